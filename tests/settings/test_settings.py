@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from boxnorm import InputError, MatrixCompletion
-from boxnorm.cli.parser import build_parser, settings_from
+from boxnorm.cli.grammar import build_parser, settings_from
 from boxnorm.settings import CompletionSettings
 
 

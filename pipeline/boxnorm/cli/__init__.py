@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from boxnorm.cli.grammar import build_parser
 from boxnorm.cli.notes import Notes
-from boxnorm.cli.parser import build_parser
 from boxnorm.errors import BoxnormError
 
 

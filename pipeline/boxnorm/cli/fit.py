@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from boxnorm.cli.common import aligned, client_for, show, sizes
+from boxnorm.cli.grammar.flags import fit_settings_from, settings_from
 from boxnorm.cli.notes import Notes
-from boxnorm.cli.parser import fit_settings_from, settings_from
 from boxnorm.cli.progress import status
 from boxnorm.data.archive import check_replaceable
 from boxnorm.data.features import Features

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from boxnorm.cli.common import show, sizes
+from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
-from boxnorm.cli.parser import settings_from
 from boxnorm.cli.progress import status
 from boxnorm.data.archive import check_replaceable
 from boxnorm.data.sources import read_sources

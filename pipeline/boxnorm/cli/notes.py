@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from boxnorm.cli.parser import flag, names
+from boxnorm.cli.grammar.flags import flag, names
 from boxnorm.settings import Layout
 
 

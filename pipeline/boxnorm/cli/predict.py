@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from boxnorm.cli.common import show
+from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
-from boxnorm.cli.parser import settings_from
 from boxnorm.data.examples import read_questions
 from boxnorm.data.reader import read_pairs
 from boxnorm.errors import InputError

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from tempfile import TemporaryDirectory
 
 from boxnorm.cli.common import client_for, show
+from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
-from boxnorm.cli.parser import settings_from
 from boxnorm.cli.progress import status
 from boxnorm.execution import open_executor
 from boxnorm.settings import CompletionSettings

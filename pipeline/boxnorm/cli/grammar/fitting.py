@@ -1,0 +1,70 @@
+"""The commands that make stores and models."""
+
+from argparse import SUPPRESS
+
+from boxnorm.cli.grammar.flags import (
+    DATA,
+    Command,
+    add_cluster,
+    add_settings,
+    add_tracking,
+    checked,
+    names,
+)
+from boxnorm.settings import CompletionSettings, FitSettings, Layout, TaskSettings
+from boxnorm.settings.fields import FRACTION, whole
+
+
+def declare(command: Command) -> None:
+    demo = command("demo", "compare the norms on made-up ratings, through Zarr, Dask and MLflow")
+    add_tracking(demo, optional=True)
+
+    ingest = command("ingest", "write a table to a Zarr store")
+    ingest.add_argument("files", nargs="+", metavar="FILE", help="A file, or a data set's name.")
+    ingest.add_argument(
+        "store", metavar="STORE", help="The folder to write. Only a store is replaced."
+    )
+    ingest.add_argument(
+        "--block-cells",
+        type=checked(whole(1)),
+        metavar="N",
+        help="Cells in a block (default: up to 4 million).",
+    )
+    add_settings(ingest, Layout, "reading files")
+
+    fit = command("fit", "fit a model, choosing whatever is not given on validation cells")
+    fit.add_argument("data", metavar="DATA", help=f"{DATA[0].upper()}{DATA[1:]}.")
+    testing = fit.add_mutually_exclusive_group()
+    testing.add_argument("--test", metavar="FILE", help="Test on these cells.")
+    testing.add_argument(
+        "--holdout", type=checked(FRACTION), metavar="FRACTION", help="Test on this share of DATA."
+    )
+    fit.add_argument("--out", metavar="MODEL", help="Save the model in this folder.")
+    for side in ("row", "col"):
+        fit.add_argument(
+            f"--{side}-features",
+            metavar="FILE",
+            help=f"Side features: a {side} id, then numbers, categories or tags|like|these.",
+        )
+    add_cluster(fit)
+    add_tracking(fit, optional=True)
+    add_settings(
+        fit, FitSettings, "the model (auto, or a list such as 1,2,5, is chosen by validation)"
+    )
+    add_settings(
+        fit, CompletionSettings, "completion", only=names(CompletionSettings) - names(FitSettings)
+    )
+    multitask = add_settings(
+        fit,
+        TaskSettings,
+        "multitask, with --task and --target (--bias-ridge is then the ridge on the mean task)",
+        only=names(TaskSettings) - names(CompletionSettings),
+    )
+    multitask.add_argument(
+        "--no-center",
+        dest="center",
+        action="store_false",
+        default=SUPPRESS,
+        help="Have no shared, mean task.",
+    )
+    add_settings(fit, Layout, "reading files")
