@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from boxnorm.data.blocks import Dataset
+from boxnorm.problems.base import Outline
 from boxnorm.search.choice import Choice
-from boxnorm.search.trials import Trial
+from boxnorm.search.trials import Outcome, Trial
 from boxnorm.solver import Round
 
 # A model has a `kind`, a `spectrum` and a `rank`, and can `write` and `read` itself.
@@ -49,6 +50,27 @@ class Fit:
         ]
 
 
+@dataclass(frozen=True)
+class Progress:
+    """All that it takes to go on with a fit. It does not grow with the cells or the rows.
+
+    While the search lasts, `starts` outlines the best trial on each fold. After it there is a
+    `choice`, and `starts` outlines the solver's latest point.
+    """
+
+    seed: int
+    seconds: float = 0.0
+    outcomes: tuple[Outcome, ...] = ()  # without their points
+    choice: Choice | None = None
+    validation_rmse: float | None = None
+    rounds: tuple[Round, ...] = ()
+    starts: tuple[Outline, ...] = ()
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [outcome.trial for outcome in self.outcomes]
+
+
 class Listener:
     """Hears a fit's records as they come, and how it ends."""
 
@@ -66,6 +88,9 @@ class Listener:
 
     def on_round(self, record: Round) -> None:
         pass
+
+    def on_progress(self, progress: Progress) -> None:
+        """After each trial and round."""
 
 
 class Printer(Listener):

@@ -5,7 +5,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from time import perf_counter
@@ -16,15 +16,15 @@ from boxnorm.data.cells import Cells
 from boxnorm.data.features import Features
 from boxnorm.data.splits import TEST, hold_out
 from boxnorm.errors import InputError, NothingToTrainOn
-from boxnorm.execution import Executor, open_executor
+from boxnorm.execution import Executor, StateLost, open_executor
 from boxnorm.execution.base import identity
-from boxnorm.models.fit import Fit, Listener, Model, Printer
+from boxnorm.models.fit import Fit, Listener, Model, Printer, Progress
 from boxnorm.search.folds import split_for_validation
 from boxnorm.search.space import Space
 from boxnorm.search.strategy import Strategy
-from boxnorm.search.trials import Bench, Fold, Trial, Trials
+from boxnorm.search.trials import Bench, Fold, Outcome, Trials
 from boxnorm.settings import AUTO
-from boxnorm.solver import Limits, Round, solve
+from boxnorm.solver import Limits, Round, Solution, solve
 
 log = logging.getLogger("boxnorm")
 
@@ -51,8 +51,6 @@ class Fitting(ABC):
     def __init__(self, settings: Any, inputs: Inputs) -> None:
         self.settings, self.inputs = settings, inputs
         self.seed = secrets.randbits(31) if settings.random_state is None else settings.random_state
-        self.trials: list[Trial] = []
-        self.rounds: list[Round] = []
 
     @abstractmethod
     def bench(self, data: Dataset) -> Any:
@@ -71,7 +69,10 @@ class Fitting(ABC):
     def final_bench(self, bench: Any, choice: Any) -> Any:
         return bench
 
-    def run(self, listeners: Sequence[Listener] = ()) -> Fit:
+    def run(self, listeners: Sequence[Listener] = (), progress: Progress | None = None) -> Fit:
+        """From the start, or from the `progress` of an earlier fit."""
+        self.progress = progress or Progress(self.seed)
+        self.seed = self.progress.seed
         self.listeners = [*listeners, Printer()] if self.settings.verbose else listeners
         try:
             with open_executor(self.settings.client, self.settings.n_jobs) as self.executor:
@@ -83,7 +84,7 @@ class Fitting(ABC):
         return fit
 
     def _fit(self) -> Fit:
-        self.began = perf_counter()
+        self.began = perf_counter() - self.progress.seconds
         settings, data, test = self.settings, self.inputs.data, self.inputs.test
         if isinstance(data, Cells):
             data = Dataset.from_cells(data, block_count(data, self.executor.slots))
@@ -103,16 +104,26 @@ class Fitting(ABC):
         self._tell("on_start")
         self.began += perf_counter() - paused  # opening a tracking store is not part of the fit
 
-        choice, bench, warm = self._choose(whole, facts)
+        choice, bench, starts = self._choose(whole)
         bench = self.final_bench(bench, choice)
         problem = bench.problem(choice)
-        limits = Limits(settings.tol, settings.refine, settings.max_iter, self._deadline(1.0))
-        solution = solve(problem, limits, warm, self._on_round)
-        point = solution.point
-        if choice.threshold is not None:
-            point = problem.threshold(point, choice.threshold)
-        model = self.export(bench, problem, point, choice)
+        width = whole.training.high - whole.training.low
+        while True:
+            solution = self._solve(problem, starts)
+            try:
+                point = solution.point
+                if choice.threshold is not None:
+                    point = problem.threshold(point, choice.threshold)
+                if held:
+                    facts |= bench.held_out(held).errors(point, [point.rank])[0].facts(width)
+                model = self.export(bench, problem, point, choice)
+                break
+            except StateLost:
+                starts = [solution.point.outline()]
 
+        progress = self.progress
+        if progress.outcomes:
+            facts |= {"validation_rmse": progress.validation_rmse, "trials": len(progress.outcomes)}
         facts |= {
             "objective": float(solution.objective),
             "gap": None if solution.gap is None else float(solution.gap),
@@ -120,29 +131,44 @@ class Fitting(ABC):
             "stop_reason": solution.stop_reason,
             "rounds": solution.rounds,
         }
-        width = whole.training.high - whole.training.low
-        if held:
-            facts |= bench.held_out(held).errors(point, [point.rank])[0].facts(width)
-        elif isinstance(test, Cells):
+        if isinstance(test, Cells):
             errors, unknown = model.errors(test)
             facts |= errors.facts(width) | {"n_test_unknown": unknown}
         facts["seconds"] = perf_counter() - self.began
-        cells = partial(identity, bench.training.data)
-        return Fit(model, settings.recorded(), choice, facts, cells, self.trials, self.rounds)
+        cells, history = partial(identity, bench.training.data), list(progress.rounds)
+        return Fit(model, settings.recorded(), choice, facts, cells, progress.trials, history)
 
-    def _choose(self, whole: Bench, facts: dict[str, Any]) -> tuple[Any, Bench, Any]:
-        """The settings, the data to fit them to, and a point to start from."""
-        space = self.space(whole)
+    def _choose(self, whole: Bench) -> tuple[Any, Bench, list[Any]]:
+        """The settings, the data to fit them to, and a point to start from, if there is one."""
+        known, space = self.progress, self.space(whole)
+        if known.choice:
+            for trial in known.trials:
+                self._tell("on_trial", trial)
+            for record in known.rounds:
+                self._tell("on_round", record)
+            on_fold = known.outcomes and not self.settings.refit
+            return known.choice, self._folds(whole)[0].bench if on_fold else whole, [*known.starts]
         if space.is_fixed:
-            return space.choice(space.start)[0], whole, None
+            return self._settle_on(space.choice(space.start)[0]), whole, []
         folds = self._folds(whole)
         if not folds:
             log.warning("there are too few values to validate on, so nothing is searched")
-            return space.without_search(), whole, None
-        trials = Trials(self.space(folds[0].bench), folds, self._on_trial)
+            return self._settle_on(space.without_search()), whole, []
+        recalls = [replace(outcome, points=list(known.starts)) for outcome in known.outcomes]
+        trials = Trials(self.space(folds[0].bench), folds, self._on_outcome, recalls)
         best = self.strategy.search(trials, self._deadline(SEARCH_SHARE))
-        facts |= {"validation_rmse": best.error, "trials": len(self.trials)}
-        return best.trial.choice, whole if self.settings.refit else folds[0].bench, best.points[0]
+        choice = self._settle_on(best.trial.choice, best.error)
+        return choice, whole if self.settings.refit else folds[0].bench, best.points[:1]
+
+    def _settle_on(self, choice: Any, error: float | None = None) -> Any:
+        self.progress = replace(self.progress, choice=choice, validation_rmse=error)
+        return choice
+
+    def _solve(self, problem: Any, starts: list[Any]) -> Solution[Any]:
+        """The start is taken out of its list, so that the workers can free it."""
+        settings, earlier = self.settings, self.progress.rounds
+        limits = Limits(settings.tol, settings.refine, settings.max_iter, self._deadline(1.0))
+        return solve(problem, limits, starts.pop() if starts else None, self._on_round, earlier)
 
     def _folds(self, whole: Bench) -> list[Fold]:
         settings, given, size = self.settings, self.inputs.data, whole.training.measurements
@@ -168,10 +194,21 @@ class Fitting(ABC):
         for listener in self.listeners:
             getattr(listener, event)(*args)
 
-    def _on_trial(self, trial: Trial) -> None:
-        self.trials.append(trial)
-        self._tell("on_trial", trial)
+    def _on_outcome(self, outcome: Outcome) -> None:
+        known, index = self.progress, outcome.trial.index
+        if index >= len(known.outcomes) or outcome.trial is not known.outcomes[index].trial:
+            before = known.outcomes[:index]
+            is_best = all(outcome.error < other.error for other in before)
+            self._advance(
+                outcomes=(*before, replace(outcome, points=[])),
+                starts=tuple(p.outline() for p in (outcome.points if is_best else known.starts)),
+            )
+        self._tell("on_trial", outcome.trial)
 
-    def _on_round(self, record: Round) -> None:
-        self.rounds.append(record)
+    def _on_round(self, record: Round, point: Any) -> None:
+        self._advance(rounds=(*self.progress.rounds, record), starts=(point.outline(),))
         self._tell("on_round", record)
+
+    def _advance(self, **changes: Any) -> None:
+        self.progress = replace(self.progress, seconds=perf_counter() - self.began, **changes)
+        self._tell("on_progress", self.progress)

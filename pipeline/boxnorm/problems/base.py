@@ -1,12 +1,41 @@
 """What the solver's loop needs from a problem."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, TypeVar
 
-P = TypeVar("P")
+from boxnorm.linalg.factors import Array
 
 MAX_TRIES = 40
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The short side of a point, from which a problem can solve for the rest.
+
+    It lives on the driver and does not grow with the rows, so it outlives any worker and fits in a
+    checkpoint. `directions` has a column for the offsets or the mean task, and then the singular
+    vectors. It is all in the data's units.
+    """
+
+    spectrum: Array
+    directions: Array
+    mean: float = 0.0
+
+    def truncated(self, rank: int) -> "Outline":
+        return replace(
+            self, spectrum=self.spectrum[:rank], directions=self.directions[:, : 1 + rank]
+        )
+
+    def outline(self) -> "Outline":
+        return self
+
+
+class Outlined(Protocol):
+    def outline(self) -> Outline: ...
+
+
+P = TypeVar("P", bound=Outlined)
 
 
 @dataclass(frozen=True)
@@ -53,8 +82,8 @@ class Problem(Protocol[P]):
     def threshold(self, point: P, rank: int) -> P:
         """The point's leading components alone."""
 
-    def recover(self, point: P) -> P:
-        """A point near `point`, from no more of it than the driver holds."""
+    def recover(self, outline: Outline) -> P:
+        """A point with about this outline, which may come from other settings or cells."""
 
 
 def backtrack(attempt: Callable[[float], tuple[P, float]], step: float) -> tuple[P | None, float]:

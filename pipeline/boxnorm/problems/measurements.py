@@ -12,7 +12,7 @@ import numpy as np
 from boxnorm.linalg.conjugate import Operator, conjugate_gradients
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.norms import Penalty
-from boxnorm.problems.base import Inspection, backtrack
+from boxnorm.problems.base import Inspection, Outline, backtrack
 
 ROUNDING = 1e-12
 
@@ -57,6 +57,10 @@ class Dense:
     @property
     def rank(self) -> int:
         return int(np.count_nonzero(self.sizes))
+
+    def outline(self) -> Outline:
+        """Nothing here is spread over blocks, so the outline is all of W."""
+        return Outline(self.spectrum, self.w)
 
     def truncated(self, rank: int) -> "Dense":
         sizes = self.sizes.copy()
@@ -111,8 +115,8 @@ class Measurements:
     def threshold(self, point: Dense, rank: int) -> Dense:
         return point.truncated(rank)
 
-    def recover(self, point: Dense) -> Dense:
-        return point
+    def recover(self, outline: Outline) -> Dense:
+        return Dense.of(outline.directions, 1 / self.design.curvature)
 
     def _reweighted(self, point: Dense, side: int) -> Dense:
         """In coordinates z with W = root(z), the penalty's quadratic is |z|^2 / 2."""

@@ -45,7 +45,7 @@ class Climb:
         self, changes: Position, near: Outcome | None = None, margin: float = 0.0
     ) -> Outcome:
         """A trial, which becomes the best if it is better by more than the share `margin`."""
-        if perf_counter() > self.deadline:
+        if perf_counter() > self.deadline and not self.trials.recalls:
             raise OutOfTime
         near = near or self.best
         outcome = self.trials.run(near.position | changes, near)

@@ -39,9 +39,7 @@ class Strategy(Climb):
 
     def tune(self) -> None:
         # Where lam leaves nothing the error is flat, and a line search cannot tell which way to go.
-        while (
-            "lam" in self.auto and not self.best.points[0].rank and self.best.position["lam"] > 0.01
-        ):
+        while "lam" in self.auto and not self.best.spectrum and self.best.position["lam"] > 0.01:
             if (
                 self.attempt({"lam": self.best.position["lam"] / 3}, margin=-WORTHWHILE)
                 is not self.best

@@ -1,7 +1,7 @@
 """Trying one position: a loose, warm-started fit on each fold, scored on its validation cells."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -63,9 +63,12 @@ class Trial:
 
 @dataclass(frozen=True)
 class Outcome:
+    """`points` has one for each fold. A search decides by the first's `spectrum` and the error."""
+
     position: Position
     trial: Trial
-    points: list[Point]
+    spectrum: list[float]
+    points: list[Point] = field(default_factory=list)
 
     @property
     def error(self) -> float:
@@ -73,13 +76,29 @@ class Outcome:
 
 
 class Trials:
-    """Runs trials, and keeps the record of all of them."""
+    """Runs trials. A search is a function of their outcomes, so one that was interrupted finds its
+    way back by being told those that it `recalls`."""
 
-    def __init__(self, space: Space, folds: list[Fold], on_trial: Callable[[Trial], None]) -> None:
-        self.space, self.folds, self.on_trial = space, folds, on_trial
-        self.records: list[Trial] = []
+    def __init__(
+        self,
+        space: Space,
+        folds: list[Fold],
+        on_outcome: Callable[[Outcome], None],
+        recalls: Sequence[Outcome] = (),
+    ) -> None:
+        self.space, self.folds, self.on_outcome = space, folds, on_outcome
+        self.count, self.recalls = 0, list(recalls)
 
     def run(self, position: Position, near: Outcome | None) -> Outcome:
+        if self.recalls and self.recalls[0].position == position:
+            outcome = self.recalls.pop(0)
+        else:
+            outcome, self.recalls = self._try(position, near), []
+        self.count += 1
+        self.on_outcome(outcome)
+        return outcome
+
+    def _try(self, position: Position, near: Outcome | None) -> Outcome:
         began = perf_counter()
         choice, penalty = self.space.choice(position)
         points, errors = self._fit(choice, penalty, near.points if near else None)
@@ -90,10 +109,8 @@ class Trials:
         threshold = min(errors, key=lambda rank: errors[rank].rmse)
         rank = min(points[0].rank, threshold or points[0].rank)
         scores = rank, errors[threshold].rmse, perf_counter() - began
-        trial = Trial(len(self.records), replace(choice, threshold=threshold), *scores)
-        self.records.append(trial)
-        self.on_trial(trial)
-        return Outcome(position, trial, points)
+        trial = Trial(self.count, replace(choice, threshold=threshold), *scores)
+        return Outcome(position, trial, points[0].spectrum.tolist(), points)
 
     def _fit(
         self, choice: Choice, penalty: Penalty, warm: list[Point] | None

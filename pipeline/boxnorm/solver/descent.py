@@ -5,37 +5,32 @@ from typing import Generic, TypeVar
 
 from boxnorm.errors import ClusterError
 from boxnorm.execution import StateLost
-from boxnorm.problems.base import Inspection, P, Problem
+from boxnorm.problems.base import Inspection, Outline, P, Problem
 
 R = TypeVar("R")
 
-MAX_LOSSES = 10  # of workers, in one solve
+MAX_LOSSES = 10  # of workers, with no round finished in between
 
 
 class Descent(Generic[P]):
-    def __init__(self, problem: Problem[P], warm: P | None) -> None:
-        self.problem = problem
+    point: P
+
+    def __init__(self, problem: Problem[P], warm: P | Outline | None) -> None:
+        self.problem, self.warm = problem, warm
         self.previous: tuple[P, float] | None = None  # the last point and objective, for momentum
-        self.age = self.losses = 0
-        while True:
-            try:
-                self.point = problem.start(warm)
-                return
-            except StateLost:
-                warm = None
-                self._count_loss()
+        self.age, self.standing = 0, False
 
     def surviving(self, work: Callable[[], R]) -> R:
         """Do the work. If a worker takes its rows away meanwhile, rebuild them and do it again."""
-        intact = True
-        while True:
+        for _ in range(MAX_LOSSES):
             try:
-                if not intact:
-                    self.point, self.previous = self.problem.recover(self.point), None
+                if not self.standing:
+                    self._stand()
                 return work()
             except StateLost:
-                intact = False
-                self._count_loss()
+                last = self.point if self.standing else self.warm
+                self.warm, self.standing = last and last.outline(), False
+        raise ClusterError("the cluster keeps losing workers; see their logs")
 
     def prox_step(self, seen: Inspection[P], alone: bool) -> None:
         """On their own, prox steps take momentum (FISTA), dropped whenever the objective rises."""
@@ -51,7 +46,7 @@ class Descent(Generic[P]):
         for _ in range(sweeps):
             self.point = self.problem.refine(self.point)
 
-    def _count_loss(self) -> None:
-        self.losses += 1
-        if self.losses > MAX_LOSSES:
-            raise ClusterError("the cluster keeps losing workers; see their logs") from None
+    def _stand(self) -> None:
+        problem, warm = self.problem, self.warm
+        self.point = problem.recover(warm) if isinstance(warm, Outline) else problem.start(warm)
+        self.warm, self.previous, self.standing = None, None, True

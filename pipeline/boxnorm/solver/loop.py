@@ -1,11 +1,11 @@
 """The loop, and the record that it emits each round."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Generic, Literal
 
-from boxnorm.problems.base import Inspection, P, Problem
+from boxnorm.problems.base import Inspection, Outline, P, Problem
 from boxnorm.solver.descent import Descent
 
 StopReason = Literal["gap", "rank_cap", "max_iter", "max_time"]
@@ -47,12 +47,14 @@ class Solution(Generic[P]):
 def solve(
     problem: Problem[P],
     limits: Limits,
-    warm: P | None = None,
-    on_round: Callable[[Round], None] = lambda _: None,
+    warm: P | Outline | None = None,
+    on_round: Callable[[Round, P], None] = lambda *_: None,
+    earlier: Sequence[Round] = (),
 ) -> Solution[P]:
-    """Minimise until the relative duality gap is at most `limits.tol`."""
-    began, descent = perf_counter(), Descent(problem, warm)
-    rounds: list[Round] = []
+    """Minimise until the relative duality gap is at most `limits.tol`. Count on from `earlier`."""
+    began = perf_counter() - (earlier[-1].seconds if earlier else 0.0)
+    descent, rounds = Descent(problem, warm), list(earlier)
+    del warm  # its left factor is as large as the point's
 
     def one_round() -> Solution[P] | None:
         last = rounds[-1] if rounds else None
@@ -63,7 +65,7 @@ def solve(
         rounds.append(
             replace(now, gap=now.gap if gap is None else gap, seconds=perf_counter() - began)
         )
-        on_round(rounds[-1])
+        on_round(rounds[-1], seen.point)
         if reason:
             return Solution(seen.point, seen.objective, gap, reason, now.index)
         descent.prox_step(seen, alone=not limits.refine)
@@ -96,7 +98,7 @@ def verdict(
     return "gap" if gap <= limits.tol else spent, gap
 
 
-def approach(problem: Problem[P], warm: P | None, enough: Callable[[P], bool]) -> P:
+def approach(problem: Problem[P], warm: P | Outline | None, enough: Callable[[P], bool]) -> P:
     """Descend until the caller has had `enough`, with no certificate: a search's trial.
 
     Prox steps serve to change the rank, so they are left out while it sits at its cap.

@@ -14,6 +14,7 @@ import numpy as np
 from boxnorm.execution import Sharded
 from boxnorm.linalg.factors import Array, join
 from boxnorm.linalg.subspace import Matrix
+from boxnorm.problems.base import Outline
 from boxnorm.problems.completion.training import Units
 
 OFFSETS = 2  # leading columns of either factor
@@ -53,6 +54,13 @@ class Point:
     @property
     def width(self) -> int:
         return OFFSETS + self.rank
+
+    def outline(self) -> Outline:
+        units, directions = self.units, self.right[:, COL : self.width].astype(np.float64)
+        directions[:, 0] *= units.value
+        return Outline(
+            units.value * self.spectrum, directions, units.origin + units.value * self.mean
+        )
 
     def truncated(self, rank: int) -> "Point":
         """The point with its leading components alone."""

@@ -8,11 +8,11 @@ from boxnorm.execution import Sharded
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.subspace import Matrix, leading_directions, orthonormal
-from boxnorm.problems.base import Inspection
+from boxnorm.problems.base import Inspection, Outline
 from boxnorm.problems.completion import passes
 from boxnorm.problems.completion.gradient import Gradient, View
 from boxnorm.problems.completion.objective import Objective
-from boxnorm.problems.completion.point import COL, OFFSETS, ROW, Point
+from boxnorm.problems.completion.point import COL, OFFSETS, ROW, Point, Side
 from boxnorm.problems.completion.prox import prox_step, spectral_step
 from boxnorm.problems.completion.refinement import Sweep
 from boxnorm.problems.completion.settling import Gauge, settle
@@ -71,12 +71,28 @@ class Completion:
     def extrapolate(self, point: Point, previous: Point, momentum: float) -> Point:
         return self._combine([(point, 1 + momentum), (previous, -momentum)])
 
-    def recover(self, point: Point) -> Point:
-        """Solve the rows afresh against the point's right factor and spectrum."""
-        point = replace(point, left=self._blank(point.width), turn=np.eye(point.width))
-        sweep = Sweep(self.objective, relaxation=1.0)
+    def recover(self, outline: Outline) -> Point:
+        """Solve the rows afresh against the right factor and the spectrum."""
+        objective, units = self.objective, self.objective.units
+        outline, offsets = outline.truncated(objective.cap), float(objective.has_offsets)
+        width, ones = OFFSETS + len(outline.spectrum), np.ones((len(outline.directions), 1))
+        right = factors.join(ones, outline.directions, dtype=objective.dtype)
+        right[:, :OFFSETS] = right[:, :OFFSETS] * [offsets, offsets / units.value]
+        point = Point(
+            units,
+            offsets * (outline.mean - units.origin) / units.value,
+            outline.spectrum / units.value,
+            self._blank(width),
+            np.eye(width),
+            right,
+            Side(np.eye(width), np.zeros((objective.row_kernel.size, width))),
+            objective.col_side(right, width),
+            *self._first_look(),
+        )
+        sweep = Sweep(objective, relaxation=1.0)
         for _ in range(RECOVERY_STEPS):
-            point = replace(point, left=sweep.move_rows(point)[0])
+            left, (_, moments, _) = sweep.move_rows(point)
+            point = replace(point, left=left, rows=objective.row_side(moments, width))
         return sweep(point)
 
     def threshold(self, point: Point, rank: int) -> Point:
@@ -155,11 +171,15 @@ class Completion:
             passes.combine, objective.locals, mix @ settled.turn_other(1), *lefts
         )
         turn = settled.turn_moved(0)
+        right, side = factors.product(right, turn), cols.turned(turn)
+        return objective.assemble(left, moments, right, side, mean, *self._first_look())
+
+    def _first_look(self) -> tuple[Array, float]:
+        """A new point's spare directions, which are none, and its length of prox step."""
+        objective = self.objective
         n_rows, n_cols = objective.training.data.shape
         spare = np.zeros((n_cols + objective.col_kernel.size, 0), objective.dtype)
-        step = 0.25 * n_rows * n_cols / objective.mass
-        right, side = factors.product(right, turn), cols.turned(turn)
-        return objective.assemble(left, moments, right, side, mean, spare, step)
+        return spare, 0.25 * n_rows * n_cols / objective.mass
 
     def _blank(self, width: int) -> Sharded[Array]:
         objective = self.objective

@@ -7,6 +7,7 @@ import numpy as np
 
 from boxnorm.execution import Sharded
 from boxnorm.linalg.factors import Array
+from boxnorm.problems.base import Outline
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class TaskPoint:
     @property
     def right(self) -> Array:
         return self.directions[:, 1:]
+
+    def outline(self) -> Outline:
+        return Outline(self.spectrum, self.directions)
 
     def truncated(self, rank: int) -> "TaskPoint":
         kept = np.s_[:, : 1 + rank]

@@ -8,7 +8,7 @@ from boxnorm.execution import Sharded
 from boxnorm.linalg.factors import Array, block_diagonal
 from boxnorm.linalg.subspace import principal_axes, singular_values
 from boxnorm.norms import Penalty
-from boxnorm.problems.base import Inspection, backtrack
+from boxnorm.problems.base import Inspection, Outline, backtrack
 from boxnorm.problems.multitask import passes
 from boxnorm.problems.multitask.directions import Directions
 from boxnorm.problems.multitask.passes import DualSums, Scored
@@ -47,9 +47,7 @@ class Multitask:
         training = self.training
         if warm is not None and warm.owner is training:
             return replace(warm, trail=())
-        step = training.n_tasks * training.size / (float(training.gram.trace()) or 1.0)
-        tasks, _ = self.executor.update(passes.blank, self.examples, 1)
-        return TaskPoint(tasks, ONE, np.zeros((training.size, 1)), np.zeros(0), step, training)
+        return self._blank(Outline(np.zeros(0), np.zeros((training.size, 1))))
 
     def inspect(self, point: TaskPoint, careful: bool = False) -> Inspection[TaskPoint]:
         """The residuals are a dual point only once the mean task and intercepts are solved for."""
@@ -179,9 +177,17 @@ class Multitask:
     def threshold(self, point: TaskPoint, rank: int) -> TaskPoint:
         return point.truncated(rank)
 
-    def recover(self, point: TaskPoint) -> TaskPoint:
-        tasks, _ = self.executor.update(passes.blank, self.examples, 1 + point.rank)
-        return self._sweep(replace(point, tasks=tasks, turn=np.eye(1 + point.rank)))
+    def recover(self, outline: Outline) -> TaskPoint:
+        if len(outline.directions) != self.training.size:  # from a fold with other landmarks
+            return self.start(None)
+        return self._sweep(self._blank(outline))
+
+    def _blank(self, outline: Outline) -> TaskPoint:
+        """The point with these directions, on which no task has a loading yet."""
+        training, width = self.training, 1 + len(outline.spectrum)
+        step = training.n_tasks * training.size / (float(training.gram.trace()) or 1.0)
+        tasks, _ = self.executor.update(passes.blank, self.examples, width)
+        return TaskPoint(tasks, np.eye(width), outline.directions, outline.spectrum, step, training)
 
     def _value(self, point: TaskPoint, loss: float) -> float:
         return (

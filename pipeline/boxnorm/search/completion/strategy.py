@@ -47,7 +47,7 @@ class CompletionStrategy(Strategy):
             self.raise_rank(only_if_flat=False)
         if "pattern" in self.auto:
             self.widen_pattern()
-        blind = self.space.settings.norm == "frobenius" and not self.best.points[0].rank
+        blind = self.space.settings.norm == "frobenius" and not self.best.spectrum
         if {"lam", "rank"} & self.auto and not blind:  # that norm alone can see no structure
             self.fall_back_if_no_better()
 
@@ -60,7 +60,7 @@ class CompletionStrategy(Strategy):
         high where the cap cuts it off."""
         while True:
             before, cap = self.best, self.best.position["rank"]
-            spectrum = before.points[0].spectrum
+            spectrum = before.spectrum
             if not (len(spectrum) == cap and cap in RANKS[:-1]):
                 return
             if only_if_flat and spectrum[-1] < 0.4 * spectrum[1]:
@@ -73,7 +73,7 @@ class CompletionStrategy(Strategy):
 
     def cap_at_cliff(self) -> None:
         """A cap at a cliff in the spectrum keeps the noise out, and the rest can be shrunk less."""
-        spectrum = self.best.points[0].spectrum
+        spectrum = np.array(self.best.spectrum)
         if not len(spectrum):
             return
         beyond = spectrum[-1] if len(spectrum) == self.best.position["rank"] else 0.0
