@@ -9,17 +9,19 @@ from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import IdMap
+from boxnorm.data.loops import csr_order, merge_repeats, select
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
 
 MAX_BLOCK_CELLS = 4_000_000
 MIN_BLOCK_CELLS = 25_000
-PER_CELL = ("cols", "values", "weights", "features")
+OPTIONAL = ("weights", "features")
+MEASURED = ("values", *OPTIONAL)
+PER_CELL = ("cols", *MEASURED)
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,13 @@ class Block:
         return np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
 
     def take(self, mask: NDArray[np.bool_]) -> "Block":
-        kept = np.flatnonzero(mask)
-        return Block(self.first_row, np.searchsorted(kept, self.indptr), **picked(self, kept))
+        indptr, cols, values = select(self.indptr, self.cols, self.values, mask)
+        return Block(self.first_row, indptr, cols, values, **picked(self, mask, OPTIONAL))
 
     def firsts(self) -> NDArray[np.bool_]:
         """Marks the first measurement of each cell."""
         first = np.ones(len(self.cols) + 1, bool)
-        first[1:-1] = self.cols[1:] != self.cols[:-1]
+        np.not_equal(self.cols[1:], self.cols[:-1], out=first[1:-1])
         first[self.indptr] = True
         return first[:-1]
 
@@ -56,12 +58,11 @@ class Block:
         first = self.firsts()
         if first.all():
             return self, 0.0
-        cell = np.cumsum(first) - 1
-        each = np.ones(len(cell)) if self.weights is None else self.weights
-        weights = np.bincount(cell, each).astype(np.float64)
-        values = np.bincount(cell, each * self.values) / weights
-        hidden = float(each @ (self.values - values[cell]) ** 2) / 2
-        return replace(self.take(first), values=values, weights=weights), hidden
+        each = np.empty(0) if self.weights is None else self.weights
+        values, weights, hidden = merge_repeats(first, self.values, each)
+        return replace(
+            replace(self, weights=None).take(first), values=values, weights=weights
+        ), hidden
 
 
 class BlockSource(Protocol):
@@ -135,9 +136,9 @@ class Dataset:
         return Cells(self.row_ids, self.col_ids, rows, cols, **joined, schema=self.schema)
 
 
-def picked(source: Block | Cells, which: Any) -> dict[str, Any]:
+def picked(source: Block | Cells, which: Any, names: Sequence[str] = PER_CELL) -> dict[str, Any]:
     """Some entries of each of the arrays that have one for every measurement."""
-    arrays = {name: getattr(source, name) for name in PER_CELL}
+    arrays = {name: getattr(source, name) for name in names}
     return {name: array[which] for name, array in arrays.items() if array is not None}
 
 
@@ -151,26 +152,8 @@ def block_count(cells: Cells, slots: int) -> int:
 def sort_into_rows(cells: Cells, transposed: bool) -> Block:
     sides = [(cells.rows, len(cells.row_ids)), (cells.cols, len(cells.col_ids))]
     (rows, n_rows), (cols, n_cols) = sides[::-1] if transposed else sides
-    by_column, _ = counting_sort(cols, n_cols, np.arange(len(cells)))
-    order, indptr = counting_sort(rows, n_rows, by_column)
-    return Block(0, indptr, **picked(replace(cells, cols=cols.view(np.uint32)), order))
-
-
-@njit(cache=True, nogil=True)
-def counting_sort(
-    keys: NDArray[np.int32], n_keys: int, order: NDArray[np.int64]
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """`order` stably sorted by key, and where each key starts in it."""
-    starts = np.zeros(n_keys + 2, np.int64)
-    for key in keys:
-        starts[key + 2] += 1
-    for key in range(2, n_keys + 2):
-        starts[key] += starts[key - 1]
-    result = np.empty_like(order)
-    for t in order:
-        result[starts[keys[t] + 1]] = t
-        starts[keys[t] + 1] += 1
-    return result, starts[:-1]
+    indptr, rising, order = csr_order(rows, n_rows, cols, n_cols)
+    return Block(0, indptr, rising, **picked(cells, order, MEASURED))
 
 
 def cut(whole: Block, edges: NDArray[np.int64]) -> list[Block]:

@@ -6,9 +6,10 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from boxnorm.data import frames
 from boxnorm.data.ids import IdMap
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
@@ -57,9 +58,9 @@ class Cells:
         """The stored entries of a SciPy sparse matrix, zeros too. Ids count from 0."""
         if matrix.ndim != 2:
             raise InputError(f"a sparse matrix needs two dimensions; got shape {matrix.shape}")
-        entries = scipy.sparse.coo_array(matrix)
+        entries = matrix.tocoo()
         row_ids, col_ids = (IdMap(np.arange(size)) for size in entries.shape)
-        rows, cols = (index.astype(np.int32, copy=False) for index in entries.coords)
+        rows, cols = (index.astype(np.int32, copy=False) for index in (entries.row, entries.col))
         values = numbers(entries.data, "the matrix", len(rows))
         return cls(row_ids, col_ids, rows, cols, values).weighted(weights)
 
@@ -141,24 +142,28 @@ class Cells:
 
 
 def column_names(pairs: Any) -> list[str | None]:
-    return [name if isinstance(name, str) else None for name in getattr(pairs, "columns", [0, 1])]
+    return [
+        name if isinstance(name, str) else None for name in frames.column_names(pairs) or [0, 1]
+    ]
 
 
 def id_columns(pairs: Any, names: Sequence[str | None] = ()) -> tuple[Any, Any]:
-    """The two columns of a DataFrame, array or list of pairs: by their `names`, or in order."""
+    """The two columns of a frame, array or list of pairs: by their `names`, or in order."""
+    pairs = frames.in_memory(pairs)
     if not hasattr(pairs, "shape"):
         pairs = np.array(pairs, dtype=object)
     if len(pairs.shape) != 2 or pairs.shape[1] != 2:
         raise InputError(f"X must have two columns, of row and column ids; got shape {pairs.shape}")
     table = getattr(pairs, "iloc", pairs)
+    first, second = pairs.columns if isinstance(pairs, pa.Table) else (table[:, 0], table[:, 1])
     swapped = None not in names and column_names(pairs)[::-1] == list(names) != column_names(pairs)
-    return table[:, int(swapped)], table[:, 1 - swapped]
+    return (second, first) if swapped else (first, second)
 
 
 def numbers(values: Any, name: str, length: int) -> Floats:
     """A checked vector of floats. NaN passes; infinity does not."""
     try:
-        array = np.asarray(values, dtype=np.float64)
+        array = np.asarray(frames.as_pandas(values), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
     if array.shape not in ((length,), (length, 1)):
@@ -166,10 +171,10 @@ def numbers(values: Any, name: str, length: int) -> Floats:
             f"{name} must hold {length} numbers, one per cell; got shape {array.shape}"
         )
     array = array.reshape(length)
-    wild = np.flatnonzero(np.abs(array) > LARGEST)
-    if len(wild):
+    if np.fmax.reduce(array, initial=0) > LARGEST or np.fmin.reduce(array, initial=0) < -LARGEST:
+        wild = np.argmax(np.abs(array) > LARGEST)
         raise InputError(
-            f"{name} holds {array[wild[0]]} at position {wild[0]}; "
+            f"{name} holds {array[wild]} at position {wild}; "
             f"values must be finite, and at most {LARGEST:g} in size"
         )
     return array

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxnorm.data.cells import numbers
+from boxnorm.data.frames import as_pandas, has_index
 from boxnorm.data.grid import Body, open_grid
 from boxnorm.data.headers import body_start, is_id_name, keyed_header
 from boxnorm.data.ids import UNKNOWN, IdMap, spelling
@@ -35,17 +36,20 @@ class Features:
 
     @classmethod
     def of(cls, source: Any, name: str) -> "Features":
-        """From a file whose first column holds the ids, or a DataFrame indexed by id."""
+        """From a file or a frame. The ids are its index or, if it has none, one of its columns."""
         if isinstance(source, str | os.PathLike):
             return read_features(Path(source))
-        if not (hasattr(source, "index") and hasattr(source, "iloc") and source.ndim == 2):
+        had_index, source = has_index(source), as_pandas(source)
+        if not (hasattr(source, "iloc") and source.ndim == 2 and source.shape[1]):
             raise InputError(f"{name} must be a DataFrame indexed by id, or a file's path")
         keys = [
             label
             for n, label in enumerate(source.columns)
             if is_id_name(str(label), leading=n == 0)
         ]
-        if keys and source.index.name is None and source.index.dtype.kind == "i":
+        if not had_index:
+            source = source.set_index((keys or source.columns)[0])
+        elif keys and source.index.name is None and source.index.dtype.kind == "i":
             source = source.set_index(keys[0])  # as `read_csv` gives it, with the lines numbered
         columns = [(str(label), typed_series(column)) for label, column in source.items()]
         return encode(source.index.to_numpy(), columns, name)

@@ -3,16 +3,21 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba import njit
 from numpy.typing import NDArray
 
+from boxnorm.data.frames import in_memory, plain
 from boxnorm.errors import InputError
 
 UNKNOWN = -1
+LONG_TABLE = 1 << 22  # a span of numbers up to which an entry for each always beats hashing
+
+Labels: TypeAlias = NDArray[np.int64] | pa.Array
 
 
 @dataclass(frozen=True)
@@ -30,31 +35,66 @@ class IdMap:
     @classmethod
     def encode(cls, ids: Any, name: str | None = None) -> tuple["IdMap", NDArray[np.int32]]:
         """The map of the distinct ids, and the position of each id in it."""
+        ids = as_labels(ids)
+        if isinstance(ids, np.ndarray) and (distinct := close_together(ids)) is not None:
+            id_map = cls(distinct, name)
+            return id_map, id_map.positions(ids)
         distinct, codes = factorize(ids)
-        text = distinct.cast(pa.string())
-        keys = pa.table({"length": pc.binary_length(text), "text": text})
-        order = pc.sort_indices(keys, [("length", "ascending"), ("text", "ascending")]).to_numpy()
-        position = np.empty(len(order), np.int32)
-        position[order] = np.arange(len(order))
-        return cls(distinct.to_numpy(zero_copy_only=False)[order], name), position[codes]
+        id_map, positions = cls.of_distinct(distinct, name)
+        return id_map, positions[codes]
+
+    @classmethod
+    def of_distinct(cls, ids: pa.Array, name: str | None) -> tuple["IdMap", NDArray[np.int32]]:
+        """As `encode`, where no id comes twice."""
+        if (numbers := as_counts(ids)) is not None:
+            order = np.argsort(numbers)
+        else:
+            text = ids.cast(pa.string())
+            keys = pa.table({"length": pc.binary_length(text), "text": text})
+            by = [("length", "ascending"), ("text", "ascending")]
+            order = pc.sort_indices(keys, by).to_numpy()
+        positions = np.empty(len(order), np.int32)
+        positions[order] = np.arange(len(order))
+        return cls(ids.take(order).to_numpy(zero_copy_only=False), name), positions
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
     def text(self) -> pa.Array:
-        return as_labels(self.labels).cast(pa.string())
+        return pa.array(as_labels(self.labels)).cast(pa.string())
+
+    @cached_property
+    def _numbers(self) -> NDArray[np.int64] | None:
+        """The labels as rising whole numbers, if that is what they spell."""
+        return as_counts(pa.array(as_labels(self.labels))) if len(self) else None
+
+    @cached_property
+    def _table(self) -> NDArray[np.int32] | None:
+        """The position of each whole number from the first label on, if the labels lie close."""
+        numbers = self._numbers
+        if numbers is None or numbers[-1] - numbers[0] > max(16 * len(numbers), LONG_TABLE):
+            return None
+        table = np.full(numbers[-1] - numbers[0] + 1, UNKNOWN, np.int32)
+        table[numbers - numbers[0]] = np.arange(len(numbers))
+        return table
 
     def positions(self, ids: Any) -> NDArray[np.int32]:
-        """The position of each id, or `UNKNOWN`."""
+        """The position of each id, or `UNKNOWN`. For numbers, the map's size costs nothing."""
+        ids, numbers = as_labels(ids), self._numbers
+        if isinstance(ids, np.ndarray) and numbers is not None and self._table is not None:
+            return look_up(self._table, numbers[0], ids, np.empty(len(ids), np.int32))
         distinct, codes = factorize(ids)
+        if numbers is not None and (wanted := as_counts(distinct)) is not None:
+            nearest = np.searchsorted(numbers[:-1], wanted).astype(np.int32)
+            return np.where(numbers[nearest] == wanted, nearest, UNKNOWN)[codes]
         text = distinct.cast(pa.string())
         found = pc.index_in(text, value_set=self.text)
         if found.null_count:  # an id that has been through a column of floats gains a ".0"
-            plain, known = (
+            bare, known = (
                 pc.replace_substring_regex(t, r"^(-?\d+)\.0$", r"\1") for t in (text, self.text)
             )
-            found = pc.coalesce(found, pc.index_in(plain, value_set=known))
+            found = pc.coalesce(found, pc.index_in(bare, value_set=known))
         return found.fill_null(UNKNOWN).to_numpy()[codes]
 
     def including(self, other: "IdMap") -> "IdMap":
@@ -64,43 +104,79 @@ class IdMap:
         return self.encode(pa.concat_arrays([self.text, other.text]), self.name)[0]
 
 
-def factorize(ids: Any) -> tuple[pa.Array, NDArray[np.int32]]:
+def close_together(ids: NDArray[np.int64]) -> NDArray[np.int64] | None:
+    """The distinct numbers in order, unless they are negative or lie far apart."""
+    if not len(ids):
+        return None
+    low, high = extremes(ids)
+    if low < 0 or high - low > max(len(ids), LONG_TABLE):
+        return None
+    return np.flatnonzero(mark(ids, low, high)) + low
+
+
+def as_counts(ids: pa.Array) -> NDArray[np.int64] | None:
+    """The ids as numbers, if each is the usual spelling of a whole number from 0 up."""
+    if pa.types.is_string(ids.type):
+        if not pc.all(pc.ascii_is_decimal(ids)).as_py():
+            return None
+        lengths = pc.binary_length(ids).to_numpy()
+        if lengths.max() > 18 or lengths[np.asarray(pc.starts_with(ids, "0"))].max(initial=1) > 1:
+            return None
+    numbers = ids.cast(pa.int64(), safe=False).to_numpy()
+    return numbers if numbers.min(initial=0) >= 0 else None
+
+
+def factorize(ids: Labels) -> tuple[pa.Array, NDArray[np.int32]]:
     """The distinct ids, and for each id its place among them."""
-    encoded = as_labels(ids).dictionary_encode()
+    encoded = (pa.array(ids) if isinstance(ids, np.ndarray) else ids).dictionary_encode()
     return encoded.dictionary, encoded.indices.to_numpy()
 
 
-def as_labels(ids: Any) -> pa.Array:
-    """Any column of ids as an Arrow array of whole numbers or of text."""
+def as_labels(ids: Any) -> Labels:
+    """Any column of ids as whole numbers in NumPy or, if int64 cannot hold them, in Arrow."""
     if isinstance(ids, np.ndarray) and ids.dtype.kind == "T":
         ids = ids.astype(object)
+    elif isinstance(getattr(ids, "dtype", None), np.dtype) and ids.dtype.kind in "iuf":
+        ids = np.asarray(ids)
+        if ids.ndim != 1:
+            raise InputError(f"ids must be one column; got shape {ids.shape}")
+        return of_numbers(ids)
     try:
-        array = (
-            ids if isinstance(ids, pa.Array | pa.ChunkedArray) else pa.array(ids, from_pandas=True)
-        )
+        array = in_memory(ids)
+        if not isinstance(array, pa.ChunkedArray):
+            array = pa.chunked_array(pa.array(array, from_pandas=True))
     except (pa.ArrowException, OverflowError):  # numbers among text, or numbers past 64 bits
-        array = pa.array([spelling(label) for label in ids], pa.string())
-    if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+        array = pa.chunked_array([[spelling(label) for label in ids]], pa.string())
+    array = plain(array)
     if array.null_count:
-        raise InputError(f"the id at position {pc.index(array.is_null(), True)} is missing")
-    if pa.types.is_floating(array.type):
-        return whole_or_text(array.to_numpy())
-    return array if pa.types.is_integer(array.type) else array.cast(pa.string())
+        raise missing(pc.index(array.is_null(), True))
+    if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
+        return of_numbers(array.to_numpy())
+    text = array.cast(pa.string())
+    return text.chunk(0) if text.num_chunks == 1 else text.combine_chunks()
 
 
-def whole_or_text(ids: NDArray[np.floating[Any]]) -> pa.Array:
-    """Floats as labels. Whole ones are integers that shared an array with fractions."""
-    if np.any(np.abs(ids) >= 2.0 ** (np.finfo(ids.dtype).nmant + 1)):
+def of_numbers(ids: NDArray[Any]) -> Labels:
+    """Whole floats are integers that shared an array with fractions."""
+    if ids.dtype.kind != "f":
+        huge = ids.dtype == np.uint64 and ids.max(initial=0) >= 1 << 63
+        return pa.array(ids) if huge else ids.astype(np.int64, copy=False)
+    exact = 2.0 ** (np.finfo(ids.dtype).nmant + 1)
+    whole = np.empty(len(ids), np.int64)
+    if truncate(ids.astype(np.float64, copy=False), exact, whole):
+        return whole
+    if np.isnan(ids).any():
+        raise missing(np.isnan(ids).argmax())
+    if np.abs(ids).max() >= exact:
         raise InputError(
             f"ids as large as {np.abs(ids).max():.0f} lose digits as {ids.dtype}; "
             "pass them as integers or text"
         )
-    if np.all(ids == np.rint(ids)):
-        return pa.array(ids.astype(np.int64))
     return pa.array([spelling(label) for label in ids], pa.string())
+
+
+def missing(position: Any) -> InputError:
+    return InputError(f"the id at position {position} is missing")
 
 
 def spelling(label: Any) -> str | None:
@@ -108,3 +184,41 @@ def spelling(label: Any) -> str | None:
         return None
     whole = isinstance(label, float | np.floating) and label.is_integer()
     return str(int(label)) if whole else str(label)
+
+
+@njit(cache=True, nogil=True)
+def truncate(ids: NDArray[np.float64], bound: float, whole: NDArray[np.int64]) -> bool:
+    """Fills `whole`, if each float is a whole number below `bound` in size."""
+    for t in range(len(ids)):
+        if not abs(ids[t]) < bound:
+            return False
+        whole[t] = np.int64(ids[t])
+        if whole[t] != ids[t]:
+            return False
+    return True
+
+
+@njit(cache=True, nogil=True)
+def extremes(ids: NDArray[np.int64]) -> tuple[int, int]:
+    low = high = ids[0]
+    for t in range(len(ids)):
+        low, high = min(low, ids[t]), max(high, ids[t])
+    return low, high
+
+
+@njit(cache=True, nogil=True)
+def mark(ids: NDArray[np.int64], low: int, high: int) -> NDArray[np.bool_]:
+    seen = np.zeros(high - low + 1, np.bool_)
+    for t in range(len(ids)):
+        seen[np.uint64(ids[t] - low)] = True
+    return seen
+
+
+@njit(cache=True, nogil=True)
+def look_up(
+    table: NDArray[np.int32], first: int, ids: NDArray[np.int64], found: NDArray[np.int32]
+) -> NDArray[np.int32]:
+    for t in range(len(ids)):
+        place = np.uint64(ids[t] - first)
+        found[t] = table[place] if place < np.uint64(len(table)) else UNKNOWN
+    return found

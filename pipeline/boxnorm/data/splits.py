@@ -4,8 +4,11 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numba import njit
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from boxnorm.data.blocks import Block, BlockSource, Dataset
@@ -32,12 +35,13 @@ class Part:
     def mask(self, block: Block) -> NDArray[np.bool_]:
         key = np.random.SeedSequence([self.seed, self.purpose]).generate_state(1, np.uint64)
         rows = np.arange(block.first_row, block.first_row + len(block.indptr) - 1, dtype=np.uint64)
-        bits = scramble(np.repeat(scramble(rows + key), np.diff(block.indptr)) + block.cols)
-        lots = uniform(bits)
-        if block.features is not None:
-            task, places = block.rows(), np.empty(len(lots))
-            places[np.lexsort((lots, task))] = np.arange(len(lots)) - block.indptr[task]
-            lots = (places + uniform(scramble(rows - key))[task]) / np.diff(block.indptr)[task]
+        cells = scramble(rows + key), block.indptr, block.cols
+        if block.features is None:
+            return lots_between(*cells, float(self.low), float(self.high), self.inside)
+        task, places = block.rows(), np.empty(len(block.cols))
+        lots = uniform(scramble(cells[0][task] + block.cols))
+        places[np.lexsort((lots, task))] = np.arange(len(lots)) - block.indptr[task]
+        lots = (places + uniform(scramble(rows - key))[task]) / np.diff(block.indptr)[task]
         return ((lots >= self.low) & (lots < self.high)) == self.inside
 
     def of(self, data: Dataset) -> Dataset:
@@ -71,13 +75,32 @@ def hold_out(
     return replace(held, inside=False).of(data), held.of(data)
 
 
-def uniform(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
-    return (bits >> np.uint64(11)) / 2**53
+@register_jitable
+def uniform(bits: Any) -> Any:
+    return (bits >> np.uint64(11)) * 2.0**-53
 
 
-def scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's finaliser, in place: every bit of the result depends on every bit of x."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        x ^= x >> np.uint64(shift)
-        x *= np.uint64(factor)
-    return x
+@register_jitable
+def scramble(x: Any) -> Any:
+    """SplitMix64's finaliser: every bit of the result depends on every bit of x, a uint64."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+@njit(cache=True, nogil=True)
+def lots_between(
+    row_keys: NDArray[np.uint64],
+    indptr: NDArray[np.int64],
+    cols: NDArray[np.uint32],
+    low: float,
+    high: float,
+    inside: bool,
+) -> NDArray[np.bool_]:
+    mask = np.empty(len(cols), np.bool_)
+    for row, key in enumerate(row_keys):
+        own, out = cols[indptr[row] : indptr[row + 1]], mask[indptr[row] : indptr[row + 1]]
+        for t in range(len(own)):
+            lot = uniform(scramble(key + np.uint64(own[t])))
+            out[t] = ((lot >= low) & (lot < high)) == inside
+    return mask

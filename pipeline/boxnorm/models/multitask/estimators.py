@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Floats, numbers
+from boxnorm.data.frames import as_pandas
 from boxnorm.errors import InputError
 from boxnorm.execution.base import identity
 from boxnorm.models.estimator import Estimator
@@ -129,7 +130,7 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
 
     def _compared(self, X: Any, y: Any, task: Any, weights: Any) -> dict[str, Any]:
         """The known targets beside their predictions, as a scikit-learn metric takes them."""
-        predictions = self.predict(X, task)
+        predictions, y, weights = self.predict(X, task), as_pandas(y), as_pandas(weights)
         outputs = self._fit.model.schema.outputs
         if outputs and set(getattr(y, "columns", [])) == set(outputs):
             y = y[list(outputs)]

@@ -11,6 +11,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.features import typed_series
+from boxnorm.data.frames import as_pandas
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
 from boxnorm.models.estimator import checked_weights
@@ -33,6 +34,7 @@ class TaskInputs(ABC):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         X, task = self._separated(X, task, reset)
+        y, weights = as_pandas(y), as_pandas(weights)
         schema = self._schema(X) if reset else self._fit.model.schema
         features = self._features(X, schema)
         names, y = getattr(y, "columns", None), np.asarray(y)
@@ -59,6 +61,7 @@ class TaskInputs(ABC):
 
     def _separated(self, X: Any, task: Any, reset: bool = False) -> tuple[Any, Any]:
         """`task` may name a column of X, which is then no feature."""
+        X, task = as_pandas(X), as_pandas(task)
         columns = list(getattr(X, "columns", []))
         if (
             isinstance(task, str)
@@ -91,7 +94,7 @@ class TaskInputs(ABC):
         return Schema([[name, None] for name in names], named=hasattr(self, "feature_names_in_"))
 
     def _features(self, X: Any, schema: Schema | None = None) -> Floats:
-        schema = schema or self._fit.model.schema
+        X, schema = as_pandas(X), schema or self._fit.model.schema
         if not any(levels for _, levels in schema.columns):
             return validate_data(self, X, dtype=np.float64, reset=False)
         if not isinstance(X, pd.DataFrame):
@@ -102,6 +105,7 @@ class TaskInputs(ABC):
         """A splitter divides the rows of X. The search needs that in terms of examples."""
         if isinstance(cv, int | float | str):
             return cv
+        X, y = as_pandas(X), as_pandas(y)
         rows = np.arange(len(np.asarray(y)))
         splits = cv if isinstance(cv, list) else cv.split(X, y)
         return [
