@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from time import monotonic, time
 from typing import Any
 
-from boxnorm.errors import TrackingError
+from boxnorm.errors import TrackingError, without_secrets
 from boxnorm.models.fit import Fit, Listener
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 from boxnorm.version import __version__
-from boxnorm.workflows.tracking import Tracker, without_secrets
+from boxnorm.workflows.tracking import Tracker
 
 log = logging.getLogger("boxnorm")
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -13,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from boxnorm.errors import TrackingError
+from boxnorm.errors import TrackingError, without_secrets
 
 EXPERIMENT = "boxnorm"
 
@@ -43,10 +42,6 @@ def default_uri() -> str:
 def sqlite_file(uri: str) -> Path | None:
     is_sqlite = uri.startswith("sqlite:///")
     return Path(uri.removeprefix("sqlite:///").partition("?")[0]).resolve() if is_sqlite else None
-
-
-def without_secrets(text: str) -> str:
-    return re.sub(r"://[^/\s]*@", "://", text)
 
 
 class Tracker:

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
 from time import sleep
 
-from boxnorm.errors import TrackingError
-from boxnorm.workflows.tracking import Tracker, without_secrets
+from boxnorm.errors import TrackingError, without_secrets
+from boxnorm.workflows.tracking import Tracker
 
 HOST = "127.0.0.1"
 
