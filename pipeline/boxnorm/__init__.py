@@ -16,6 +16,7 @@ from boxnorm.version import __version__
 if TYPE_CHECKING:
     from boxnorm.execution.connect import local_cluster
     from boxnorm.models.completion.estimator import MatrixCompletion
+    from boxnorm.models.imputing.estimator import Imputer
     from boxnorm.models.loading import load
     from boxnorm.models.multitask.estimators import MultitaskClassifier, MultitaskRegressor
     from boxnorm.models.regressors import KSupportRegressor, MatrixRegressor
@@ -28,6 +29,7 @@ _HOMES = {
     "KSupport": "norms",
     "Ordered": "norms",
     "MatrixCompletion": "models.completion.estimator",
+    "Imputer": "models.imputing.estimator",
     "MultitaskRegressor": "models.multitask.estimators",
     "MultitaskClassifier": "models.multitask.estimators",
     "KSupportRegressor": "models.regressors",
@@ -42,6 +44,7 @@ __all__ = [
     "BoxnormError",
     "ClusterError",
     "ConvergenceWarning",
+    "Imputer",
     "InputError",
     "KSupport",
     "KSupportRegressor",

@@ -1,0 +1,98 @@
+"""`boxnorm impute`."""
+
+import logging
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxnorm.cli.common import show
+from boxnorm.cli.grammar.flags import settings_from
+from boxnorm.cli.notes import Notes
+from boxnorm.cli.progress import status
+from boxnorm.data.cells import Floats
+from boxnorm.data.table_files import TextTable, open_table
+from boxnorm.data.table_writers import TYPED, check_target, delimited, write_text
+from boxnorm.data.tables import Table
+from boxnorm.models.imputing.fitting import TableFitting
+from boxnorm.models.imputing.model import TableModel
+from boxnorm.settings.imputing import ImputeSettings, TableLayout
+
+log = logging.getLogger("boxnorm")
+
+USEFUL = 0.95  # of the error of the column's mean
+
+
+def run(args: Namespace, notes: Notes) -> None:
+    settings, layout = settings_from(args, ImputeSettings), settings_from(args, TableLayout)
+    source, out = Path(args.table), Path(args.out) if args.out else None
+    if out:
+        check_target(out, source)
+    result: dict[str, Any] = {"out": args.out}
+    with open_table(source, layout) as table:
+        with status("fitting") as progress:
+            model = TableFitting(settings, table).run([progress]).model
+            estimates = model.estimates(table)
+        if out and out.suffix.lower() in TYPED:
+            TYPED[out.suffix.lower()](table.filled(estimates), out)
+        elif out:
+            write_text(as_text(table, estimates, "\t" if ".tsv" in out.suffixes else ","), out)
+        elif args.json:
+            result["table"] = "".join(as_text(table, estimates, ","))
+        else:
+            sys.stdout.writelines(as_text(table, estimates, ","))
+    result |= {
+        "n_rows": len(estimates),
+        "n_holes": int(model.scores.holes.sum()),
+        "n_filled": int(np.count_nonzero(~np.isnan(estimates))),
+        "columns": column_reports(model, table),
+    }
+    notes.show()
+    if out or args.json:
+        show(args, result, describe(result))
+    else:
+        print(describe(result), file=sys.stderr)
+
+
+def as_text(table: Table, estimates: Floats, delimiter: str) -> Iterator[str]:
+    """A file of text keeps its own delimiter."""
+    if isinstance(table, TextTable):
+        return table.filled_text(estimates)
+    return delimited(table.filled(estimates), delimiter)
+
+
+def column_reports(model: TableModel, table: Table) -> list[dict[str, Any]]:
+    names = model.names or [f"column {n + 1}" for n in range(len(table.numeric))]
+    scores = {key: values.tolist() for key, values in vars(model.scores).items()}
+    return [
+        {"name": name, "used": bool(table.numeric[n]), "filled": bool(model.fillable[n])}
+        | {key: None if np.isnan(values[n]) else values[n] for key, values in scores.items()}
+        for n, name in enumerate(names)
+    ]
+
+
+def describe(result: dict[str, Any]) -> str:
+    rows = [("column", "holes", "held out", "RMSE", "of the mean", "")]
+    for column in result["columns"]:
+        name = "".join(c if c.isprintable() else " " for c in column["name"][:40])
+        counts = (f"{column[key]:,}" * column["used"] for key in ("holes", "held_out"))
+        errors = ("" if column[k] is None else f"{column[k]:.4g}" for k in ("rmse", "mean_rmse"))
+        rows.append((name, *counts, *errors, remark(column)))  # type: ignore[arg-type]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), note]).rstrip()
+        for name, *numbers, note in rows
+    )
+    total = "filled {n_filled:,} of {n_holes:,} holes in {n_rows:,} rows".format(**result)
+    return "\n".join([*lines, total + f"; wrote {result['out']}" * bool(result["out"])])
+
+
+def remark(column: dict[str, Any]) -> str:
+    if not column["filled"]:
+        return "left as it is: " + ("no values" if column["used"] else "text, an id, or dropped")
+    if column["rmse"] is None:
+        return "not tested: one value throughout, or too few"
+    return "little or no better than the mean" * (column["rmse"] > USEFUL * column["mean_rmse"])

@@ -1,0 +1,143 @@
+"""Normal distributions over the rows of a table, and what they expect in a row's holes (NaN)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from boxnorm.linalg.factors import Array
+from boxnorm.linalg.loops import compiled
+
+BATCH = 32  # rows whose systems are solved side by side
+
+
+@dataclass(frozen=True)
+class Factored:
+    """Mean 0, and covariance loadings @ loadings' + noise * I, which is never formed."""
+
+    loadings: Array
+    noise: float
+
+    def fill(self, rows: Array) -> Array:
+        """Each row's ridge regression on the loadings, in O(columns * rank^2)."""
+        filled, ridge = rows.copy(), self.noise * np.eye(self.loadings.shape[1])
+        for row, holes in zip(filled, np.isnan(rows), strict=True):
+            if holes.any():
+                seen = self.loadings[~holes]
+                scores = np.linalg.solve(seen.T @ seen + ridge, row[~holes] @ seen)
+                row[holes] = self.loadings[holes] @ scores
+        return filled
+
+    def dense(self) -> "Dense":
+        size = len(self.loadings)
+        return Dense(np.zeros(size), self.loadings @ self.loadings.T + self.noise * np.eye(size))
+
+
+@dataclass(frozen=True)
+class Dense:
+    mean: Array
+    covariance: Array
+
+    @cached_property
+    def precision(self) -> Array:
+        inverse = np.linalg.inv(self.covariance)
+        return (inverse + inverse.T) / 2
+
+    def fill(self, rows: Array) -> Array:
+        return self.mean + self._condition(rows)[0]
+
+    def moments(self, rows: Array) -> tuple[Array, Array]:
+        """The expected sums, over the rows, of x - mean and of its outer product with itself."""
+        deviations, doubt = self._condition(rows)
+        return deviations.sum(axis=0), deviations.T @ deviations + doubt
+
+    def _condition(self, rows: Array) -> tuple[Array, Array]:
+        """The rows' expected deviations from the mean, and the sum of their covariances.
+
+        A row inverts the precision on its holes, or the covariance on its known cells if those are
+        fewer, so it costs the cube of the smaller number.
+        """
+        holes = np.isnan(rows)
+        deviations = np.where(holes, 0.0, rows - self.mean)
+        sparse = holes.sum(axis=1) > holes.shape[1] / 2
+        pulls = deviations[~sparse] @ self.precision
+        shifts, doubt = solve_parts(self.precision, holes[~sparse], pulls)
+        deviations[~sparse] -= shifts
+        if sparse.any():
+            covariance = self.covariance
+            weights, explained = solve_parts(covariance, ~holes[sparse], deviations[sparse])
+            deviations[sparse] = weights @ covariance
+            doubt += sparse.sum() * covariance - covariance @ explained @ covariance
+        return deviations, (doubt + doubt.T) / 2
+
+
+def solve_parts(matrix: Array, chosen: Array, sides: Array) -> tuple[Array, Array]:
+    """Solve matrix[c, c] @ x[c] = sides[i, c] for each row's columns c = chosen[i].
+
+    Returns the solutions, and the sum of the inverses, each in its own place.
+    """
+    counts = chosen.sum(axis=1)
+    order, largest = np.argsort(counts, kind="stable"), counts.max(initial=0)
+    solutions, lower = np.zeros(sides.shape), np.zeros(matrix.shape)
+    for rows in np.split(order, range(BATCH, len(order), BATCH)) if largest else ():
+        size = counts[rows[-1]]
+        places = np.argsort(~chosen[rows], axis=1, kind="stable")[:, :size].astype(np.uintp)
+        parts = np.zeros((size, size, BATCH))
+        solve_batch(matrix, sides, rows, counts[rows], places, parts, solutions, lower)
+    return solutions, lower + np.tril(lower, -1).T
+
+
+@compiled
+def solve_batch(
+    matrix: Array,
+    sides: Array,
+    rows: Array,
+    counts: Array,
+    places: Array,
+    parts: Array,
+    solutions: Array,
+    lower: Array,
+) -> None:
+    """The parts are too small to fill vectors, so they lie side by side along the last axis, each
+    padded with the identity. Only their lower triangles are kept."""
+    size, _, lanes = parts.shape
+    for i in range(size):
+        for b in range(lanes):
+            parts[i, i, b] = 1
+    for b in range(len(rows)):
+        for i in range(counts[b]):
+            for j in range(i + 1):
+                parts[i, j, b] = matrix[places[b, i], places[b, j]]
+    sweep(parts)
+    for b in range(len(rows)):
+        side, solution = sides[rows[b]], solutions[rows[b]]
+        for i in range(counts[b]):
+            here, total = places[b, i], 0.0
+            for j in range(i + 1):
+                there, entry = places[b, j], -parts[i, j, b]
+                lower[here, there] += entry
+                total += entry * side[there]
+                solution[there] += entry * side[here]
+            solution[here] = total
+
+
+@compiled
+def sweep(parts: Array) -> None:
+    """Turn each positive definite part into minus its inverse, by the sweep operator."""
+    size, _, lanes = parts.shape
+    column, scaled = np.empty((size, lanes)), np.empty((size, lanes))
+    inverse = np.empty(lanes)
+    for k in range(size):
+        for b in range(lanes):
+            inverse[b] = 1 / parts[k, k, b]
+        for i in range(size):
+            for b in range(lanes):
+                column[i, b] = parts[max(i, k), min(i, k), b]
+                scaled[i, b] = column[i, b] * inverse[b]
+        for i in range(size):
+            for j in range(i + 1):
+                for b in range(lanes):
+                    parts[i, j, b] -= column[i, b] * scaled[j, b]
+        for i in range(size):
+            for b in range(lanes):
+                parts[max(i, k), min(i, k), b] = scaled[i, b] if i != k else -inverse[b]

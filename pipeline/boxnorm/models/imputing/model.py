@@ -1,0 +1,120 @@
+"""A fitted imputer: each column's scale, and a normal distribution over rows in standard units."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxnorm.data.archive import Archive, ArchiveWriter
+from boxnorm.data.cells import Floats
+from boxnorm.data.tables import Table
+from boxnorm.linalg.factors import reciprocal
+from boxnorm.linalg.gaussian import Dense, Factored
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Each column's known values, summed up. A column that has none has a `mean` of NaN."""
+
+    mean: Floats
+    spread: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, values: Floats) -> "Scales":
+        known = ~np.isnan(values)
+        count = np.maximum(known.sum(axis=0), 1)
+        low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+        # As shares of the range, no square under- or overflows, and equal values have no spread.
+        shares = (values - low) * reciprocal(high - low)
+        centre = shares.sum(axis=0, where=known) / count
+        variance = np.square(shares - centre).sum(axis=0, where=known) / count
+        return cls(low + centre * (high - low), np.sqrt(variance) * (high - low), low, high)
+
+    @cached_property
+    def modelled(self) -> Mask:
+        """The columns that vary. If none does, the solver is given the constant ones."""
+        varies = self.spread > 0
+        return varies if varies.any() else self.spread == 0
+
+    def standardised(self, values: Floats) -> Floats:
+        """The modelled columns, in standard deviations from their means."""
+        own = self.modelled
+        return (values[:, own] - self.mean[own]) * reciprocal(self.spread[own])
+
+    def restored(self, standard: Floats, clip: bool, whole: Mask) -> Floats:
+        """Every column in its own units. A `whole` one gets values that its type can hold."""
+        values = np.tile(self.mean, (len(standard), 1))
+        values[:, self.modelled] += standard * self.spread[self.modelled]
+        np.clip(values, self.low, self.high, out=values, where=whole | clip)
+        return np.rint(values, out=values, where=whole)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """For each column: its holes, its held-out cells, and the RMSE there of us and of its mean."""
+
+    holes: NDArray[np.int64]
+    held_out: NDArray[np.int64]
+    rmse: Floats
+    mean_rmse: Floats
+
+
+@dataclass(frozen=True)
+class TableModel:
+    """`spectrum` is that of the completion, from which the share `shrinkage` of `normal` comes."""
+
+    kind: ClassVar[str] = "imputer"
+
+    names: list[str] | None
+    scales: Scales
+    normal: Dense | Factored
+    shrinkage: float
+    clip: bool
+    scores: Scores
+    spectrum: Floats
+
+    @property
+    def rank(self) -> int:
+        return len(self.spectrum)
+
+    @property
+    def fillable(self) -> Mask:
+        return ~np.isnan(self.scales.mean)
+
+    def estimates(self, table: Table) -> Floats:
+        """A value for each hole that can be filled, and NaN in every other cell."""
+        holes = np.isnan(table.values)
+        rows, estimates = holes[:, self.fillable].any(axis=1), np.full(holes.shape, np.nan)
+        standard = self.normal.fill(self.scales.standardised(table.values[rows]))
+        values = self.scales.restored(standard, self.clip, table.whole)
+        estimates[rows] = np.where(holes[rows], values, np.nan)
+        return estimates
+
+    def write(self, writer: ArchiveWriter) -> None:
+        for group in ("scales", "scores", "normal"):
+            part = getattr(self, group)
+            for field in fields(part):
+                writer.write(f"{group}/{field.name}", np.atleast_1d(getattr(part, field.name)))
+        writer.write("spectrum", self.spectrum)
+        writer.facts |= {"names": self.names, "shrinkage": self.shrinkage, "clip": self.clip}
+
+    @classmethod
+    def read(cls, archive: Archive, cells: Any) -> "TableModel":
+        def part(group: str, kind: Any) -> Any:
+            return kind(*(archive.read(f"{group}/{field.name}") for field in fields(kind)))
+
+        return cls(
+            archive.facts["names"],
+            part("scales", Scales),
+            part("normal", Dense if "normal/covariance" in archive else Factored),
+            archive.facts["shrinkage"],
+            archive.facts["clip"],
+            part("scores", Scores),
+            archive.read("spectrum"),
+        )
