@@ -54,7 +54,9 @@ def accuracy(masks: int) -> list[bool]:
 def speed() -> list[bool]:
     """A table whose spectrum decays, with columns of many scales and levels of noise."""
     rng, (height, width) = np.random.default_rng(1), (10_000, 200)
-    signal = (rng.normal(size=(height, 40)) / np.arange(1, 41) ** 0.5) @ rng.normal(size=(40, width))
+    signal = (rng.normal(size=(height, 40)) / np.arange(1, 41) ** 0.5) @ rng.normal(
+        size=(40, width)
+    )
     noise = rng.normal(size=(height, width)) * rng.uniform(0.2, 2, width)
     table = (signal + noise) * 10 ** rng.uniform(-2, 2, width)
     Imputer().fit(table[:50, :5])  # so that no time below includes compiling the loops

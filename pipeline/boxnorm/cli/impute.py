@@ -75,12 +75,12 @@ def column_reports(model: TableModel, table: Table) -> list[dict[str, Any]]:
 
 
 def describe(result: dict[str, Any]) -> str:
-    rows = [("column", "holes", "held out", "RMSE", "of the mean", "")]
+    rows: list[tuple[str, ...]] = [("column", "holes", "held out", "RMSE", "of the mean", "")]
     for column in result["columns"]:
         name = "".join(c if c.isprintable() else " " for c in column["name"][:40])
         counts = (f"{column[key]:,}" * column["used"] for key in ("holes", "held_out"))
         errors = ("" if column[k] is None else f"{column[k]:.4g}" for k in ("rmse", "mean_rmse"))
-        rows.append((name, *counts, *errors, remark(column)))  # type: ignore[arg-type]
+        rows.append((name, *counts, *errors, remark(column)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = (
         "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), note]).rstrip()

@@ -74,7 +74,10 @@ class TextTable(Table):
         self.decimal = layout.decimal or decimal_mark([texts[n] for n in used], grid.delimiter)
         columns = range(grid.width)
         super().__init__(
-            names, len(texts[0]), [values.get(n) for n in columns], [n in self.words for n in columns]
+            names,
+            len(texts[0]),
+            [values.get(n) for n in columns],
+            [n in self.words for n in columns],
         )
         self.values[np.isin(self.values, numeric_marks(layout))] = np.nan
 
@@ -193,7 +196,9 @@ def holds_numbers(texts: pa.ChunkedArray) -> bool:
     return numbers >= len(distinct) - numbers and not pc.any(matches(distinct, CODE)).as_py()
 
 
-def read_numbers(body: Body, texts: list[pa.ChunkedArray], used: list[int], layout: TableLayout) -> Floats:
+def read_numbers(
+    body: Body, texts: list[pa.ChunkedArray], used: list[int], layout: TableLayout
+) -> Floats:
     try:
         return parse_numbers(replace(body, columns=texts), used, layout.decimal)
     except InputError as error:

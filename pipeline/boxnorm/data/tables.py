@@ -125,7 +125,9 @@ def frame_table(source: Any) -> Table | None:
         return PandasTable(source)
     if isinstance(source, pa.Table):
         return ArrowTable(source)
-    return PolarsTable(source) if hasattr(source, "to_series") and hasattr(source, "width") else None
+    return (
+        PolarsTable(source) if hasattr(source, "to_series") and hasattr(source, "width") else None
+    )
 
 
 def series_numbers(column: pd.Series) -> Floats | None:

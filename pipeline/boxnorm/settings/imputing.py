@@ -30,13 +30,17 @@ FIXED = {"center": "none", "weighting": 0, "pattern": 0, "clip": False, "tol": 1
 
 def borrowed(settings: type[Settings], name: str, doc: str | None = None) -> Any:
     (found,) = (f for f in fields(settings) if f.name == name)
-    return field(default=found.default, metadata={**found.metadata, **({"doc": doc} if doc else {})})
+    return field(
+        default=found.default, metadata={**found.metadata, **({"doc": doc} if doc else {})}
+    )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ImputeSettings(Settings):
     norm: str = borrowed(CompletionSettings, "norm")
-    lam: Any = borrowed(CompletionSettings, "lam", "The penalty's weight, on columns in standard units.")
+    lam: Any = borrowed(
+        CompletionSettings, "lam", "The penalty's weight, on columns in standard units."
+    )
     k: Any = borrowed(CompletionSettings, "k")
     a: Any = borrowed(CompletionSettings, "a")
     rank: Any = borrowed(CompletionSettings, "rank", "A cap on the rank of the completion.")

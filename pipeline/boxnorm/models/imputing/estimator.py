@@ -70,7 +70,11 @@ class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator)
         report = pd.DataFrame(vars(model.scores), pd.Index(model.names) if model.names else None)
         report.insert(1, "filled", model.fillable)
         named = {"feature_names_in": np.array(model.names, object)} if model.names else {}
-        return named | {"report": report, "shrinkage": model.shrinkage, "n_features_in": len(report)}
+        return named | {
+            "report": report,
+            "shrinkage": model.shrinkage,
+            "n_features_in": len(report),
+        }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -21,7 +21,7 @@ from boxnorm.linalg.factors import reciprocal
 from boxnorm.linalg.gaussian import Dense, Factored
 from boxnorm.models.completion.factored import FactoredModel
 from boxnorm.models.completion.fitting import CompletionFitting
-from boxnorm.models.fit import Fit, Listener
+from boxnorm.models.fit import Fit, Listener, Progress
 from boxnorm.models.fitting import Inputs
 from boxnorm.models.imputing.model import Mask, Scales, Scores, TableModel
 from boxnorm.search.climb import WORTHWHILE
@@ -72,8 +72,8 @@ class TableFitting(CompletionFitting):
             raise InputError(f"a table of over {MAX_DENSE} columns takes no shrinkage but 1")
         super().__init__(settings.completion(), Inputs(cells_of(self.standard)))
 
-    def run(self, listeners: Sequence[Listener] = ()) -> Fit:
-        return replace(super().run(listeners), settings=self.asked.values())
+    def run(self, listeners: Sequence[Listener] = (), progress: Progress | None = None) -> Fit:
+        return replace(super().run(listeners, progress), settings=self.asked.values())
 
     def export(self, bench: Any, problem: Any, point: Any, choice: CompletionChoice) -> Any:
         completion = super().export(bench, problem, point, choice)
@@ -134,7 +134,9 @@ class TableFitting(CompletionFitting):
 
         of_mean = squares(scales.mean)
         for _, normal in self._path(implied(fit.model, choice), rows):
-            standard = np.vstack(self.executor.local(normal.fill, shares(rows[tested], self.executor)))
+            standard = np.vstack(
+                self.executor.local(normal.fill, shares(rows[tested], self.executor))
+            )
             estimates = scales.restored(standard, self.asked.clip, self.table.whole)
             yield Errors(held.sum(axis=0), squares(estimates), of_mean)
 
