@@ -30,12 +30,12 @@ class Table(ABC):
         self.numeric = np.array([column is not None for column in columns], bool)
         self.whole = np.array(whole, bool)
         self.values: Floats = np.full((height, len(columns)), np.nan)
-        for n in np.flatnonzero(self.numeric):
+        for n in np.flatnonzero(self.numeric).tolist():
             self.values[:, n] = columns[n]
         for i, n in np.argwhere(np.abs(self.values) > LARGEST)[:1]:
             raise InputError(
-                f"the column {names[n] if names else int(n)!r} holds {self.values[i, n]} at position "
-                f"{i}; values must be finite, and at most {LARGEST:g} in size"
+                f"the column {names[n] if names else int(n)!r} holds {self.values[i, n]} at "
+                f"position {i}; values must be finite, and at most {LARGEST:g} in size"
             )
 
     @abstractmethod
