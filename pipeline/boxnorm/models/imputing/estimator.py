@@ -58,7 +58,7 @@ class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator)
     def _table(self, X: Any, reset: bool) -> Table:
         table = frame_table(X)
         if table is None:
-            X = X.astype(float).filled(np.nan) if isinstance(X, np.ma.MaskedArray) else X
+            X = np.ma.filled(X.astype(float), np.nan) if isinstance(X, np.ma.MaskedArray) else X
             is_mixed = isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U"
             X = check_array(X, dtype=object if is_mixed else None, ensure_all_finite=False)
             table = ArrayTable(X)
