@@ -1,15 +1,14 @@
 """`boxnorm predict`."""
 
-import csv
 import logging
-import sys
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from boxnorm.cli.common import show
+from boxnorm.cli.tables import print_tables
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.data.examples import read_questions
@@ -22,39 +21,33 @@ from boxnorm.settings import Layout
 
 log = logging.getLogger("boxnorm")
 
-BATCH = 100_000  # lines turned into Python objects at a time
-
 
 def run(args: Namespace, notes: Notes) -> None:
     fit = load_fit(args.model)
     if fit.model.kind not in PREDICTORS:
         raise InputError(f"{args.model} was fitted to arrays; predict from it in Python")
-    columns, unknown = PREDICTORS[fit.model.kind](fit, args.pairs, settings_from(args, Layout))
+    columns, unknown = PREDICTORS[fit.model.kind](fit, args, settings_from(args, Layout))
     table = pa.table(columns)
     if unknown:
         log.warning(
             f"{unknown:,} of {len(table):,} lines have an id that the model does not know; "
             "they get the mean, plus what is known"
         )
-    notes.show()
-    if args.json:
-        show(args, table.to_pydict() | {"n_unknown": unknown}, "")
-        return
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(table.column_names)
-    for batch in table.to_batches(BATCH):
-        writer.writerows(zip(*batch.to_pydict().values(), strict=True))
+    print_tables(args, notes, [table], {"n_unknown": unknown})
 
 
-def of_pairs(fit: Fit, path: str, layout: Layout) -> tuple[dict[str, Any], int]:
-    rows, cols = read_pairs(path, layout, fit.model.id_names)
-    predictions, unknown = fit.model.predict(rows, cols)
+def of_pairs(fit: Fit, args: Namespace, layout: Layout) -> tuple[dict[str, Any], int]:
+    if args.task_column:
+        raise InputError(f"--task is for a multitask model, and {args.model} is a completion")
+    rows, cols = read_pairs(args.pairs, layout, fit.model.id_names)
+    predictions, unknown = fit.model.predict(rows, cols, n_jobs=-1)
     return {"row": rows, "col": cols, "prediction": predictions}, unknown
 
 
-def of_tasks(fit: Fit, path: str, layout: Layout) -> tuple[dict[str, Any], int]:
+def of_tasks(fit: Fit, args: Namespace, layout: Layout) -> tuple[dict[str, Any], int]:
     model = fit.model
-    tasks, features = read_questions(path, layout, model.schema)
+    schema = replace(model.schema, task=args.task_column or model.schema.task)
+    tasks, features = read_questions(args.pairs, layout, schema)
     scores, unknown = model.scores(tasks, features)
     if not model.classes:
         return {"task": tasks, "prediction": scores}, unknown

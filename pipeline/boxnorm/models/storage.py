@@ -5,10 +5,11 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from boxnorm.data.archive import Archive, writing
+from boxnorm.data.amending import Amended, amended
+from boxnorm.data.archive import Archive, ArchiveWriter, writing
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.store import read_cells, read_ids, reopen, write_cells, write_ids
-from boxnorm.errors import StorageError
+from boxnorm.errors import InputError, StorageError
 from boxnorm.models.completion.factored import FactoredModel
 from boxnorm.models.fit import Fit
 from boxnorm.models.linear import LinearModel
@@ -29,11 +30,7 @@ def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
     cells = fit.cells()
     with writing(path, "model") as writer:
         fit.model.write(writer)
-        if cells.origin:
-            writer.facts["store"] = {"origin": cells.origin, "fingerprint": cells.fingerprint()}
-        else:
-            write_ids(writer, cells.row_ids, cells.col_ids)
-            write_cells(writer, cells)
+        write_training_cells(writer, cells)
         writer.facts |= {
             "problem": fit.model.kind,
             "settings": fit.settings,
@@ -59,12 +56,33 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
     )
 
 
+def load_completion(path: str | os.PathLike[str]) -> Fit:
+    fit = load_fit(path)
+    if fit.model.kind != FactoredModel.kind:
+        raise InputError(f"{path} is a {fit.model.kind} model, and this needs a completion")
+    return fit
+
+
+def write_training_cells(writer: ArchiveWriter, cells: Dataset) -> None:
+    """A store is named. Cells that are in none, or that amend one, are written."""
+    stored, own = (cells, None) if cells.origin else (None, cells)
+    if isinstance(cells, Amended):
+        stored, own = cells.base, cells.added
+    if stored:
+        writer.facts["store"] = {"origin": stored.origin, "fingerprint": stored.fingerprint()}
+    if own:
+        write_ids(writer, own.row_ids, own.col_ids)
+        write_cells(writer, own)
+
+
 def training_cells(archive: Archive) -> Dataset:
-    if "store" not in archive.facts:
-        return read_cells(archive, *read_ids(archive))
+    own = read_cells(archive, *read_ids(archive)) if "cells" in archive.facts else None
+    if own and "store" not in archive.facts:
+        return own
     try:
-        return reopen(**archive.facts["store"])
+        stored = reopen(**archive.facts["store"])
     except StorageError as error:
         raise StorageError(
             f"the model {archive.folder} needs its training cells, but {error}"
         ) from None
+    return amended(stored, own.cells()) if own else stored

@@ -1,23 +1,27 @@
 """A fitted completion: its factors, offsets and ids, and predictions from them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boxnorm.data.archive import Archive, ArchiveWriter
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells, Floats
-from boxnorm.data.ids import UNKNOWN, IdMap
-from boxnorm.linalg import factors, loops
+from boxnorm.data.ids import UNKNOWN, IdMap, as_labels
+from boxnorm.errors import InputError
+from boxnorm.execution.threads import Threads, thread_count
 from boxnorm.linalg.factors import Array
 from boxnorm.models.completion.diffuse import Diffuse
+from boxnorm.models.completion.observed import Observed, Positions
+from boxnorm.models.completion.pairs import score_pairs
+from boxnorm.models.completion.priors import SIDES, Priors
 from boxnorm.problems.errors import Errors
 
-Positions = NDArray[np.int32]
+PARALLEL_FROM = 1 << 17  # pairs for each thread
+CHUNK = 1 << 17  # pairs whose ids stay in cache from their look-up to their use
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Margin:
 class FactoredModel:
     """mean + rows.offsets[i] + cols.offsets[j] + rows.factor[i] @ diag(spectrum) @ cols.factor[j]
 
-    A box norm adds its `diffuse` part on the training cells. Predictions are clipped to `bounds`.
+    A box norm adds its `diffuse` part on the `observed` cells. Predictions are clipped to `bounds`.
+    The `priors` are read only when they are needed. A model of format 1 has none.
     """
 
     kind: ClassVar[str] = "completion"
@@ -42,8 +47,10 @@ class FactoredModel:
     rows: Margin
     cols: Margin
     spectrum: Floats
-    diffuse: Diffuse | None
-    bounds: tuple[float, float] | None
+    diffuse: Diffuse | None = None
+    bounds: tuple[float, float] | None = None
+    observed: Observed | None = None
+    priors: Callable[[], Priors] | None = None
 
     @property
     def rank(self) -> int:
@@ -53,17 +60,53 @@ class FactoredModel:
     def id_names(self) -> tuple[str | None, str | None]:
         return self.rows.ids.name, self.cols.ids.name
 
-    def predict(self, row_ids: Any, col_ids: Any) -> tuple[Floats, int]:
+    @cached_property
+    def unit(self) -> float:
+        """A size to divide by, so that single precision can hold the products."""
+        return float(self.spectrum.max(initial=0) or np.abs(self.cols.offsets).max(initial=0) or 1)
+
+    def predict(self, row_ids: Any, col_ids: Any, n_jobs: int | None = 1) -> tuple[Floats, int]:
         """The predictions, and how many of the pairs have an id that the model does not know."""
-        return self._predict(self.rows.ids.positions(row_ids), self.cols.ids.positions(col_ids))
+        ids = as_labels(row_ids), as_labels(col_ids)
+        if (count := len(ids[0])) != len(ids[1]):
+            raise InputError(f"there are {count:,} row ids and {len(ids[1]):,} column ids")
+        scores, slots = np.empty(count), max(min(thread_count(n_jobs), count // PARALLEL_FROM), 1)
+        # A look-up of text costs as much as the map is long, and V as much as the blocks are.
+        streamed = all(isinstance(side, np.ndarray) for side in ids) and not self._has_many_blocks()
+        size = CHUNK if streamed else -(-count // slots) or 1
+
+        def predict_chunks(starts: range) -> int:
+            chunks = (slice(start, start + size) for start in starts)
+            return sum(self._predict(ids[0][at], ids[1][at], scores[at]) for at in chunks)
+
+        with Threads(slots) as threads:
+            shares = [range(slot * size, count, slots * size) for slot in range(slots)]
+            return scores, sum(threads.local(predict_chunks, shares))
+
+    def scores(
+        self, rows: Positions, cols: Positions, diffuse: bool = True, out: Floats | None = None
+    ) -> Floats:
+        """Unclipped predictions, by position."""
+        out, unit = np.empty(len(rows)) if out is None else out, self.unit
+        scale = (self.spectrum / unit).astype(self.rows.factor.dtype)
+        offsets = self.mean, self.rows.offsets, self.cols.offsets
+        score_pairs(rows, cols, *offsets, unit, self.rows.factor, scale, self.cols.factor, out)
+        if diffuse and self.diffuse and self.observed:
+            self.diffuse.add(self.observed, rows, cols, out)
+        return out
 
     def errors(self, cells: Cells) -> tuple[Errors, int]:
         cells = cells.observed().under(self.rows.ids, self.cols.ids)
-        predictions, unknown = self._predict(cells.rows, cells.cols)
+        predictions = np.empty(len(cells))
+        unknown = self._predict_at(cells.rows, cells.cols, predictions)
         return Errors.of(cells.values, predictions, cells.weights), unknown
 
+    def without_cells(self) -> "FactoredModel":
+        """The same off the training cells, and with nothing that says which or what they are."""
+        return replace(self, diffuse=None, observed=None, priors=None)
+
     def write(self, writer: ArchiveWriter) -> None:
-        for side, margin in (("rows", self.rows), ("cols", self.cols)):
+        for side, margin in zip(SIDES, (self.rows, self.cols), strict=True):
             writer.write(f"{side}/ids", margin.ids.labels)
             writer.write(f"{side}/offsets", margin.offsets)
             writer.write(f"{side}/factor", margin.factor)
@@ -71,6 +114,8 @@ class FactoredModel:
         if self.diffuse:
             writer.write("weights/long", self.diffuse.weights[0])
             writer.write("weights/short", self.diffuse.weights[1])
+        if self.priors:
+            self.priors().write(writer)
         spread = self.diffuse and self.diffuse.spread
         writer.facts |= {
             "mean": self.mean,
@@ -80,17 +125,17 @@ class FactoredModel:
         }
 
     @classmethod
-    def read(cls, archive: Archive, cells: Callable[[], Dataset]) -> "FactoredModel":
+    def read(cls, archive: Archive, cells: Callable[[], Dataset] | None) -> "FactoredModel":
         facts, read = archive.facts, archive.read
         rows, cols = (
             Margin(
                 IdMap(read(f"{side}/ids"), name), read(f"{side}/offsets"), read(f"{side}/factor")
             )
-            for side, name in zip(("rows", "cols"), facts["id_names"], strict=True)
+            for side, name in zip(SIDES, facts["id_names"], strict=True)
         )
         diffuse = None
         if facts["spread"]:
-            diffuse = Diffuse(facts["spread"], (read("weights/long"), read("weights/short")), cells)
+            diffuse = Diffuse(facts["spread"], (read("weights/long"), read("weights/short")))
         return cls(
             facts["mean"],
             rows,
@@ -98,28 +143,19 @@ class FactoredModel:
             read("spectrum"),
             diffuse,
             facts["bounds"] and tuple(facts["bounds"]),
+            Observed(cells, (rows.ids, cols.ids)) if cells else None,
+            cache(partial(Priors.read, archive)) if "priors" in facts else None,
         )
 
-    def _predict(self, rows: Positions, cols: Positions) -> tuple[Floats, int]:
-        unknown = int(np.count_nonzero((rows == UNKNOWN) | (cols == UNKNOWN)))
-        (row_offsets, left), (col_offsets, right), unit = self._padded
-        rows = np.where(rows == UNKNOWN, len(left) - 1, rows).astype(np.int64)
-        cols = np.where(cols == UNKNOWN, len(right) - 1, cols).astype(np.uint32)
-        products = np.empty(len(rows), left.dtype)
-        loops.pair_products(factors.laid_out(left), factors.laid_out(right), rows, cols, products)
-        predictions = unit * products + self.mean + row_offsets[rows] + col_offsets[cols]
-        if self.diffuse:
-            predictions += self.diffuse.at(rows, cols, predictions, self.rows.ids, self.cols.ids)
-        return np.clip(predictions, *self.bounds or (None, None)), unknown
+    def _has_many_blocks(self) -> bool:
+        return bool(self.diffuse and self.observed and len(self.observed.data.blocks) > 1)
 
-    @cached_property
-    def _padded(self) -> tuple[tuple[Floats, Array], tuple[Floats, Array], np.float64]:
-        """Each side with a last row of zeros, for unknown ids; and the size of the spectrum."""
-        unit = self.spectrum.max(initial=0.0) or np.float64(1)
+    def _predict(self, row_ids: Any, col_ids: Any, out: Floats) -> int:
+        rows, cols = self.rows.ids.positions(row_ids), self.cols.ids.positions(col_ids)
+        return self._predict_at(rows, cols, out)
 
-        def padded(margin: Margin, scale: Any) -> tuple[Floats, Array]:
-            factor = factors.zeros(len(margin.ids) + 1, len(self.spectrum), margin.factor.dtype)
-            factor[:-1, : len(self.spectrum)] = margin.factor * scale
-            return np.append(margin.offsets, 0.0), factor
-
-        return padded(self.rows, 1), padded(self.cols, self.spectrum / unit), unit
+    def _predict_at(self, rows: Positions, cols: Positions, out: Floats) -> int:
+        self.scores(rows, cols, out=out)
+        if self.bounds:
+            np.clip(out, *self.bounds, out=out)
+        return int(np.count_nonzero(np.minimum(rows, cols) == UNKNOWN))

@@ -54,9 +54,7 @@ class CompletionFitting(Fitting):
         self, bench: CompletionBench, problem: Completion, point: Point, choice: CompletionChoice
     ) -> FactoredModel:
         tables = self.inputs.row_features, self.inputs.col_features
-        return export(
-            problem.objective, point, tables, self.settings.clip, choice.threshold is None
-        )
+        return export(problem.objective, point, choice, tables, self.settings.clip)
 
     def describe(self, bench: CompletionBench) -> dict[str, Any]:
         training = bench.training

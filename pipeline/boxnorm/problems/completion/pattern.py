@@ -5,7 +5,7 @@ singular vectors of N = D_row^-INNER B D_col^-INNER, times their values. A side'
 D^-OUTER times those, so an id's features are nearly the mean of those of its cells.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,11 +28,15 @@ POWER_STEPS = 2
 class Pattern:
     """Both sides' features, scaled to a mean squared length of 1.
 
-    The rows' are diag(`pattern_scale`) @ B @ row_basis.
+    The rows' are diag(`pattern_scale`) @ B @ row_basis. The columns' have the same form, with B'
+    and the basis D_row^(-2 INNER) @ B @ row_basis @ diag(lift). `n_cells` is how many cells the
+    singular vectors were found from.
     """
 
     row_basis: Array
     col_features: Array
+    lift: Array
+    n_cells: int
 
     @classmethod
     def of(cls, training: Training, size: int, rng: np.random.Generator) -> "Pattern":
@@ -56,9 +60,19 @@ class Pattern:
         values, axes = values[:size].astype(dtype), axes[:, :size].astype(dtype)
 
         row_basis, col_features = inner * (basis @ axes), outer * (image @ (axes / values))
-        row_basis *= (training.n_rows / executor.total(energy, training.rows, row_basis)) ** 0.5
-        col_features *= (n_cols / float(np.sum(col_features**2))) ** 0.5
-        return cls(row_basis, col_features)
+        of_rows = (training.n_rows / executor.total(energy, training.rows, row_basis)) ** 0.5
+        of_cols = (n_cols / float(np.sum(col_features**2))) ** 0.5
+        row_basis *= of_rows
+        col_features *= of_cols
+        return cls(row_basis, col_features, of_cols / of_rows / values, training.n_cells)
+
+    def continued(self, training: Training, row_basis: Array) -> "Pattern":
+        """The features of cells that differ little from this pattern's, along the same vectors."""
+        row_basis = row_basis.astype(training.dtype, copy=False)
+        features = training.executor.total(pattern_gram, training.rows, row_basis)
+        features *= damping(training.col_counts, INNER + OUTER, training.dtype)[:, None]
+        features *= self.lift
+        return replace(self, row_basis=row_basis, col_features=features)
 
 
 def damping(counts: Array, power: float, dtype: DTypeLike) -> Array:
@@ -71,12 +85,14 @@ def pattern_scale(rows: Rows, power: float = INNER + OUTER) -> Array:
 
 def pattern_gram(rows: Rows, x: Array) -> Array:
     """B' D_row^(-2 INNER) B @ x."""
-    scale = pattern_scale(rows, 2 * INNER)
+    return factors.by_chunks(
+        lambda chunk: rows.transposed_times(rows.ones, col_basis(rows, chunk)), x, CHUNK
+    )
 
-    def gram(chunk: Array) -> Array:
-        return rows.transposed_times(rows.ones, factors.scaled(rows.times(rows.ones, chunk), scale))
 
-    return factors.by_chunks(gram, x, CHUNK)
+def col_basis(rows: Rows, x: Array) -> Array:
+    """These rows of D_row^(-2 INNER) B @ x."""
+    return factors.scaled(rows.times(rows.ones, x), pattern_scale(rows, 2 * INNER))
 
 
 def energy(rows: Rows, basis: Array) -> float:

@@ -56,16 +56,15 @@ class Sides:
         row_features, col_features = map(with_constant, features)
         histogram = training.row_count_histogram()
         self.row_weights = CountWeights.over(*histogram, weighting)
-        self.col_weights = CountWeights.over(training.col_counts, None, weighting).of(
-            training.col_counts
-        )
+        self.col_weighting = CountWeights.over(training.col_counts, None, weighting)
+        self.col_weights = self.col_weighting.of(training.col_counts)
         self.n_features = row_features.shape[1], col_features.shape[1]
 
         self.log_means = (
             float(np.average(np.log1p(histogram[0]), weights=histogram[1])),
             float(np.log1p(training.col_counts).mean()),
         )
-        self.has_pattern = pattern is not None
+        self.pattern = pattern
         log_mean = self.log_means[0] if pattern else None
         pieces = executor.scatter([row_features[a:b] for a, b in pairwise(training.data.edges)])
         self.priors: Sharded[RowPrior] = executor.derive(
@@ -104,7 +103,7 @@ class Sides:
         """The last columns of F, unscaled, for ids with features and no cells. The rest is 0."""
         counts = count_features(np.zeros(len(features)), self.log_means[side])
         features = with_constant(features)
-        return np.hstack([counts, features]) if self.has_pattern else features
+        return np.hstack([counts, features]) if self.pattern else features
 
 
 def with_constant(features: Array) -> Array:

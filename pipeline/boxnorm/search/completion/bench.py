@@ -46,13 +46,13 @@ class CompletionBench:
         self, training: Training, features: tuple[Array, Array], seed: int, clip: bool
     ) -> None:
         self.training, self.features, self.seed, self.clip = training, features, seed, clip
-        self._patterns: dict[int, Pattern] = {}
+        self.patterns: dict[int, Pattern] = {}
         self._sides: dict[tuple[float, int], Sides] = {}
 
     def _pattern(self, size: int) -> Pattern:
-        if size not in self._patterns:
-            self._patterns[size] = Pattern.of(self.training, size, np.random.default_rng(self.seed))
-        return self._patterns[size]
+        if size not in self.patterns:
+            self.patterns[size] = Pattern.of(self.training, size, np.random.default_rng(self.seed))
+        return self.patterns[size]
 
     def sides(self, weighting: float, size: int) -> Sides:
         if (weighting, size) not in self._sides:

@@ -1,0 +1,59 @@
+"""`boxnorm recommend`."""
+
+from argparse import Namespace
+from typing import Any
+
+import pyarrow as pa
+
+from boxnorm.cli.common import aligned, show
+from boxnorm.cli.grammar.flags import settings_from
+from boxnorm.cli.notes import Notes
+from boxnorm.cli.tables import print_tables
+from boxnorm.data.companions import read_id_list, read_like
+from boxnorm.data.reader import read_pairs
+from boxnorm.errors import InputError
+from boxnorm.models.completion.newcomers import with_new_rows
+from boxnorm.models.completion.recommending import Recommender, Request, similar
+from boxnorm.models.completion.relevance import ranking_scores
+from boxnorm.models.storage import load_completion
+from boxnorm.settings import CompletionSettings, Layout
+
+
+def run(args: Namespace, notes: Notes) -> None:
+    if args.relevant is not None and not args.test:
+        raise InputError("--relevant goes with --test")
+    fit, layout = load_completion(args.model), settings_from(args, Layout)
+    model, n_jobs = fit.model, settings_from(args, CompletionSettings).n_jobs
+    names, ids = model.id_names, args.row
+
+    def columns(path: str | None) -> Any:
+        return read_id_list(path, "col", model.cols.ids) if path else None
+
+    pairs = read_pairs(args.exclude_pairs, layout, names) if args.exclude_pairs else None
+    request = Request(
+        args.top, not args.include_rated, columns(args.candidates), columns(args.exclude), pairs
+    )
+    if args.test:
+        test = read_like(args.test, layout, names)
+        scores = ranking_scores(model, test, request, args.relevant, n_jobs)
+        show(args, scores, describe(scores))
+        return
+    if args.similar is not None:
+        finder = similar(model, args.similar or None, request, n_jobs)
+        print_tables(args, notes, finder.tables(("col", "similar")), {})
+        return
+    if args.new:
+        model = with_new_rows(fit, read_like(args.new, layout, names))
+    elif args.rows:
+        ids = read_id_list(args.rows, "row", model.rows.ids)
+    recommender = Recommender(model, ids, request, n_jobs)
+    print_tables(args, notes, recommender.tables(), {"n_unknown": recommender.n_unknown})
+
+
+def describe(scores: dict[str, Any]) -> str:
+    def line(prefix: str) -> str:
+        ndcg, recall, n = scores[f"{prefix}ndcg"], scores[f"{prefix}recall"], scores["n"]
+        return f"NDCG@{n} {ndcg:.4f}, recall@{n} {recall:.4f}"
+
+    rows = "{n_rows:,} rows with a value of {relevant:.4g} or more".format(**scores)
+    return aligned({"test": rows, "model": line(""), "popularity": line("popularity_")})

@@ -1,0 +1,132 @@
+"""More cells for a matrix. A new value for a known cell replaces all its old ones."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from boxnorm.data.blocks import Block, BlockSource, Dataset, block_count, cut, sort_into_rows
+from boxnorm.data.cells import Cells
+from boxnorm.data.ids import UNKNOWN, IdMap
+
+WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Amended(Dataset):
+    """The cells of `base`, which stay where they are, under those that were `added`."""
+
+    base: Dataset
+    added: Dataset
+
+
+@dataclass(frozen=True)
+class AmendedBlock:
+    """New ids push the old ones along.
+
+    Each side's `gaps` say, for each new id, how many old ones come before it. The rows' count from
+    the start of the block.
+    """
+
+    source: BlockSource
+    gaps: tuple[NDArray[np.int64], NDArray[np.int64]]
+    n_cols: int
+    added: Block
+
+    def load(self) -> Block:
+        old, new = self.source.load(), self.added
+        indptr = np.insert(old.indptr, self.gaps[0], old.indptr[self.gaps[0]])
+        cols = old.cols
+        if len(self.gaps[1]):
+            moved = self.gaps[1] + np.arange(len(self.gaps[1]))
+            cols = np.delete(np.arange(self.n_cols, dtype=np.uint32), moved)[cols]
+        indptr, order = merge_rows(indptr, cols, new.indptr, new.cols)
+
+        def merged(*parts: Any) -> Any:
+            return np.concatenate(parts)[order]
+
+        weights = None
+        if old.weights is not None or new.weights is not None:
+            weights = merged(*(np.ones(len(b.cols)) if b.weights is None else b.weights for b in (old, new)))
+        values = merged(old.values, new.values)
+        return Block(new.first_row, indptr, merged(cols, new.cols), values, weights)
+
+
+def amended(data: Dataset, more: Cells) -> Amended:
+    """No block is read until it is needed. The blocks keep their orientation and their old rows."""
+    if isinstance(data, Amended):  # amendments are merged, so that they never pile up in layers
+        data, more = data.base, amended(data.added, more).cells()
+    ids = grown(data.row_ids, more.row_ids), grown(data.col_ids, more.col_ids)
+    row_gaps, col_gaps = data.oriented(*map(gaps, (data.row_ids, data.col_ids), ids))
+    before = np.append(0, np.searchsorted(row_gaps, data.edges[1:], "right"))
+    edges, n_cols = data.edges + before, data.shape[1] + len(col_gaps)
+    additions = cut(sort_into_rows(more.observed().under(*ids), data.transposed), edges)
+    blocks = [
+        AmendedBlock(source, (row_gaps[slice(*span)] - first, col_gaps), n_cols, added)
+        for source, first, span, added in zip(
+            data.blocks, data.edges, pairwise(before), additions, strict=False
+        )
+    ]
+    own = Dataset.from_cells(more)
+    fingerprint = partial(joint_fingerprint, data, own)
+    return Amended(*ids, data.transposed, edges, blocks, fingerprint, base=data, added=own)
+
+
+def with_cells(data: Dataset, more: Cells, slots: int) -> Dataset:
+    """A store's cells stay in it. Others are brought into memory, and cut afresh for `slots`."""
+    both = amended(data, more)
+    if both.base.origin:
+        return both
+    cells = both.cells()
+    return Dataset.from_cells(cells, block_count(cells, slots))
+
+
+def grown(old: IdMap, more: IdMap) -> IdMap:
+    """Ids that came as whole numbers stay so, even if more of them come as text from a file."""
+    new = more.labels[old.positions(more.text) == UNKNOWN]
+    if old.labels.dtype.kind == "i" and all(WHOLE.fullmatch(str(label)) for label in new):
+        new = new.astype(np.int64)
+    return old.including(IdMap(new)) if len(new) else old
+
+
+def gaps(old: IdMap, both: IdMap) -> NDArray[np.int64]:
+    if len(old) == len(both):
+        return np.zeros(0, np.int64)
+    new = np.delete(np.arange(len(both)), both.positions(old.text))
+    return new - np.arange(len(new))
+
+
+def joint_fingerprint(*parts: Dataset) -> str:
+    return hashlib.sha256(" ".join(part.fingerprint() for part in parts).encode()).hexdigest()[:32]
+
+
+@njit(cache=True, nogil=True)
+def merge_rows(
+    old_indptr: NDArray[np.int64],
+    old: NDArray[np.uint32],
+    new_indptr: NDArray[np.int64],
+    new: NDArray[np.uint32],
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The merged block's `indptr`, and its cells as positions in the old ones and then the new."""
+    indptr, order = np.zeros(len(old_indptr), np.int64), np.empty(len(old) + len(new), np.int64)
+    count = 0
+    for row in range(len(indptr) - 1):
+        at, stop = old_indptr[row], old_indptr[row + 1]
+        for cell in range(new_indptr[row], new_indptr[row + 1]):
+            while at < stop and old[at] <= new[cell]:
+                order[count] = at
+                count += old[at] < new[cell]
+                at += 1
+            order[count] = len(old) + cell
+            count += 1
+        for cell in range(at, stop):
+            order[count] = cell
+            count += 1
+        indptr[row + 1] = count
+    return indptr, order[:count]

@@ -1,0 +1,111 @@
+"""Rows that a model was not fitted to, solved against its columns, which stay as they are."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse
+
+from boxnorm.data.blocks import Dataset, sort_into_rows
+from boxnorm.data.cells import Cells
+from boxnorm.data.ids import UNKNOWN
+from boxnorm.execution import open_executor
+from boxnorm.execution.base import identity
+from boxnorm.execution.threads import single_threaded_blas
+from boxnorm.models.completion.diffuse import Diffuse
+from boxnorm.models.completion.export import expectation
+from boxnorm.models.completion.factored import FactoredModel, Margin
+from boxnorm.models.completion.observed import Observed
+from boxnorm.models.fit import Fit
+from boxnorm.problems.completion.kernels import RowPrior
+from boxnorm.problems.completion.training import Training
+from boxnorm.search.completion.bench import CompletionBench, CompletionChoice
+from boxnorm.errors import InputError
+from boxnorm.linalg import factors
+from boxnorm.models.completion.priors import Expectation
+
+log = logging.getLogger("boxnorm")
+
+
+def with_new_rows(fit: Fit, cells: Cells) -> FactoredModel:
+    """A model of these rows alone. Each minimises its own part of the fit's objective."""
+    model: FactoredModel = fit.model
+    assert model.observed
+    cells = usable(model, cells)
+    priors = model.priors() if model.priors else None
+    prior, table = (priors.new_row, priors.tables[0]) if priors else (rebuilt(fit), None)
+    block = sort_into_rows(cells, transposed=False).merged()[0]
+    counts, own = np.diff(block.indptr), model.observed.in_cells[1][block.cols]
+    pulled = np.zeros((len(counts), model.rank + 1))
+    if len(prior.pulls):
+        sums = scipy.sparse.csr_array((own != UNKNOWN, np.arange(len(own)), block.indptr), dtype=float)
+        pulled = sums @ prior.pulls[own]
+    solved = prior.of(cells.row_ids, counts, pulled, table)
+
+    row_weights, diffuse = prior.weighting.of(counts), None
+    weights = np.ones(len(own)) if block.weights is None else block.weights
+    data = Dataset.from_cells(cells)
+    if model.diffuse:
+        known = model.observed.data.oriented(*model.diffuse.weights)[1]
+        col_weights = np.append(known, known.min())[model.observed.in_cells[1][:-1]]
+        diffuse = Diffuse(model.diffuse.spread, data.oriented(row_weights, col_weights))
+        given = diffuse.spread / (np.repeat(row_weights, counts) * col_weights[block.cols])
+        weights = 1 / (1 / weights + given)
+
+    targets = block.values - model.mean - model.cols.offsets[block.cols]
+    deviations = prior.ridge**-0.5
+    with single_threaded_blas():
+        for row, span in enumerate(map(slice, block.indptr, block.indptr[1:])):
+            design = model.cols.factor[block.cols[span]] * model.spectrum
+            design = np.column_stack([np.ones(len(design)), design])
+            errors = targets[span] - design @ solved[row]
+            design *= deviations
+            weighed = design.T * weights[span] / row_weights[row]
+            system = weighed @ design + np.eye(len(deviations))
+            solved[row] += deviations * np.linalg.solve(system, weighed @ errors)
+    rows = Margin(cells.row_ids, solved[:, 0].copy(), solved[:, 1:].astype(model.cols.factor.dtype, order="C"))
+    observed = Observed(partial(identity, data), (rows.ids, model.cols.ids))
+    return replace(model, rows=rows, diffuse=diffuse, observed=observed, priors=None)
+
+
+def usable(model: FactoredModel, cells: Cells) -> Cells:
+    """The cells that lie in the model's columns."""
+    assert model.observed
+    cells = cells.observed().under(cells.row_ids, model.cols.ids)
+    inside = cells.cols != UNKNOWN
+    if not inside.any():
+        raise InputError("none of the new ratings is of a column that the model knows")
+    if not inside.all():
+        log.warning(
+            f"{np.count_nonzero(~inside):,} of the {len(cells):,} new ratings are of a column that "
+            "the model does not know, and tell it nothing"
+        )
+    positions = model.observed.data.row_ids.positions(cells.row_ids.text)
+    if fitted := np.count_nonzero(positions != UNKNOWN):
+        log.warning(
+            f"the model knows {fitted:,} of the new rows' ids, and serves them from the new ratings "
+            "alone; an update adds ratings to a known row"
+        )
+    return cells.take(inside)
+
+
+def rebuilt(fit: Fit) -> Expectation:
+    """What a model of format 1 lacks, from its cells. Its side features were not kept."""
+    model, data, choice = fit.model, fit.cells(), fit.choice
+    assert isinstance(choice, CompletionChoice)
+    with open_executor(None, fit.settings["n_jobs"]) as executor:
+        training = Training(executor, data, fit.settings["center"], precise=False)
+        none = np.zeros((training.n_rows, 0)), np.zeros((training.n_cols, 0))
+        bench = CompletionBench(training, none, fit.facts["seed"], clip=False)
+        objective = bench.problem(choice).objective
+        rows, width = model.observed.in_model[0], model.rank + 1
+        x = factors.join(model.rows.offsets[rows, None], model.rows.factor[rows], dtype=training.dtype)
+        if data.transposed:
+            side = objective.col_side(x, width)
+        else:
+            pieces = executor.scatter([x[a:b] for a, b in pairwise(data.edges)])
+            moments = executor.total(RowPrior.moments, objective.sides.priors, pieces)
+            side = objective.row_side(moments, width)
+        return expectation(objective, choice, model.spectrum, side.coefficients)

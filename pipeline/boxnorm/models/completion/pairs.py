@@ -1,0 +1,74 @@
+"""The compiled loop that scores pairs in any order, straight from a model's own arrays."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from boxnorm.linalg.factors import LINE, Array
+
+
+@intrinsic
+def product(_: Any, left: Any, i: Any, scale: Any, right: Any, j: Any) -> Any:
+    """sum(left[i] * scale * right[j]). Masked loads spare the factors a padded copy."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        intp, number = cgutils.intp_t, context.get_value_type(scale.dtype)
+        lanes = 8 * LINE // scale.dtype.bitwidth
+        vector, counts = (ir.VectorType(kind, lanes) for kind in (number, cgutils.int32_t))
+        x, s, y = (
+            context.make_array(signature.args[n])(context, builder, args[n]) for n in (0, 2, 3)
+        )
+        rank = s.nitems
+        starts = [builder.gep(z.data, [builder.mul(args[n], rank)]) for z, n in ((x, 1), (y, 4))]
+
+        def call(name: str, result: Any, *given: Any, **options: Any) -> Any:
+            kind = ir.FunctionType(result, [value.type for value in given])
+            name = f"llvm.{name}.v{lanes}{number.intrinsic_name}{'.p0' * name.endswith('load')}"
+            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            return builder.call(function, given, **options)
+
+        total = cgutils.alloca_once_value(builder, vector(None))
+        with cgutils.for_range_slice(builder, intp(0), rank, intp(lanes)) as (k, _):
+            rest = builder.trunc(builder.sub(rank, k), cgutils.int32_t)
+            rest = builder.insert_element(counts(None), rest, cgutils.int32_t(0))
+            rest = builder.shuffle_vector(rest, rest, counts(None))
+            mask = builder.icmp_signed("<", counts(list(range(lanes))), rest)
+            a, b, c = (
+                call("masked.load", vector, builder.gep(p, [k]), cgutils.int32_t(4), mask, vector(None))
+                for p in (*starts, s.data)
+            )
+            builder.store(call("fmuladd", vector, builder.fmul(a, c), b, builder.load(total)), total)
+        return call("vector.reduce.fadd", number, number(-0.0), builder.load(total), fastmath=["reassoc"])
+
+    if left.dtype == scale.dtype == right.dtype and left.layout == right.layout == "C":
+        return scale.dtype(left, types.intp, scale, right, types.intp), codegen
+    return None
+
+
+@njit(cache=True, nogil=True)
+def score_pairs(
+    rows: Array,
+    cols: Array,
+    mean: float,
+    row_offsets: Array,
+    col_offsets: Array,
+    unit: float,
+    left: Array,
+    scale: Array,
+    right: Array,
+    out: Array,
+) -> None:
+    """A negative position is an unknown id, which has no offset and no factor."""
+    for t in range(len(rows)):
+        i, j, score = rows[t], cols[t], mean
+        if i >= 0:
+            score += row_offsets[np.uint32(i)]
+        if j >= 0:
+            score += col_offsets[np.uint32(j)]
+        if i >= 0 and j >= 0:
+            score += unit * product(left, i, scale, right, j)
+        out[t] = score

@@ -1,0 +1,126 @@
+"""A fit to a model's cells and some more, which starts from that model."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from boxnorm.data.amending import with_cells
+from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Cells
+from boxnorm.data.features import Features
+from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.errors import InputError
+from boxnorm.execution.threads import thread_count
+from boxnorm.linalg.factors import Array
+from boxnorm.models.completion.fitting import CompletionFitting
+from boxnorm.models.completion.priors import Tables
+from boxnorm.models.fit import Fit
+from boxnorm.models.fitting import Inputs
+from boxnorm.problems.base import Outline
+from boxnorm.search.completion.bench import CompletionBench, CompletionChoice
+from boxnorm.settings import CompletionSettings
+
+log = logging.getLogger("boxnorm")
+
+SEARCH_AGAIN = 1.5  # times the measurements that the settings were chosen on
+PATTERN_AGAIN = 1.1  # times the cells that the pattern's singular vectors were found from
+
+# These say how a problem is solved, and not which.
+SOLVER_SETTINGS = ("tol", "refine", "max_iter", "max_time", "clip", "n_jobs", "client", "verbose")
+
+
+class Updating(CompletionFitting):
+    """What a search chose stands until the data have outgrown it, or another problem is posed.
+
+    A table of side features replaces the model's own.
+    """
+
+    def __init__(
+        self,
+        earlier: Fit,
+        settings: Mapping[str, Any],
+        more: Cells,
+        tables: Tables = (None, None),
+        test: Cells | None = None,
+    ) -> None:
+        if more.schema:
+            raise InputError("a completion is updated with cells, and these are examples of tasks")
+        asked = CompletionSettings.parse(settings)
+        asked.cv = asked.recorded()["cv"]  # a splitter has no rows of X to split any more
+        self.earlier, self.n_added = earlier, len(more.observed())
+        priors = earlier.model.priors and earlier.model.priors()
+        self.pattern = priors and priors.pattern
+        rows, cols = map(self._table, ("row", "col"), tables, priors.tables if priors else tables)
+        self.is_same_problem = all(
+            earlier.settings.get(name, value) == value or name in SOLVER_SETTINGS
+            for name, value in asked.recorded().items()
+        ) and not (priors and [*map(bool, priors.tables)] != [bool(rows), bool(cols)])
+        self.cells = earlier.cells()
+        data = with_cells(self.cells, more, thread_count(asked.n_jobs))
+        super().__init__(asked, Inputs(data, rows, cols, test))
+
+    def describe(self, bench: CompletionBench) -> dict[str, Any]:
+        training, facts = bench.training, self.earlier.facts
+        chosen_on = facts.get("n_chosen_on", facts["n_observed"])
+        self.keeps_choice = (
+            self.is_same_problem and training.measurements < SEARCH_AGAIN * chosen_on
+        )
+        return super().describe(bench) | {
+            "n_added": self.n_added,
+            "n_replaced": facts["n_observed"] + self.n_added - training.measurements,
+            "n_new_rows": len(training.data.row_ids) - len(self.cells.row_ids),
+            "n_new_cols": len(training.data.col_ids) - len(self.cells.col_ids),
+            "n_chosen_on": chosen_on if self.keeps_choice else training.measurements,
+        }
+
+    def final_bench(self, bench: CompletionBench, choice: CompletionChoice) -> CompletionBench:
+        bench = super().final_bench(bench, choice)
+        pattern, old, training = self.pattern, self.cells, bench.training
+        if (
+            pattern
+            and self.keeps_choice
+            and old.transposed == training.data.transposed
+            and training.n_cells < PATTERN_AGAIN * pattern.n_cells
+        ):
+            basis = aligned(pattern.row_basis, short_ids(old), short_ids(training.data))
+            bench.patterns[choice.pattern] = pattern.continued(training, basis)
+        return bench
+
+    def _choose(self, whole: Any) -> tuple[Any, Any, list[Any]]:
+        if self.space(whole).is_fixed:
+            choice = super()._choose(whole)[0]
+        elif self.keeps_choice:
+            choice = self._settle_on(self.earlier.choice)
+        else:
+            cause = "data have grown by half" if self.is_same_problem else "problem has changed"
+            log.info(f"the {cause} since the settings were chosen, so they are searched again")
+            return super()._choose(whole)
+        return choice, whole, [self._outline(whole.training.data)]
+
+    def _outline(self, data: Dataset) -> Outline:
+        model = self.earlier.model
+        margin = data.oriented(model.rows, model.cols)[1]
+        directions = np.column_stack([margin.offsets, margin.factor])
+        return Outline(model.spectrum, aligned(directions, margin.ids, short_ids(data)), model.mean)
+
+    def _table(self, side: str, given: Features | None, kept: Features | None) -> Features | None:
+        if getattr(self.earlier.choice, f"{side}_feature_strength") and not (given or kept):
+            raise InputError(
+                f"this model is of format 1, which did not keep its side features; give its "
+                f"{side}_features again"
+            )
+        return given or kept
+
+
+def short_ids(data: Dataset) -> IdMap:
+    return data.oriented(data.row_ids, data.col_ids)[1]
+
+
+def aligned(rows: Array, old: IdMap, new: IdMap) -> Array:
+    """A row for each of the new ids. One that is not among the old gets zeros."""
+    positions = old.positions(new.text)
+    out = rows[positions]
+    out[positions == UNKNOWN] = 0
+    return out
