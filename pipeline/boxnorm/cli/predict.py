@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from boxnorm.cli.tables import print_tables
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
+from boxnorm.cli.tables import print_tables
 from boxnorm.data.examples import read_questions
 from boxnorm.data.reader import read_pairs
 from boxnorm.errors import InputError

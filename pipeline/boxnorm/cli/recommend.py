@@ -3,8 +3,6 @@
 from argparse import Namespace
 from typing import Any
 
-import pyarrow as pa
-
 from boxnorm.cli.common import aligned, show
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes

@@ -34,6 +34,8 @@ def print_tables(
 
 def fields(column: pa.Array) -> pa.Array:
     """Text is kept exactly, and quoted only where a reader of CSV would otherwise change it."""
+    if pa.types.is_boolean(column.type):
+        return pc.if_else(column, "True", "False")
     text = column.cast(pa.string())
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return text

@@ -53,7 +53,9 @@ class AmendedBlock:
 
         weights = None
         if old.weights is not None or new.weights is not None:
-            weights = merged(*(np.ones(len(b.cols)) if b.weights is None else b.weights for b in (old, new)))
+            weights = merged(
+                *(np.ones(len(b.cols)) if b.weights is None else b.weights for b in (old, new))
+            )
         values = merged(old.values, new.values)
         return Block(new.first_row, indptr, merged(cols, new.cols), values, weights)
 
@@ -61,7 +63,7 @@ class AmendedBlock:
 def amended(data: Dataset, more: Cells) -> Amended:
     """No block is read until it is needed. The blocks keep their orientation and their old rows."""
     if isinstance(data, Amended):  # amendments are merged, so that they never pile up in layers
-        data, more = data.base, amended(data.added, more).cells()
+        more, data = amended(data.added, more).cells(), data.base
     ids = grown(data.row_ids, more.row_ids), grown(data.col_ids, more.col_ids)
     row_gaps, col_gaps = data.oriented(*map(gaps, (data.row_ids, data.col_ids), ids))
     before = np.append(0, np.searchsorted(row_gaps, data.edges[1:], "right"))

@@ -1,4 +1,4 @@
-"""Files that go with a fitted model: more cells, and lists of ids. Its id names find their columns."""
+"""Files that go with a fitted model: more cells, and lists of ids."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,10 +23,18 @@ def open_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Ce
         [name and name.lower() for name in pair]
         for pair in (names, (data.col_ids.name, data.row_ids.name))
     )
-    if layout.row_column or layout.col_column or None in wanted or found != wanted or len(set(wanted)) < 2:
+    if (
+        layout.row_column
+        or layout.col_column
+        or None in wanted
+        or found != wanted
+        or len(set(wanted)) < 2
+    ):
         return data
     cells = data if isinstance(data, Cells) else data.cells()
-    return replace(cells, row_ids=cells.col_ids, col_ids=cells.row_ids, rows=cells.cols, cols=cells.rows)
+    return replace(
+        cells, row_ids=cells.col_ids, col_ids=cells.row_ids, rows=cells.cols, cols=cells.rows
+    )
 
 
 def read_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Cells:
@@ -43,7 +51,9 @@ def read_id_list(path: Source, role: str, known: IdMap) -> pa.ChunkedArray:
             lambda name: role_of(name) == role,
             lambda name: name in ("id", "ids"),
         )
-        matches = ([n for n, name in enumerate(fields) if name and test(name.lower())] for test in tests)
+        matches = (
+            [n for n, name in enumerate(fields) if name and test(name.lower())] for test in tests
+        )
         return next(filter(None, matches), [])
 
     with open_grid(Path(path), least_width=1) as grid:

@@ -74,7 +74,9 @@ def declare_recommend(parser: ArgumentParser) -> None:
 
 
 def declare_update(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="New cells. Each replaces a known one's value.")
+    parser.add_argument(
+        "file", metavar="FILE", help="New cells. Each replaces a known one's value."
+    )
     parser.add_argument("--out", metavar="FOLDER", help="Save here, and leave MODEL as it is.")
     parser.add_argument("--test", metavar="FILE", help="Test on these cells.")
     for side in ("row", "col"):

@@ -15,18 +15,18 @@ from sklearn.utils.validation import check_is_fitted
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells, Floats, column_names, id_columns
 from boxnorm.data.companions import open_like
+from boxnorm.errors import InputError
+from boxnorm.models.completion.fitting import CompletionFitting
 from boxnorm.models.completion.newcomers import with_new_rows
 from boxnorm.models.completion.priors import tables_of
 from boxnorm.models.completion.recommending import Recommender, Request, similar
 from boxnorm.models.completion.relevance import ranking_scores
 from boxnorm.models.completion.updating import Updating
-from boxnorm.models.fit import Fit
-from boxnorm.settings.fields import refuse_unknown
-from boxnorm.errors import InputError
-from boxnorm.models.completion.fitting import CompletionFitting
 from boxnorm.models.estimator import Estimator
+from boxnorm.models.fit import Fit
 from boxnorm.models.fitting import Inputs
 from boxnorm.settings import CompletionSettings, Layout
+from boxnorm.settings.fields import refuse_unknown
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -127,7 +127,9 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
         """
         return joined(self._recommender(ids, n, options).tables())
 
-    def iter_recommend(self, ids: Any = None, n: int = 10, **options: Any) -> Iterator[pd.DataFrame]:
+    def iter_recommend(
+        self, ids: Any = None, n: int = 10, **options: Any
+    ) -> Iterator[pd.DataFrame]:
         """As `recommend`, in frames of whole rows, for an answer too large to hold."""
         return (table.to_pandas() for table in self._recommender(ids, n, options).tables())
 
@@ -140,11 +142,16 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
         """
         if isinstance(X, Mapping | pd.Series) and y is None:
             ratings = dict(X.items())
-            X, y = np.array([("new", col) for col in ratings], object).reshape(-1, 2), [*ratings.values()]
+            X, y = (
+                np.array([("new", col) for col in ratings], object).reshape(-1, 2),
+                [*ratings.values()],
+            )
         model = with_new_rows(self._fitted(), self._cells(X, y, sample_weight))
         return joined(Recommender(model, None, self._request(n, options), self.n_jobs).tables())
 
-    def similar(self, ids: Any = None, n: int = 10, candidates: Any = None, exclude: Any = None) -> pd.DataFrame:
+    def similar(
+        self, ids: Any = None, n: int = 10, candidates: Any = None, exclude: Any = None
+    ) -> pd.DataFrame:
         """The `n` columns most like each of these: col, similar, and their cosine as score."""
         request = Request(n, candidates=candidates, exclude=exclude)
         finder = similar(self._fitted().model, ids, request, self.n_jobs)
@@ -153,7 +160,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
     def ranking_scores(
         self, X: Any, y: Any = None, n: int = 10, relevant: float | None = None, **options: Any
     ) -> dict[str, Any]:
-        """`ndcg` and `recall` of `recommend` on test cells, and the same for the most rated columns.
+        """`ndcg` and `recall` of `recommend` on test cells, beside the most rated columns'.
 
         A test cell counts if its value is `relevant` or more: by default, the test values' mean.
         """
@@ -175,7 +182,9 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
     def _request(self, n: int, options: dict[str, Any]) -> Request:
         refuse_unknown(options, (field.name for field in fields(Request)))
         if (pairs := options.get("exclude_pairs")) is not None:
-            options["exclude_pairs"] = id_columns(pairs, self._fit.model.id_names) if len(pairs) else None
+            options["exclude_pairs"] = (
+                id_columns(pairs, self._fit.model.id_names) if len(pairs) else None
+            )
         return Request(n, **options)
 
     def _recommender(self, ids: Any, n: int, options: dict[str, Any]) -> Recommender:
@@ -200,7 +209,9 @@ def joined(tables: Iterable[pa.Table]) -> pd.DataFrame:
     return pa.concat_tables(tables).to_pandas()
 
 
-def training_data(X: Any, y: Any, weights: Any, names: Sequence[str | None] = ()) -> Cells | Dataset:
+def training_data(
+    X: Any, y: Any, weights: Any, names: Sequence[str | None] = ()
+) -> Cells | Dataset:
     """Columns with these `names` hold the ids, in whichever order they come."""
     is_path, is_sparse = isinstance(X, str | os.PathLike), scipy.sparse.issparse(X)
     if not (is_path or is_sparse):

@@ -110,7 +110,9 @@ def expectation(
     return Expectation(weighting, sides.log_means[side], ridge, pulls, scaled[size:])
 
 
-def gathered(training: Training, width: int, function: Callable[..., Array], *args: Any) -> Iterator[tuple[slice, Array]]:
+def gathered(
+    training: Training, width: int, function: Callable[..., Array], *args: Any
+) -> Iterator[tuple[slice, Array]]:
     """(rows, function(*args)) for each block. Only a few blocks' results are here at a time."""
     executor, edges = training.executor, training.data.edges
     numbers = executor.scatter(range(len(edges) - 1))

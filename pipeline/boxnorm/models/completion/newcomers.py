@@ -11,20 +11,20 @@ import scipy.sparse
 from boxnorm.data.blocks import Dataset, sort_into_rows
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN
+from boxnorm.errors import InputError
 from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
 from boxnorm.execution.threads import single_threaded_blas
+from boxnorm.linalg import factors
 from boxnorm.models.completion.diffuse import Diffuse
 from boxnorm.models.completion.export import expectation
 from boxnorm.models.completion.factored import FactoredModel, Margin
 from boxnorm.models.completion.observed import Observed
+from boxnorm.models.completion.priors import Expectation
 from boxnorm.models.fit import Fit
 from boxnorm.problems.completion.kernels import RowPrior
 from boxnorm.problems.completion.training import Training
 from boxnorm.search.completion.bench import CompletionBench, CompletionChoice
-from boxnorm.errors import InputError
-from boxnorm.linalg import factors
-from boxnorm.models.completion.priors import Expectation
 
 log = logging.getLogger("boxnorm")
 
@@ -40,7 +40,9 @@ def with_new_rows(fit: Fit, cells: Cells) -> FactoredModel:
     counts, own = np.diff(block.indptr), model.observed.in_cells[1][block.cols]
     pulled = np.zeros((len(counts), model.rank + 1))
     if len(prior.pulls):
-        sums = scipy.sparse.csr_array((own != UNKNOWN, np.arange(len(own)), block.indptr), dtype=float)
+        sums = scipy.sparse.csr_array(
+            (own != UNKNOWN, np.arange(len(own)), block.indptr), dtype=float
+        )
         pulled = sums @ prior.pulls[own]
     solved = prior.of(cells.row_ids, counts, pulled, table)
 
@@ -65,7 +67,9 @@ def with_new_rows(fit: Fit, cells: Cells) -> FactoredModel:
             weighed = design.T * weights[span] / row_weights[row]
             system = weighed @ design + np.eye(len(deviations))
             solved[row] += deviations * np.linalg.solve(system, weighed @ errors)
-    rows = Margin(cells.row_ids, solved[:, 0].copy(), solved[:, 1:].astype(model.cols.factor.dtype, order="C"))
+    rows = Margin(
+        cells.row_ids, solved[:, 0].copy(), solved[:, 1:].astype(model.cols.factor.dtype, order="C")
+    )
     observed = Observed(partial(identity, data), (rows.ids, model.cols.ids))
     return replace(model, rows=rows, diffuse=diffuse, observed=observed, priors=None)
 
@@ -85,8 +89,8 @@ def usable(model: FactoredModel, cells: Cells) -> Cells:
     positions = model.observed.data.row_ids.positions(cells.row_ids.text)
     if fitted := np.count_nonzero(positions != UNKNOWN):
         log.warning(
-            f"the model knows {fitted:,} of the new rows' ids, and serves them from the new ratings "
-            "alone; an update adds ratings to a known row"
+            f"the model knows {fitted:,} of the new rows' ids, and serves them from the new "
+            "ratings alone; an update adds ratings to a known row"
         )
     return cells.take(inside)
 
@@ -101,7 +105,9 @@ def rebuilt(fit: Fit) -> Expectation:
         bench = CompletionBench(training, none, fit.facts["seed"], clip=False)
         objective = bench.problem(choice).objective
         rows, width = model.observed.in_model[0], model.rank + 1
-        x = factors.join(model.rows.offsets[rows, None], model.rows.factor[rows], dtype=training.dtype)
+        x = factors.join(
+            model.rows.offsets[rows, None], model.rows.factor[rows], dtype=training.dtype
+        )
         if data.transposed:
             side = objective.col_side(x, width)
         else:

@@ -68,7 +68,7 @@ class Observed:
         return block
 
     def by_block(self, rows: Positions) -> Iterator[tuple[Block | None, NDArray[np.int64]]]:
-        """Each block that holds any of these rows of the blocks, and which. None has the unknown."""
+        """Each block that holds any of these rows of the blocks, and which; None for unknown."""
         edges = self.data.edges
         numbers = np.searchsorted(edges, rows, "right").astype(np.int32)
         order, starts = counting_sort(numbers, len(edges), np.arange(len(rows)))

@@ -11,8 +11,7 @@ from numba.extending import intrinsic
 from boxnorm.linalg.factors import LINE, Array
 
 
-@intrinsic
-def product(_: Any, left: Any, i: Any, scale: Any, right: Any, j: Any) -> Any:
+def typed_product(_: Any, left: Any, i: Any, scale: Any, right: Any, j: Any) -> Any:
     """sum(left[i] * scale * right[j]). Masked loads spare the factors a padded copy."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -38,15 +37,29 @@ def product(_: Any, left: Any, i: Any, scale: Any, right: Any, j: Any) -> Any:
             rest = builder.shuffle_vector(rest, rest, counts(None))
             mask = builder.icmp_signed("<", counts(list(range(lanes))), rest)
             a, b, c = (
-                call("masked.load", vector, builder.gep(p, [k]), cgutils.int32_t(4), mask, vector(None))
+                call(
+                    "masked.load",
+                    vector,
+                    builder.gep(p, [k]),
+                    cgutils.int32_t(4),
+                    mask,
+                    vector(None),
+                )
                 for p in (*starts, s.data)
             )
-            builder.store(call("fmuladd", vector, builder.fmul(a, c), b, builder.load(total)), total)
-        return call("vector.reduce.fadd", number, number(-0.0), builder.load(total), fastmath=["reassoc"])
+            builder.store(
+                call("fmuladd", vector, builder.fmul(a, c), b, builder.load(total)), total
+            )
+        return call(
+            "vector.reduce.fadd", number, number(-0.0), builder.load(total), fastmath=["reassoc"]
+        )
 
     if left.dtype == scale.dtype == right.dtype and left.layout == right.layout == "C":
         return scale.dtype(left, types.intp, scale, right, types.intp), codegen
     return None
+
+
+product: Any = intrinsic(typed_product)
 
 
 @njit(cache=True, nogil=True)

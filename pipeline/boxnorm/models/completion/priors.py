@@ -39,7 +39,9 @@ class Expectation:
         features = [count_features(counts, self.log_mean)] if len(self.pulls) else []
         if table:
             positions = table.ids.positions(ids.text)
-            features.append(with_constant(table.matrix[positions] * (positions != UNKNOWN)[:, None]))
+            features.append(
+                with_constant(table.matrix[positions] * (positions != UNKNOWN)[:, None])
+            )
         expected = damping(counts, INNER + OUTER, np.float64)[:, None] * pulled
         return expected + np.hstack(features) @ self.slopes if features else expected
 

@@ -34,7 +34,7 @@ class Leaders:
         right: Array,
         changes: scipy.sparse.csr_array,
     ) -> None:
-        """Offer left @ right' + changes as these rows' scores. A change of -inf rules a cell out."""
+        """Offer left @ right' + changes as these rows' scores. A change of -inf bars a cell."""
         rows, cursors = rows.astype(np.int64), changes.indptr[:-1].astype(np.int64)
         sparse = changes.indptr[1:].astype(np.int64), changes.indices.astype(np.int32, copy=False)
         amounts = changes.data.astype(left.dtype, copy=False)
@@ -94,7 +94,8 @@ def sift(
 @njit(inline="always")
 def replace_worst(best: Array, cols: Array, row: int, score: float, col: int) -> None:
     at, n = 0, best.shape[1]
-    while (child := 2 * at + 1) < n:
+    while 2 * at + 1 < n:
+        child = 2 * at + 1
         if child + 1 < n:
             one, other = best[row, child], best[row, child + 1]
             child += other < one or (other == one and cols[row, child + 1] > cols[row, child])

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,8 @@ class Recommender:
         amounts = np.full(len(patch.rows) + barred.nnz, -np.inf, np.float32)
         if not self.request.exclude_rated:
             whole, low_rank = (
-                self.model.scores(rows[patch.rows], patch.cols, diffuse) for diffuse in (True, False)
+                self.model.scores(rows[patch.rows], patch.cols, diffuse)
+                for diffuse in (True, False)
             )
             amounts[: len(whole)] = (whole - low_rank) / self.model.unit
         i = places(patch.members, len(rows))[np.concatenate([patch.rows, barred.row])]
@@ -174,8 +176,10 @@ def similar(model: FactoredModel, ids: Any, request: Request, n_jobs: int | None
 
 def distinct(ids: Any) -> pa.Array:
     """One id, or any collection of them, each once and in the order given."""
-    if not (hasattr(ids, "shape") or isinstance(ids, pa.Array | pa.ChunkedArray)) or np.isscalar(ids):
-        ids = np.array([ids] if np.isscalar(ids) else list(ids), object)
+    if isinstance(ids, str | Real):
+        ids = [ids]
+    if not (hasattr(ids, "shape") or isinstance(ids, pa.Array | pa.ChunkedArray)):
+        ids = np.array(list(ids), object)
     if len(shape := getattr(ids, "shape", [0])) != 1:
         raise InputError(f"ids must be one id or a list of them; got shape {shape}")
     return in_arrow(ids).unique()
