@@ -2,7 +2,7 @@
 
     python jobs/speed_predict.py
 
-Ours is `predict` on ids, on all cores, with look-up, offsets and clip. NumPy is handed positions and
+Ours is `predict` on ids, on all cores, with look-up, offsets and clip. NumPy gets positions and
 scaled factors, computes the product alone, and gets the fastest of several sizes of chunk.
 """
 

@@ -29,7 +29,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(recommending, "SPAN", 33)
     monkeypatch.setattr(ranking, "TILE_ROWS", 4)
     monkeypatch.setattr(ranking, "TILE", 4 * 66)
-    monkeypatch.setattr(observed, "KEPT_CELLS", 0)
+    monkeypatch.setattr(observed, "KEPT_BLOCKS", 0)
 
 
 def from_store(pairs, values, features=None, **settings):
@@ -73,7 +73,7 @@ def test_it_agrees_with_a_sort_of_all_predictions(shape, small_pieces, settings,
 def test_a_store_is_read_once_and_only_where_needed(shape, monkeypatch):
     model, loads = from_store(*planted(*shape), **FIXED), []
     read = StoredBlock.load
-    monkeypatch.setattr(observed, "KEPT_CELLS", 0)
+    monkeypatch.setattr(observed, "KEPT_BLOCKS", 0)
     monkeypatch.setattr(StoredBlock, "load", lambda s: loads.append(s.first_row) or read(s))
     model.recommend(exclude_rated=False)
     assert loads == []
@@ -118,7 +118,11 @@ def test_ids_come_back_as_they_went_in():
 
 @pytest.mark.parametrize(
     "settings",
-    [BOX | PATTERN, FIXED | {"center": "none", "clip": False}, BOX | {"center": "mean"}],
+    [
+        BOX | PATTERN,
+        FIXED | {"center": "none", "clip": False, "lam": 400},
+        BOX | {"center": "mean"},
+    ],
     ids=["pattern", "papers", "box"],
 )
 @pytest.mark.parametrize("format_1", [False, True])

@@ -15,7 +15,7 @@ from boxnorm.errors import InputError
 from boxnorm.execution.threads import Threads, thread_count
 from boxnorm.linalg.factors import Array
 from boxnorm.models.completion.diffuse import Diffuse
-from boxnorm.models.completion.observed import Observed, Positions
+from boxnorm.models.completion.observed import KEPT_BLOCKS, Observed, Positions
 from boxnorm.models.completion.pairs import score_pairs
 from boxnorm.models.completion.priors import SIDES, Priors
 from boxnorm.problems.errors import Errors
@@ -71,7 +71,7 @@ class FactoredModel:
         if (count := len(ids[0])) != len(ids[1]):
             raise InputError(f"there are {count:,} row ids and {len(ids[1]):,} column ids")
         scores, slots = np.empty(count), max(min(thread_count(n_jobs), count // PARALLEL_FROM), 1)
-        # A look-up of text costs as much as the map is long, and V as much as the blocks are.
+        # A look-up of text costs as much as the map is long, and blocks not kept are read again.
         streamed = all(isinstance(side, np.ndarray) for side in ids) and not self._has_many_blocks()
         size = CHUNK if streamed else -(-count // slots) or 1
 
@@ -148,7 +148,7 @@ class FactoredModel:
         )
 
     def _has_many_blocks(self) -> bool:
-        return bool(self.diffuse and self.observed and len(self.observed.data.blocks) > 1)
+        return bool(self.diffuse and self.observed and len(self.observed.data.blocks) > KEPT_BLOCKS)
 
     def _predict(self, row_ids: Any, col_ids: Any, out: Floats) -> int:
         rows, cols = self.rows.ids.positions(row_ids), self.cols.ids.positions(col_ids)

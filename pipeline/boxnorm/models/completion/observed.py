@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxnorm.data.blocks import Block, Dataset, counting_sort
+from boxnorm.data.blocks import Block, Dataset
 from boxnorm.data.ids import UNKNOWN, IdMap
 
 Positions = NDArray[np.int32]
 
-KEPT_CELLS = 16_000_000  # in memory between calls
+KEPT_BLOCKS = 8  # in memory between calls
 
 
 @dataclass(frozen=True)
@@ -58,23 +58,20 @@ class Observed:
             table[positions] = np.arange(len(positions))
         return rows, cols
 
+    def positions(self, rows: Positions, cols: Positions) -> tuple[Positions, Positions]:
+        """The model's pairs as those of the cells."""
+        if self.data.oriented(*self.data.shape) == tuple(map(len, self.ids)):
+            return rows, cols
+        return self.in_cells[0][rows], self.in_cells[1][cols]
+
     def block(self, number: int) -> Block:
         """With each cell once."""
         if number in self._kept:
             return self._kept[number]
         block = self.data.blocks[number].load().merged()[0]
-        if sum(len(kept.cols) for kept in [*self._kept.values()]) < KEPT_CELLS:
+        if len(self._kept) < KEPT_BLOCKS:
             self._kept[number] = block
         return block
-
-    def by_block(self, rows: Positions) -> Iterator[tuple[Block | None, NDArray[np.int64]]]:
-        """Each block that holds any of these rows of the blocks, and which; None for unknown."""
-        edges = self.data.edges
-        numbers = np.searchsorted(edges, rows, "right").astype(np.int32)
-        order, starts = counting_sort(numbers, len(edges), np.arange(len(rows)))
-        for number in np.flatnonzero(np.diff(starts)):
-            block = self.block(int(number) - 1) if number else None
-            yield block, order[starts[number] : starts[number + 1]]
 
     def patches(self, rows: Positions) -> Iterator[Patch]:
         """Patches that cover these distinct rows of the model once. Each reads one block."""
@@ -92,11 +89,13 @@ class Observed:
         return counts
 
     def _along_blocks(self, rows: Positions) -> Iterator[Patch]:
-        span = 0, len(self.ids[1])
-        for block, members in self.by_block(rows):
-            if block is None:
+        span, numbers = (0, len(self.ids[1])), np.searchsorted(self.data.edges, rows, "right") - 1
+        for number in np.unique(numbers):
+            members = np.flatnonzero(numbers == number)
+            if number < 0:  # these rows have no cells
                 yield Patch(members, span, members[:0], members[:0])
                 continue
+            block = self.block(number)
             own = rows[members] - block.first_row
             starts = block.indptr[own]
             counts = block.indptr[own + 1] - starts

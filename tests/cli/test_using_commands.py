@@ -1,0 +1,109 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from boxnorm import MatrixCompletion, MultitaskRegressor, load
+from samples import FIXED, planted, related_tasks, write_ratings
+
+PAIRS, VALUES = planted()
+UNTRACKED: list[str] = []
+
+
+@pytest.fixture(autouse=True)
+def model(own_folder):
+    write_ratings("test.csv", PAIRS[::10], VALUES[::10])
+    frame = pd.DataFrame(PAIRS, columns=["user", "item"]).assign(y=VALUES)
+    frame = frame[frame.index % 10 > 0]
+    MatrixCompletion(**FIXED).fit(frame[["user", "item"]], frame.y).save("model")
+    return load("model")
+
+
+def table(run, *arguments):
+    status, out, err = run(*arguments)
+    assert status == 0, err
+    return pd.read_csv(io.StringIO(out), float_precision="round_trip")
+
+
+def test_recommend_prints_what_python_gives(run, model):
+    Path("rows.txt").write_text("9\n4\n")
+    Path("films.csv").write_text("title,Item\n" + "".join(f'"a, b",{j}\n' for j in range(20)))
+    Path("gone.txt").write_text("item\n3\n5\n")
+    Path("new.csv").write_text("rating,item,user\n5,1,100\n1,2,100\n")
+    lists = "--candidates", "films.csv", "--exclude", "gone.txt", "--exclude-pairs", "test.csv"
+    options = {"candidates": range(20), "exclude": [3, 5], "exclude_pairs": PAIRS[::10]}
+    for flags, frame in [
+        ((), model.recommend()),
+        (("--row", 9, 4, "--include-rated"), model.recommend([9, 4], exclude_rated=False)),
+        (("--rows", "rows.txt", "--top", 30, *lists), model.recommend([9, 4], 30, **options)),
+        (("--new", "new.csv"), model.recommend_new([[100, 1], [100, 2]], [5, 1])),
+        (("--similar", 7, "--top", 3), model.similar(7, 3)),
+        (("--similar",), model.similar()),
+    ]:
+        pd.testing.assert_frame_equal(table(run, "recommend", "model", *flags), frame)
+    answer = json.loads(run("recommend", "model", "--row", "nobody", "--json")[1])
+    assert (answer["n_unknown"], answer["col"]) == (1, model.recommend("nobody").col.tolist())
+
+
+def test_a_test_file_gives_scores_beside_popularity(run, model):
+    flags = "recommend", "model", "--test", "test.csv", "--relevant", 4
+    scores = json.loads(run(*flags, "--json")[1])
+    assert scores == model.ranking_scores(PAIRS[::10], VALUES[::10], relevant=4)
+    assert f"popularity  NDCG@10 {scores['popularity_ndcg']:.4f}" in run(*flags)[1]
+
+
+def test_ids_leave_in_csv_exactly_as_they_came(run):
+    ids = ["007", "7", "NA", "a,b", 'say "x"', "=1+1", "é", "two\nlines", "cr\rx", " x", "1e5"]
+    pairs = [(i, j) for i in ids for j in ids]
+    MatrixCompletion(**FIXED).fit(pairs, np.arange(len(pairs))).save("text")
+    out = run("recommend", "text", "--top", 20, "--include-rated")[1]
+    header, *lines = csv.reader(io.StringIO(out, newline=""), skipinitialspace=True)
+    assert header == ["row", "col", "score"]
+    assert sorted((i, j) for i, j, _ in lines) == sorted(pairs)
+
+
+def test_update_replaces_the_model_or_writes_another(run, model):
+    Path("more.csv").write_text(f"user,item,rating\n{PAIRS[1, 0]},{PAIRS[1, 1]},0\n77,new,4\n")
+    status, out, _ = run("update", "model", "more.csv", "--out", "other", "--json", *UNTRACKED)
+    counts = [
+        json.loads(out)[f"n_{name}"] for name in ("added", "replaced", "new_rows", "new_cols")
+    ]
+    assert (status, counts) == (0, [2, 1, 1, 1])
+    assert load("model").objective_ == model.objective_
+    assert "test " in run("update", "model", "more.csv", "--test", "test.csv", *UNTRACKED)[1]
+    assert load("model").objective_ == load("other").objective_
+    assert load("model").objective_ == model.partial_fit("more.csv").objective_
+
+
+def test_predict_takes_the_task_column_of_a_model_made_in_python(run):
+    X, y, task, _ = related_tasks()
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    tasks = MultitaskRegressor(lam=1, k=1, a=0.1).fit(frame, y, task=task)
+    tasks.save("tasks")
+    frame.assign(shop=task).to_csv("table.csv", index=False)
+    found = table(run, "predict", "tasks", "table.csv", "--task", "shop")
+    assert found.prediction.to_numpy() == pytest.approx(tasks.predict(frame, task))
+    assert "needs a completion" in run("recommend", "tasks")[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["recommend", "model", "--top", "0"], "whole number from 1"),
+        (["recommend", "model", "--relevant", "4"], "goes with --test"),
+        (["recommend", "model", "--test", "test.csv", "--relevant", "99"], "none is relevant"),
+        (["recommend", "model", "--candidates", "bad.csv"], "one id on each line"),
+        (["predict", "model", "test.csv", "--task", "user"], "is a completion"),
+        (["update", "model", "bad.csv"], "line 2"),
+        (["update", "model", "test.csv", "--out", "test.csv"], "not a boxnorm model"),
+    ],
+)
+def test_bad_input_gets_one_line_and_loses_nothing(run, model, arguments, message):
+    Path("bad.csv").write_text("1,2,3\n1,3,x\n1,4,3\n")
+    status, out, err = run(*arguments)
+    assert (status > 0, out, err.count("\n")) == (True, "", 1) and message in err
+    assert load("model").objective_ == model.objective_
