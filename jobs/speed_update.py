@@ -3,7 +3,7 @@
     python jobs/speed_update.py
 
 Every tenth line tests. The 1% is drawn at random, or is all that some users and films have. The
-update starts from a model that has just been loaded, and its time includes reading its cells.
+update is timed on the model as it was fitted, and as `load` gives it.
 """
 
 import sys

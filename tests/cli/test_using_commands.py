@@ -26,7 +26,7 @@ def model(own_folder):
 def table(run, *arguments):
     status, out, err = run(*arguments)
     assert status == 0, err
-    return pd.read_csv(io.StringIO(out), float_precision="round_trip")
+    return pd.read_csv(io.StringIO(out))
 
 
 def test_recommend_prints_what_python_gives(run, model):

@@ -11,7 +11,7 @@ from boxnorm.models.storage import load_fit
 
 def load(path: str | os.PathLike[str]) -> Any:
     """A model that an estimator's `save` or `boxnorm fit --out` wrote."""
-    fit = load_fit(path)
+    fit = load_fit(path, lasting=True)
     model, settings = fit.model, dict(fit.settings)
     estimator: Any = MatrixCompletion
     if model.kind == "linear":

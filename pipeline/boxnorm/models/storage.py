@@ -1,7 +1,8 @@
 """Models on disk: plain arrays in a checked Zarr archive, with no pickle. See docs/formats.md."""
 
 import os
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from boxnorm.data.archive import Archive, ArchiveWriter, writing
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.store import read_cells, read_ids, reopen, write_cells, write_ids
 from boxnorm.errors import InputError, StorageError
+from boxnorm.execution.base import identity
 from boxnorm.models.completion.factored import FactoredModel
 from boxnorm.models.fit import Fit
 from boxnorm.models.linear import LinearModel
@@ -18,6 +20,8 @@ from boxnorm.search.choice import Choice
 from boxnorm.search.completion.bench import CompletionChoice
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
+
+MOST_READ_AHEAD = 20_000_000  # measurements
 
 KINDS: dict[str, tuple[Any, type[Choice]]] = {
     FactoredModel.kind: (FactoredModel, CompletionChoice),
@@ -41,12 +45,19 @@ def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
         }
 
 
-def load_fit(path: str | os.PathLike[str]) -> Fit:
+def load_fit(path: str | os.PathLike[str], lasting: bool = False) -> Fit:
+    """A `lasting` fit reads its folder now, so that an update of the folder cannot disturb it."""
     archive = Archive.open(path, "model")
-    facts, cells = archive.facts, partial(training_cells, archive)
-    model, choice = KINDS[facts["problem"]]
+    facts, own = archive.facts, partial(own_cells, archive)
+    if lasting and ("store" in facts or facts["summary"]["n_observed"] <= MOST_READ_AHEAD):
+        own = partial(identity, in_memory(own()))
+    cells = partial(training_cells, archive, own)
+    kind, choice = KINDS[facts["problem"]]
+    model = kind.read(archive, cells)
+    if lasting and getattr(model, "priors", None):
+        model = replace(model, priors=partial(identity, model.priors()))
     return Fit(
-        model.read(archive, cells),
+        model,
         facts["settings"],
         choice(**facts["choice"]),
         facts["summary"],
@@ -75,8 +86,16 @@ def write_training_cells(writer: ArchiveWriter, cells: Dataset) -> None:
         write_cells(writer, own)
 
 
-def training_cells(archive: Archive) -> Dataset:
-    own = read_cells(archive, *read_ids(archive)) if "cells" in archive.facts else None
+def own_cells(archive: Archive) -> Dataset | None:
+    return read_cells(archive, *read_ids(archive)) if "cells" in archive.facts else None
+
+
+def in_memory(data: Dataset | None) -> Dataset | None:
+    return data and replace(data, blocks=[source.load() for source in data.blocks])
+
+
+def training_cells(archive: Archive, open_own: Callable[[], Dataset | None]) -> Dataset:
+    own = open_own()
     if own and "store" not in archive.facts:
         return own
     try:
