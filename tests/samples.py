@@ -1,5 +1,7 @@
 """Small problems that many tests share."""
 
+import time
+
 import numpy as np
 import pandas as pd
 
@@ -17,6 +19,15 @@ def planted(rows=60, cols=40, rank=3, density=0.4, noise=0.3, seed=0):
     seen[np.arange(rows), rng.integers(cols, size=rows)] = True
     seen[rng.integers(rows, size=cols), np.arange(cols)] = True
     return np.argwhere(seen), matrix[seen] + noise * rng.standard_normal(seen.sum())
+
+
+def wait_until(condition, seconds=120):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.05)
+    return value
 
 
 def every_pair(rows, cols):

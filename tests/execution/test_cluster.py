@@ -1,7 +1,9 @@
 import os
 import signal
 import socket
+import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -9,6 +11,7 @@ from boxnorm import ClusterError, MatrixCompletion, StorageError
 from boxnorm.data.cells import Cells
 from boxnorm.data.store import ingest, open_store
 from boxnorm.execution.connect import local_cluster
+from boxnorm.execution.roster import deal
 from boxnorm.models.fit import Listener
 from boxnorm.models.fitting import Inputs
 from boxnorm.models.kinds import fitting
@@ -61,3 +64,73 @@ def test_a_fit_outlives_a_killed_worker(lam):
     assert not victims
     assert hurt.facts["stop_reason"] == "gap"
     assert hurt.facts["objective"] == pytest.approx(whole.facts["objective"], rel=1e-3)
+
+
+def test_blocks_follow_threads_and_move_as_little_as_they_can():
+    two = deal(8, {"a": 1, "b": 1}, {})
+    assert two == {"a": [0, 1, 2, 3], "b": [4, 5, 6, 7]}
+    assert deal(8, {"a": 1, "b": 1, "c": 2}, two) == {"a": [0, 1], "c": [2, 3, 6, 7], "b": [4, 5]}
+    assert deal(1, {"a": 1, "b": 1}, {"b": [0]}) == {"b": [0]}
+
+
+def test_another_version_on_a_worker_is_named(client):
+    def pretend(version):
+        import boxnorm
+
+        boxnorm.__version__, version = version, boxnorm.__version__
+        return version
+
+    odd = sorted(client.nthreads())[1]
+    real = client.run(pretend, "0.0.1", workers=[odd])[odd]
+    try:
+        with pytest.raises(ClusterError, match=f"worker {odd} on .* has boxnorm 0.0.1"):
+            MatrixCompletion(**FIXED, client=client).fit(*planted())
+    finally:
+        client.run(pretend, real, workers=[odd])
+
+
+@pytest.mark.slow
+def test_blocks_move_to_a_worker_that_joins_and_nothing_is_lost():
+    pairs, values = planted(300, 200)
+    ingest(Cells.from_ids(*pairs.T, values), "cells.zarr", 3000)
+    inputs, given, held = Inputs(open_store("cells.zarr")), FIXED | {"tol": 1e-5}, []
+
+    def blocks_held(dask_worker):
+        from boxnorm.execution.worker import shelf_of
+
+        handles = [h for s in shelf_of(dask_worker).sessions.values() for h in s.handles.values()]
+        return {block for handle in handles for block in handle.pieces}
+
+    with local_cluster(1) as client:
+
+        class Joiner(Listener):
+            def on_round(self, record):
+                if record.index == 1:
+                    client.cluster.scale(2)
+                    client.wait_for_workers(2)
+                    time.sleep(1)
+                held.append(sorted(map(len, client.run(blocks_held).values())))
+
+        moved = fitting(CompletionSettings.parse(given | {"client": client}), inputs).run(
+            [Joiner()]
+        )
+    whole = fitting(CompletionSettings.parse(given), inputs).run()
+    assert (held[0], held[-1]) == ([9], [4, 5])
+    objectives = [[record.objective for record in fit.rounds] for fit in (moved, whole)]
+    assert objectives[0] == pytest.approx(objectives[1], rel=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::boxnorm.ConvergenceWarning")
+def test_a_store_larger_than_the_workers_memory_is_fitted():
+    rng = np.random.default_rng(0)
+    rows, cols = np.divmod(np.flatnonzero(rng.random(30_000_000, np.float32) < 0.6), 2000)
+    values = rng.standard_normal(15_000)[rows] * rng.standard_normal(2000)[cols]
+    ingest(Cells.from_ids(rows, cols, values + rng.normal(0, 0.1, len(rows))), "big.zarr", 500_000)
+    settings = {"lam": 1e-3, "k": 1, "a": 1e-4, "rank": 1, "pattern": 0, "tol": 9e-5, "max_iter": 2}
+    expected = MatrixCompletion(**settings).fit("big.zarr")
+    with local_cluster(1, memory="600MB") as client:  # the solver's arrays take 650 MB
+        before = client.run(os.getpid)
+        model = MatrixCompletion(**settings, client=client).fit("big.zarr")
+        assert client.run(os.getpid) == before
+    assert model.objective_ == pytest.approx(expected.objective_, rel=1e-9)

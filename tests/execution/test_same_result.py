@@ -10,7 +10,7 @@ import pytest
 from boxnorm import MatrixCompletion
 from boxnorm.data.cells import Cells
 from boxnorm.data.store import StoredBlock, ingest
-from samples import planted
+from samples import planted, wait_until
 
 PAIRS, VALUES = planted(500, 450, density=0.3)
 BOX = {"lam": 0.02, "k": 2, "a": 0.002, "rank": None, "pattern": 0}
@@ -51,12 +51,12 @@ def test_the_driver_reads_no_cells_and_leaves_nothing_behind(client, monkeypatch
     monkeypatch.setattr(StoredBlock, "load", lambda _: pytest.fail("the driver read a block"))
     assert MatrixCompletion(**BOX, client=client).fit(path).converged_
 
-    def sessions():
-        from boxnorm.execution.worker import _sessions
+    def sessions(dask_worker):
+        from boxnorm.execution.worker import shelf_of
 
-        return len(_sessions)
+        return len(shelf_of(dask_worker).sessions)
 
-    assert set(client.run(sessions).values()) == {0}
+    wait_until(lambda: set(client.run(sessions).values()) == {0}, seconds=10)
 
 
 @pytest.mark.slow

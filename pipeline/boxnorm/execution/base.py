@@ -58,7 +58,10 @@ class Executor(ABC):
         return Sharded(len(pieces), lambda block: (identity, (pieces[block],)))
 
     def derive(self, function: Callable[..., T], *args: Any) -> Sharded[T]:
-        """function(*args) on each block: made when first needed, and again if it is lost."""
+        """function(*args) on each block: made when first needed, and again if it is lost.
+
+        Whatever is as large as the cells should be derived, so that a full worker may drop it.
+        """
         return Sharded(count_blocks(args), lambda _: (function, args))
 
     def total(self, function: Callable[..., R], *args: Any) -> R:

@@ -1,13 +1,17 @@
 """Getting a Dask client: to a running scheduler, or to a cluster started here."""
 
 import logging
+import re
 import signal
+import ssl
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import current_thread, main_thread
+from typing import Any
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
+from distributed.system import MEMORY_LIMIT
 
 from boxnorm.errors import ClusterError
 
@@ -16,23 +20,51 @@ CONNECT_WAIT = 4  # seconds
 
 
 def connect(address: str) -> Client:
+    """Certificates for a tls:// address come from Dask's configuration."""
+    secure = address.startswith("tls://")
     try:
-        return Client(address, timeout=CONNECT_WAIT, set_as_default=False)
+        security: Any = Security()
+        if secure and not (security.tls_ca_file and security.tls_client_cert):
+            raise ClusterError(
+                f"the scheduler at {address} admits only clients with its cluster's certificate, "
+                "and this one has none; source the file client.env from `boxnorm certificates`"
+            )
+        return Client(address, timeout=CONNECT_WAIT, security=security, set_as_default=False)
     except (OSError, ValueError) as error:
-        cause = (str(error.__cause__ or "") or str(error)).partition("\n")[0].rpartition(": ")[2]
-        raise ClusterError(f"cannot reach a Dask scheduler at {address}: {cause}") from None
+        raise ClusterError(
+            f"cannot reach a Dask scheduler at {address}: {why(error, secure)}"
+        ) from None
+
+
+def why(error: BaseException, secure: bool) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    if isinstance(error, ssl.SSLCertVerificationError) or "CERTIFICATE_VERIFY" in str(error):
+        return "its certificate and this client's are not from the same authority"
+    if re.search("Stream is closed|ConnectionReset|SSL", repr(error)) and "Refused" not in repr(
+        error
+    ):
+        return (
+            "it refused this client's certificate" if secure else "it hung up; does it use tls://?"
+        )
+    return str(error).partition("\n")[0].rpartition(": ")[2] or "it does not answer"
 
 
 @contextmanager
-def local_cluster(workers: int) -> Iterator[Client]:
-    """A client to `workers` processes of one thread each. Nothing listens beyond loopback."""
+def local_cluster(workers: int, memory: str = "auto") -> Iterator[Client]:
+    """A client to `workers` processes of one thread each. Nothing listens beyond loopback.
+
+    `memory` is each one's limit, such as "4GB". By default they share the machine's.
+    """
     with ExitStack() as stack:
         # Dask's default has every large array given back to the system and faulted in again.
         stack.enter_context(dask.config.set({f"{SPAWN_ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": None}))
+        limit = MEMORY_LIMIT // workers if memory == "auto" else memory
         with deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
+                memory_limit=limit,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",  # otherwise HTTP listens on every interface
                 silence_logs=logging.CRITICAL,

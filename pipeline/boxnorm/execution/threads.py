@@ -2,15 +2,25 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from threading import Lock
+from threading import Event, Lock
 from typing import Any, Self
 
 from threadpoolctl import ThreadpoolController
 
-from boxnorm.execution.base import Executor, R, Sharded, T, add_up, count_blocks, share_out
+from boxnorm.execution.base import (
+    Executor,
+    R,
+    Sharded,
+    StateLost,
+    T,
+    add_up,
+    count_blocks,
+    share_out,
+)
+from boxnorm.execution.stopping import check, stopping_when
 
 
 class Threads(Executor):
@@ -35,11 +45,14 @@ class Threads(Executor):
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kept: Sharded | None,
+        after: Callable[[int], None] = lambda block: None,
     ) -> Any:
         def on_block(block: int) -> Any:
+            check()
             result = function(*(piece(arg, block) for arg in args))
             if kept is not None:
                 kept.pieces[block], result = result
+            after(block)
             return result
 
         runs = share_out(blocks, self.slots)
@@ -51,18 +64,34 @@ class Threads(Executor):
         return [function(items[0]), *(future.result() for future in others)]
 
     def each(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-        for future in as_completed([self.pool.submit(function, item) for item in items]):
-            yield future.result()
+        over = Event()
+
+        def alone(item: T) -> R:
+            with stopping_when(lambda: "nothing waits for this" if over.is_set() else None):
+                return function(item)
+
+        try:
+            waiting = {self.pool.submit(alone, item) for item in items}
+            while waiting:
+                check()
+                done, waiting = wait(waiting, 0.2, FIRST_COMPLETED)
+                yield from (future.result() for future in done)
+        finally:
+            over.set()
 
 
 def piece(arg: Any, block: int) -> Any:
     """What an argument stands for in one block."""
     if not isinstance(arg, Sharded):
         return arg
-    if block not in arg.pieces and arg.recipe:
-        function, args = arg.recipe(block)
-        arg.pieces[block] = function(*(piece(inner, block) for inner in args))
-    return arg.pieces[block]
+    try:
+        return arg.pieces[block]
+    except KeyError:
+        if arg.recipe is None:
+            raise StateLost from None
+    function, args = arg.recipe(block)
+    arg.pieces[block] = made = function(*(piece(inner, block) for inner in args))
+    return made
 
 
 def thread_count(n_jobs: int | None) -> int:

@@ -1,15 +1,26 @@
-"""What runs inside a Dask worker: one task per round, over the pieces that the worker keeps."""
+"""What runs inside a Dask worker: one task per round, over the pieces that the worker keeps.
 
+The pieces belong to a *lease*: an empty Dask task that the driver holds on this worker. However the
+driver ends, the scheduler then releases that task, and the pieces go too.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from threading import Thread
+from time import sleep
 from typing import Any
 
-from boxnorm.execution.base import Call, Sharded
+from distributed import get_worker
+from distributed.worker import thread_state
+
+from boxnorm.errors import BoxnormError
+from boxnorm.execution.base import Call, R, Sharded, StateLost, T
+from boxnorm.execution.shelf import Session, Shelf, trim
+from boxnorm.execution.stopping import stopping_when
 from boxnorm.execution.threads import Threads, single_threaded_blas
 
-
-class PieceMissing(Exception):
-    """The task needs a piece that this worker does not have."""
+TIDY_EVERY = 0.5  # seconds
 
 
 @dataclass(frozen=True)
@@ -19,55 +30,120 @@ class Key:
     key: int
 
 
-class Task:
-    """One worker's share of a round. Not a dataclass, since Dask would search one for futures."""
+class Sealed:
+    """Carries a value past Dask, which would search it for futures, and log it on a failure."""
 
-    def __init__(
-        self,
-        session: str,
-        blocks: list[int],
-        slots: int,
-        call: Call,
-        keep_as: int | None,
-        recipes: dict[int, dict[int, Call]],
-        live: set[int],
-    ) -> None:
-        self.session, self.blocks, self.slots, self.call = session, blocks, slots, call
-        self.keep_as, self.recipes, self.live = keep_as, recipes, live
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
-_sessions: dict[str, dict[int, Sharded]] = {}
-_threads = cache(Threads)
+@dataclass
+class Share:
+    """One worker's share of a round. Of the keys up to `latest`, only the `live` are needed."""
+
+    blocks: list[int]
+    call: Call
+    keep_as: int | None
+    recipes: dict[int, dict[int, Call]]
+    live: set[int]
+    latest: int
 
 
-def run(task: Task) -> Any:
-    """The sum over the task's blocks. A miss is returned, so that Dask logs no error."""
-    held = _sessions.setdefault(task.session, {})
-    for key in held.keys() - task.live:
-        held.pop(key, None)
+def lease() -> Any:
+    return thread_state.key
+
+
+def run(name: Any, sealed: Sealed) -> Any:
+    """The sum over the share's blocks. An expected failure is returned, so that Dask logs none."""
+    share: Share = sealed.value
+    worker = get_worker()
+    shelf, session = shelf_of(worker), session_of(name)
 
     def handle(key: int) -> Sharded:
-        return held.setdefault(key, Sharded(len(task.blocks), partial(recipe_for, {})))
+        return session.handles.setdefault(key, Sharded(0))
 
     def resolve(call: Call) -> Call:
         function, args = call
         return function, tuple(handle(a.key) if isinstance(a, Key) else a for a in args)
 
-    for key, calls in task.recipes.items():
-        handle(key).recipe = partial(recipe_for, {b: resolve(call) for b, call in calls.items()})
-    kept = None if task.keep_as is None else handle(task.keep_as)
+    with session.busy, single_threaded_blas(), until_cancelled():
+        with shelf.lock:
+            for key in [key for key in session.handles.keys() - share.live if key <= share.latest]:
+                del session.handles[key]
+                session.sizes.pop(key, None)
+            for key, calls in share.recipes.items():
+                resolved = {block: resolve(call) for block, call in calls.items()}
+                handle(key).recipe = partial(recipe_for, resolved)
+            kept = None if share.keep_as is None else handle(share.keep_as)
+            call = resolve(share.call)
+        try:
+            after = partial(shelf.make_room, session)
+            return threads_of(worker.state.nthreads).run_blocks(share.blocks, *call, kept, after)
+        except (StateLost, BoxnormError) as error:
+            return error.with_traceback(None)
+
+
+def run_alone(function: Callable[[T], R], item: Sealed) -> R | BoxnormError:
     try:
-        with single_threaded_blas():
-            return _threads(task.slots).run_blocks(task.blocks, *resolve(task.call), kept)
-    except PieceMissing as miss:
-        return miss
+        with until_cancelled():
+            return function(item.value)
+    except BoxnormError as error:
+        return error.with_traceback(None)
+
+
+def give(name: Any, blocks: list[int]) -> Sealed:
+    """Gives up some blocks, and returns those of their pieces that cannot be made again."""
+    session, pieces = session_of(name), {}
+    with session.busy, shelf_of(get_worker()).lock:
+        for key, handle in session.handles.items():
+            own = {block: handle.pieces.pop(block) for block in blocks if block in handle.pieces}
+            session.sizes.pop(key, None)
+            if not handle.recipe:
+                pieces[key] = own
+    return Sealed(pieces)
+
+
+def take(name: Any, given: Sealed) -> None:
+    session = session_of(name)
+    with session.busy, shelf_of(get_worker()).lock:
+        for key, own in given.value.items():
+            session.handles.setdefault(key, Sharded(0)).pieces |= own
 
 
 def recipe_for(calls: dict[int, Call], block: int) -> Call:
     if block not in calls:
-        raise PieceMissing
+        raise StateLost
     return calls[block]
 
 
-def forget(session: str) -> None:
-    _sessions.pop(session, None)
+def until_cancelled() -> Any:
+    """Dask marks a running task that nobody wants any more, but cannot stop it."""
+    task = get_worker().state.tasks.get(thread_state.key)
+    return stopping_when(lambda: "cancelled" if task and task.state == "cancelled" else None)
+
+
+def session_of(name: Any) -> Session:
+    shelf = shelf_of(get_worker())
+    with shelf.lock:
+        return shelf.sessions.setdefault(name, Session())
+
+
+threads_of = cache(Threads)
+
+
+@cache
+def shelf_of(worker: Any) -> Shelf:
+    shelf = Shelf(worker.memory_manager.memory_limit)
+
+    def tidy() -> None:
+        while True:
+            sleep(TIDY_EVERY)
+            with shelf.lock:
+                ended = [name for name in shelf.sessions if name not in worker.state.tasks]
+                for name in ended:
+                    del shelf.sessions[name]
+            if ended or worker.status.name == "paused":
+                trim()
+
+    Thread(target=tidy, name="boxnorm-tidy", daemon=True).start()
+    return shelf

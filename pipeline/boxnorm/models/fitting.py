@@ -74,8 +74,10 @@ class Fitting(ABC):
         self.progress = progress or Progress(self.seed)
         self.seed = self.progress.seed
         self.listeners = [*listeners, Printer()] if self.settings.verbose else listeners
+        origin = getattr(self.inputs.data, "origin", None)
+        where = self.settings.client, self.settings.n_jobs, [origin["store"]] if origin else []
         try:
-            with open_executor(self.settings.client, self.settings.n_jobs) as self.executor:
+            with open_executor(*where) as self.executor:
                 fit = self._fit()
         except BaseException as error:
             self._tell("on_failure", error)

@@ -24,13 +24,13 @@ class Gradient:
     def __init__(self, objective: Objective, point: Point) -> None:
         self.objective = objective
         executor, blocks = objective.executor, objective.locals
-        self.fitted, sums = executor.update(
+        self.fitted = executor.derive(
             passes.evaluate, blocks, point.left, point.turn, point.right, point.mean
         )
-        self.squared_error, total = sums
+        self.squared_error, total = executor.total(passes.error_sums, self.fitted)
         if objective.has_offsets:  # the mean is free, so a dual point must sum to zero
             shift = total / objective.mass
-            self.fitted, _ = executor.update(passes.recentre, blocks, self.fitted, shift)
+            self.fitted = executor.derive(passes.recentre, blocks, self.fitted, shift)
             self.squared_error = max(self.squared_error - shift * total, 0.0)
             point = replace(point, mean=point.mean + shift)
         self.point = point
@@ -72,9 +72,9 @@ class View:
             np.block([[point.cols.gram, beside], [beside.T, np.eye(width - own)]]),
             np.hstack([point.cols.coefficients, extra[len(point.right) :]]),
         )
-        self.image, sums = objective.executor.update(
-            passes.project, objective.locals, gradient.fitted, self.directions
-        )
+        executor, at = objective.executor, (objective.locals, gradient.fitted)
+        self.image = executor.derive(passes.image_of, *at, self.directions)
+        sums = executor.total(passes.project, *at, self.image)
         self.features = objective.row_kernel.reduce(sums.features, width)  # F' image
         self.gram = sums.gram[:width, :width] + self.features.T @ self.features  # image' K image
         self.cross = sums.cross[:own, :width]  # left' image

@@ -1,6 +1,6 @@
 """What a block does in each round. These run wherever the block lives, and change no argument."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Fitted:
 
     left: Array
     residual: Array
+    sums: tuple[float, float]  # of weight * error^2, and of weight * error
 
 
 @dataclass
@@ -95,32 +96,34 @@ def column_curvatures(local: Local, left: Array, anchor: Matrix, directions: Arr
     return terms
 
 
-def evaluate(
-    local: Local, left: Array, turn: Matrix, right: Array, mean: float
-) -> tuple[Fitted, tuple[float, float]]:
-    """Also returns the sums of weight * error^2 and of weight * error."""
+def evaluate(local: Local, left: Array, turn: Matrix, right: Array, mean: float) -> Fitted:
     return residuals(local.rows, factors.product(left, turn), right, mean)
 
 
-def residuals(
-    rows: Rows, left: Array, right: Array, mean: float
-) -> tuple[Fitted, tuple[float, float]]:
+def residuals(rows: Rows, left: Array, right: Array, mean: float) -> Fitted:
     residual = np.empty_like(rows.values)
     cells = rows.indptr, rows.cols, rows.values, rows.weights, right.dtype.type(mean)
-    return Fitted(left, residual), loops.residuals(*cells, left, factors.laid_out(right), residual)
+    return Fitted(left, residual, loops.residuals(*cells, left, factors.laid_out(right), residual))
 
 
-def recentre(local: Local, fitted: Fitted, shift: float) -> tuple[Fitted, None]:
+def error_sums(fitted: Fitted) -> tuple[float, float]:
+    return fitted.sums
+
+
+def recentre(local: Local, fitted: Fitted, shift: float) -> Fitted:
     """The residuals once the mean has grown by `shift`."""
     weights = local.rows.weights if len(local.rows.weights) else 1
-    return Fitted(fitted.left, fitted.residual - shift * weights), None
+    return replace(fitted, residual=fitted.residual - shift * weights)
 
 
-def project(local: Local, fitted: Fitted, directions: Array) -> tuple[Array, Projection]:
+def image_of(local: Local, fitted: Fitted, directions: Array) -> Array:
+    return local.rows.times(fitted.residual, directions)
+
+
+def project(local: Local, fitted: Fitted, image: Array) -> Projection:
     rows, prior = local.rows, local.prior
-    image = rows.times(fitted.residual, directions)
     half = image / np.sqrt(prior.weights)[:, None]
-    return image, Projection(
+    return Projection(
         factors.inner(half, half),
         prior.features_adjoint(image),
         factors.inner(fitted.left, image),
@@ -152,6 +155,6 @@ def try_step(
     """The left factor A @ mixes[0] + K X @ mixes[1], its moments, and sum weight * change^2."""
     left = factors.product(fitted.left, mixes[0])
     left += local.prior.kernel_times(factors.product(image, mixes[1]), raw)
-    change = residuals(local.rows, left, right, mean)[0].residual - fitted.residual
+    change = residuals(local.rows, left, right, mean).residual - fitted.residual
     unweighted = change / local.rows.weights if len(local.rows.weights) else change
     return left, (local.prior.moments(left), float(change @ unweighted))

@@ -1,0 +1,98 @@
+"""Which of a cluster's workers can work, and which blocks each one has."""
+
+import logging
+from collections.abc import Callable, Sequence
+from math import inf
+from time import monotonic, sleep, time
+from typing import Any
+
+from distributed import Client
+
+from boxnorm.errors import ClusterError
+from boxnorm.execution.nodes import check_scheduler, worker_faults
+from boxnorm.execution.stopping import check
+from boxnorm.execution.waiting import LOOK_EVERY, patience, waited
+
+log = logging.getLogger("boxnorm")
+
+FIRST_WAIT = 10  # seconds to wait for a cluster that has no worker
+LATER_WAIT = 600  # and for one that has lost them all
+
+
+class Roster:
+    """`threads` has the workers that answer and have passed their checks, by address."""
+
+    def __init__(self, client: Client, places: Sequence[str]) -> None:
+        self.client, self.places = client, places
+        self.threads: dict[str, int] = {}
+        self.unfit: dict[str, str] = {}
+        self.last_ready: dict[str, float] = {}
+        self.looked = 0.0
+        check_scheduler(client)
+        self._wait(FIRST_WAIT, lambda: bool(self.threads or self.unfit))
+        for fault in self.unfit.values():
+            raise ClusterError(fault)
+
+    def refresh(self) -> None:
+        """Look again, unless the last look was a moment ago. Waits until there is a worker."""
+        if monotonic() - self.looked > LOOK_EVERY:
+            before = dict(self.unfit)
+            self.look()
+            for address in self.unfit.keys() - before.keys():
+                log.warning(f"{self.unfit[address]}, so it gets no work")
+        if not self.threads:
+            log.warning("the cluster has lost all its workers; waiting for one")
+            self._wait(LATER_WAIT, lambda: bool(self.threads))
+
+    def look(self) -> None:
+        states = waited(self.client, self.client.run_on_scheduler, worker_states)
+        now = monotonic()
+        self.last_ready = {
+            address: now - silence if running else self.last_ready.get(address, -inf)
+            for address, (_, silence, running) in states.items()
+        }
+        ready = sorted(a for a, then in self.last_ready.items() if now - then < patience())
+        new = [a for a in ready if a not in self.threads and a not in self.unfit]
+        faults = worker_faults(self.client, new, self.places)
+        self.unfit |= {address: fault for address, fault in faults.items() if fault}
+        self.threads = {a: states[a][0] for a in ready if a not in faults and a not in self.unfit}
+        self.looked = monotonic()
+
+    def _wait(self, seconds: float, enough: Callable[[], bool]) -> None:
+        deadline = monotonic() + seconds
+        self.look()
+        while not enough():
+            if monotonic() > deadline:
+                address = self.client.scheduler.address
+                raise ClusterError(
+                    f"the workers at {address} are silent, or paused for want of memory"
+                    if self.last_ready
+                    else f"the scheduler at {address} has no workers"
+                )
+            check()
+            sleep(0.1)
+            self.look()
+
+
+def worker_states(dask_scheduler: Any) -> dict[str, tuple[int, float, bool]]:
+    """Each worker's threads, its seconds of silence, and whether it takes tasks."""
+    return {
+        address: (state.nthreads, time() - state.last_seen, state.status.name == "running")
+        for address, state in dask_scheduler.workers.items()
+    }
+
+
+def deal(n_blocks: int, threads: dict[str, int], old: dict[str, list[int]]) -> dict[str, list[int]]:
+    """Blocks in proportion to threads. As few as possible leave the worker that has them."""
+    quota = dict.fromkeys(threads, 0)
+
+    def cost(address: str) -> tuple[float, bool]:
+        return (quota[address] + 1) / threads[address], quota[address] >= len(old.get(address, ()))
+
+    for _ in range(n_blocks):
+        quota[min(quota, key=cost)] += 1
+    hands = {address: old.get(address, [])[:count] for address, count in quota.items() if count}
+    free = iter(sorted(set(range(n_blocks)).difference(*hands.values())))
+    for address, hand in hands.items():
+        hand += [next(free) for _ in range(quota[address] - len(hand))]
+    return dict(sorted(((a, sorted(hand)) for a, hand in hands.items()), key=lambda item: item[1]))
