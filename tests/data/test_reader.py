@@ -7,7 +7,10 @@ import pytest
 import xlwt
 
 from boxnorm import InputError
+from boxnorm.data import grid, lines
+from boxnorm.data.features import Features
 from boxnorm.data.reader import read_cells, read_pairs
+from boxnorm.data.sources import read_sources
 from boxnorm.settings import Layout
 
 EXPECTED = [
@@ -59,6 +62,9 @@ VARIANTS = {
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "title": f"Ratings of May\n\n{CLEAN}",
+    "title with other line ends": f"Ratings of May\r\n\n{CLEAN}",
+    "title of two lines": f'\ufeff"Ratings\nof May"\n{CLEAN}',
+    "a delimiter too many": CLEAN.replace(",4\n", ",4,\n \n"),
     "padded title": f"Ratings of May,,\n,,\n{CLEAN}",
     "empty rows": CLEAN.replace("\n7", "\n\n,,\n7") + "\n,,\n",
     "a line of blanks": CLEAN.replace("\n7", "\n  \n7"),
@@ -69,6 +75,13 @@ VARIANTS = {
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_file_as_people_save_it(name):
     assert triples(read(VARIANTS[name])) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding(encoding):
+    assert triples(read("Zoë\t€\t3\r\n".encode(encoding), encoding=encoding)) == [("Zoë", "€", 3)]
+    with pytest.raises(InputError, match="name of a text encoding"):
+        read(CLEAN, encoding="zip")
 
 
 def test_packed_files_and_awkward_names():
@@ -149,6 +162,8 @@ def test_pairs(text):
         (f"{CLEAN}8,9\n", "line 6: 2 fields"),
         (f"1,2\n{BODY}", "line 1: 2 fields"),
         (CLEAN + "1,2,3\n" * 1000 + "8,9,1,1\n", "line 1006: 4 fields"),
+        ('1,2,3,a\n1,3,3,"b\n1,4,3,c\n', "line 2: a quote is not closed"),
+        ('1,2,3,a\n1,3,3,"b\n1,4,3,c\n1,5,3,"d\n', "line 2: a quote is not closed"),
         ("1;2;1,234\n1;3;5\n", "thousands mark"),
         ("1;2;1,5\n1;3;2.5\n", "decimal mark"),
         (f"{CLEAN}Total,4,6.25\n", "line 6: this looks like a line of totals"),
@@ -165,6 +180,50 @@ def test_a_bad_file_is_refused_with_its_cause(text, message):
         read(text)
 
 
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(grid, "BATCH_FIELDS", 3 * 2048)
+    monkeypatch.setattr(lines, "LEAP", 1000)
+
+
+MANY = "".join(f"{n % 501},{n % 97},{n % 5}\n" for n in range(20_000))
+
+
+@pytest.mark.parametrize("above", ["", "Title\r\n\nuser,item,rating\n", '"a\nb",1,1\n', "1,1,1\r"])
+@pytest.mark.parametrize(
+    ("bad", "message"), [("1,2,x", "'x' is not"), ("1,2", "2 fields"), (",2,3", "the row id")]
+)
+def test_a_late_fault_has_its_line(small_batches, above, bad, message):
+    text = f"{above}{MANY}\n,,\n{MANY}"
+    with pytest.raises(InputError, match=f"line {len(text.splitlines()) + 1}: {message}"):
+        read(f"{text}{bad}\n{MANY}")
+
+
+def test_no_line_is_lost_or_doubled_where_the_slow_reader_takes_over(small_batches):
+    many = MANY * 60
+    cells = read(f"{many}  \n1,1,9\r\n{MANY}")
+    assert cells.values.tolist() == [*range(5)] * 240_000 + [9] + [*range(5)] * 4000
+
+
+def test_batches_share_one_decimal_mark(small_batches):
+    many = MANY.replace(",", ";")
+    assert read(f"1;1;1,234\n{many}1;1;0,5\n").values[[0, -1]].tolist() == [1.234, 0.5]
+    with pytest.raises(InputError, match=r"line 1: .*thousands mark"):
+        read(f"1;1;1,234\n{many}")
+    with pytest.raises(InputError, match=r"line 20002: .*decimal mark"):
+        read(f"1\t1\t1.000\n{many}1;1;0,5\n".replace(";", "\t"))
+    assert len(read("Total,1,1\n" * 5000 + "a,1,1\n")) == 5001
+
+
+def test_many_ids_of_every_length_stay_apart(small_batches):
+    ids = [
+        f"{'é' * (n % 9)}{n // 2}" for n in np.random.default_rng(0).integers(10**5, size=60_000)
+    ]
+    cells = read("".join(f"{one},1,1\n" for one in ids))
+    assert cells.row_ids.labels[cells.rows].tolist() == ids
+    assert len(cells.row_ids) == len(set(ids))
+
+
 def test_a_cut_off_gzip_is_refused():
     packed = gzip.compress("".join(f"{n},{n % 97},3\n" for n in range(50_000)).encode())
     with pytest.raises(InputError, match="cut short"):
@@ -175,6 +234,8 @@ def test_a_cut_off_gzip_is_refused():
     ("name", "layout", "counts", "mean"),
     [
         ("ml-100k/u.data", {}, (100_000, 943, 1682), 3.5299),
+        ("ml-100k/u1.base", {}, (80_000, 943, 1650), 3.5284),
+        ("ml-100k/u1.test", {}, (20_000, 459, 1410), 3.5359),
         ("ml-1m/ratings.csv.gz", {}, (1_000_209, 6040, 3706), 3.5816),
         ("ml-latest-small/ratings.csv", {}, (100_836, 610, 9724), 3.5016),
         ("filmtrust/ratings.txt", {}, (35_497, 1508, 2071), 3.0028),
@@ -184,9 +245,23 @@ def test_a_cut_off_gzip_is_refused():
             (1_810_455, 24_983, 100),
             0.8798,
         ),
+        (
+            "jester3/jester-data-3.csv.gz",
+            {"wide": True, "missing": 99, "drop_column": "1"},
+            (616_912, 24_938, 100),
+            0.2964,
+        ),
+        ("lenk/lenk.csv", {"task": "task", "target": "target"}, (3600, 180, 20), 4.8367),
+        ("lenk/lenk190.csv", {"task": "task", "target": "target"}, (3800, 190, 20), 4.7516),
+        ("school/school.csv", {"task": "task", "target": "target"}, (15_362, 139, 251), 20.5973),
     ],
 )
 def test_real_files(name, layout, counts, mean, real_data):
-    cells = read_cells([real_data / name], Layout.parse(layout))
+    cells = read_sources([real_data / name], Layout.parse(layout))
     assert (len(cells), len(cells.row_ids), len(cells.col_ids)) == counts
     assert cells.values.mean() == pytest.approx(mean, abs=1e-4)
+
+
+def test_real_feature_files(real_data):
+    assert len(Features.of(real_data / "ml-latest-small/movies.csv", "movies").ids) == 9742
+    assert len(Features.of(real_data / "ml-100k/u.item", "movies", "latin-1").ids) == 1682

@@ -85,24 +85,24 @@ class Cells:
 
     @classmethod
     def concatenated(cls, parts: Sequence["Cells"]) -> "Cells":
-        """All the measurements of parts that have the same optional columns."""
+        """All the parts' measurements. Beside some with weights, the others have weight 1."""
         if len(parts) == 1:
             return parts[0]
+        if any(part.weights is not None for part in parts):
+            parts = [p if p.weights is not None else p.weighted(np.ones(len(p))) for p in parts]
         row_ids = reduce(IdMap.including, (part.row_ids for part in parts))
         col_ids = reduce(IdMap.including, (part.col_ids for part in parts))
         columns = [part.under(row_ids, col_ids).columns() for part in parts]
         joined: dict[str, Any] = {
-            name: np.concatenate([part[name] for part in columns]) for name in columns[0]
+            name: np.concatenate([part[name] for part in columns])
+            for name in columns[0]
+            if all(name in part for part in columns)
         }
         return cls(row_ids, col_ids, **joined)
 
     def followed_by(self, more: "Cells") -> "Cells":
         """These examples and more, each task's numbered on."""
-        parts = [
-            part if part.weights is not None else part.weighted(np.ones(len(part)))
-            for part in (self, more)
-        ]
-        both = Cells.concatenated(parts)
+        both = Cells.concatenated([self, more])
         assert both.features is not None and self.schema is not None
         return Cells.from_examples(
             both.row_ids.labels[both.rows], both.features, both.values, both.weights, self.schema

@@ -1,17 +1,18 @@
 """Examples for many tasks, from a table with a column of task labels and one of targets."""
 
 import logging
-import os
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.features import typed_column
-from boxnorm.data.grid import Body, Grid, Line, open_grid
+from boxnorm.data.grid import Body, Grid, Line, Stacked, open_grid
 from boxnorm.data.headers import after, find_column, find_header
 from boxnorm.data.numerals import BOOLEANS, MISSING, parse_numbers
+from boxnorm.data.places import Place
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
@@ -19,12 +20,16 @@ from boxnorm.settings import Layout
 log = logging.getLogger("boxnorm")
 
 
-def read_examples(path: str | os.PathLike[str], layout: Layout, schema: Schema | None) -> Cells:
+def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None) -> Cells:
     """Every other named column is a feature, unless an earlier table's `schema` says which are."""
     task, target = (schema.task, schema.target) if schema else (layout.task, layout.target)
-    with open_grid(Path(path), least_width=3) as grid:
+    with ExitStack() as stack:
+        grids = [
+            stack.enter_context(open_grid(path, least_width=3, encoding=layout.encoding))
+            for path in paths
+        ]
         named = [str(task), str(target), *filter(None, [layout.weight_column])]
-        header, body = read_table(grid, named)
+        grid, path, (header, body) = grids[0], paths[0], read_tables(grids, named)
         special = [find_column(grid, header, name) for name in named]
         values, classes = read_target(body, special[1], layout, schema)
         if schema is None:
@@ -47,23 +52,29 @@ def read_examples(path: str | os.PathLike[str], layout: Layout, schema: Schema |
         return Cells.from_examples(body.ids(special[0], "task"), features, values, weights, schema)
 
 
-def read_questions(
-    path: str | os.PathLike[str], layout: Layout, schema: Schema
-) -> tuple[Any, Floats]:
+def read_questions(path: Place, layout: Layout, schema: Schema) -> tuple[Any, Floats]:
     """The task and the features on each line, to predict from."""
     task = schema.task or "task"
-    with open_grid(Path(path), least_width=2) as grid:
-        header, body = read_table(grid, [task, schema.columns[0][0]])
+    with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
+        header, body = read_tables([grid], [task, schema.columns[0][0]])
         return body.ids(find_column(grid, header, task), "task"), read_features(
             body, header, schema, layout
         )
 
 
-def read_table(grid: Grid, named: list[str]) -> tuple[Line, Body]:
-    header = find_header(grid, set(named))
-    if header is None:
-        raise InputError(f"{grid.name} needs a header that names its columns")
-    return header, grid.read(after(grid, header), range(grid.width))
+def read_tables(grids: Sequence[Grid], named: list[str]) -> tuple[Line, Body]:
+    """The first table's header, and all the tables' lines under it."""
+    headers, bodies = [], []
+    for grid in grids:
+        if (header := find_header(grid, set(named))) is None:
+            raise InputError(f"{grid.name} needs a header that names its columns")
+        headers.append(header)
+        own, first = ([name.lower() for name in line.fields] for line in (header, headers[0]))
+        if sorted(own) != sorted(first):
+            raise InputError(f"{grid.name} does not have the columns of {grids[0].name}")
+        order = range(grid.width) if own == first else [own.index(name) for name in first]
+        bodies.append(grid.read(after(grid, header), order))
+    return headers[0], Stacked.of(bodies)
 
 
 def read_features(body: Body, header: Line, schema: Schema, layout: Layout) -> Floats:

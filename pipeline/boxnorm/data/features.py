@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from boxnorm.data.grid import Body, open_grid
 from boxnorm.data.headers import body_start, is_id_name, keyed_header
 from boxnorm.data.ids import UNKNOWN, IdMap, spelling
 from boxnorm.data.numerals import is_value, parse_numbers
+from boxnorm.data.places import Place
 from boxnorm.data.schema import level
 from boxnorm.errors import InputError
 
@@ -35,10 +35,10 @@ class Features:
     matrix: NDArray[np.float32]
 
     @classmethod
-    def of(cls, source: Any, name: str) -> "Features":
+    def of(cls, source: Any, name: str, encoding: str | None = None) -> "Features":
         """From a file or a frame. The ids are its index or, if it has none, one of its columns."""
         if isinstance(source, str | os.PathLike):
-            return read_features(Path(source))
+            return read_features(source, encoding)
         had_index, source = has_index(source), as_pandas(source)
         if not (hasattr(source, "iloc") and source.ndim == 2 and source.shape[1]):
             raise InputError(f"{name} must be a DataFrame indexed by id, or a file's path")
@@ -68,8 +68,8 @@ class Features:
         return self.matrix[positions] * known[:, None]
 
 
-def read_features(path: Path) -> Features:
-    with open_grid(path, least_width=2) as grid:
+def read_features(path: Place, encoding: str | None = None) -> Features:
+    with open_grid(path, least_width=2, encoding=encoding) as grid:
         if grid.width < 2:
             raise InputError(f"{path} needs a column of ids, and one for each feature")
         header, key = keyed_header(grid)

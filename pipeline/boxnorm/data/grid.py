@@ -1,4 +1,4 @@
-"""The one reader of files: any delimited text or spreadsheet, as columns of text.
+"""The one reader of tables: delimited text, a spreadsheet or Parquet, as columns of text.
 
 The layout is worked out from the first lines, and DuckDB then reads the whole file with every
 option spelled out. Left to guess, it rounds ratings, merges ids and skips rows without a word.
@@ -6,261 +6,342 @@ option spelled out. Left to guess, it rounds ratings, merges ids and skips rows 
 
 import csv
 import glob
-import gzip
 import re
-import zipfile
-import zlib
-from collections import Counter
+import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import islice, pairwise
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import IO, Any
+from itertools import chain, islice, pairwise
+from typing import TYPE_CHECKING, Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from boxnorm.errors import InputError
+from boxnorm.data.lines import (
+    HEAD,
+    MAX_LINE,
+    Line,
+    find_delimiter,
+    first_lines,
+    lines_from,
+    with_row_names,
+)
+from boxnorm.data.places import Place
+from boxnorm.data.unpacking import Unpacked, suffix, unpacked
+from boxnorm.errors import BoxnormError, InputError
 
-DELIMITERS = ("::", "\t", ";", ",", "|", " ")  # on a tie, the earlier one wins
-SPREADSHEETS = (".xls", ".xlsx", ".ods")
-HEAD = 200  # lines that decide the layout
-MAX_LINE = 1 << 21  # characters
-MAX_EXPANSION = 1000  # of a file inside a zip archive, in times its packed size
+if TYPE_CHECKING:
+    from boxnorm.data.parquet import Parquet
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods")
+MATRICES = (".mtx", ".npz")
+MAX_COLUMNS = 250_000
+SCAN_COLUMNS = 1000  # DuckDB sets aside memory for every column, and is slow for more than these
+BATCH_FIELDS = 3 << 20  # read at a time
 
-
-@dataclass(frozen=True)
-class Line:
-    number: int  # from 1, as an editor shows it
-    index: int  # from 0, counting a quoted field's line breaks as none
-    fields: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.fields))
-
-
-@dataclass(frozen=True)
-class Grid:
-    """A table file whose layout is known. `head` holds its first lines that are not blank."""
-
-    name: str
-    path: Path
-    delimiter: str
-    width: int
-    head: list[Line]
-    scratch: Path
-
-    def read(self, first: Line, columns: Sequence[int]) -> "Body":
-        """Some columns, from the line `first` on. Lines with nothing in any column are left out."""
-        try:
-            table = self._scan(self.path, self.delimiter, first.index)
-        except duckdb.Error:
-            # DuckDB also refuses mixed line ends and lines of blanks. Going through the lines in
-            # Python either names a real fault, or gives a copy without those.
-            tidy = write_rows(self._checked(first), self.scratch / "checked.csv")
-            table = self._scan(tidy, ",", 0)
-        text = [pc.utf8_trim_whitespace(column.fill_null("")) for column in table.columns]
-        filled = reduce(pc.or_, (pc.not_equal(column, "") for column in text))
-        return Body(self, first, [text[column].filter(filled) for column in columns])
-
-    def _scan(self, path: Path, delimiter: str, skip: int) -> pa.Table:
-        query = """
-            FROM read_csv($path, auto_detect = false, header = false, delim = $delimiter,
-                quote = '"', escape = '"', skip = $skip, columns = $columns,
-                compression = $compression, max_line_size = $longest)
-        """
-        options = {
-            "path": glob.escape(str(path.resolve())),
-            "delimiter": delimiter,
-            "skip": skip,
-            "columns": {f"c{column}": "VARCHAR" for column in range(self.width)},
-            "compression": "gzip" if is_gzip(path) else "none",
-            "longest": MAX_LINE,
-        }
-        offline: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
-        with duckdb.connect(config=offline) as connection:
-            return connection.sql(query, params=options).to_arrow_table()
-
-    def lines(self, first: Line) -> Iterator[Line]:
-        return (
-            line for line in split_lines(self.path, self.delimiter) if line.index >= first.index
-        )
-
-    def _checked(self, first: Line) -> Iterator[list[str]]:
-        for line in self.lines(first):
-            if len(line.fields) != self.width:
-                count = f"{len(line.fields)} field{'s' * (len(line.fields) > 1)}"
-                raise InputError(
-                    f"{self.name}, line {line.number}: {count} where others have {self.width}"
-                )
-            yield line.fields
+Columns = list[pa.Array]
 
 
 @dataclass(frozen=True)
 class Body:
-    """Columns of trimmed text, and the way back from a position in them to its line."""
+    """Columns of trimmed text, and the way back from a position in them to its line.
 
-    grid: Grid
+    It may be one batch of a table, with `start` lines above it. `gap` is the position in the table
+    below the first line that was left out for having nothing but delimiters.
+    """
+
+    grid: "Grid"
     first: Line
     columns: list[pa.ChunkedArray]
     names: Sequence[str | None] = ()  # of the columns, where a header gives them
+    start: int = 0
+    is_last: bool = True
+    gap: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
 
     def error(self, position: int, problem: str) -> InputError:
-        line = next(islice(self.grid.lines(self.first), position, None))
-        return InputError(f"{self.grid.name}, line {line.number}: {problem}")
+        where = self.grid.place(self.first, self.start + int(position))
+        return InputError(f"{self.grid.name}, {where}: {problem}")
 
     def ids(self, column: int, what: str, hint: str = "") -> pa.ChunkedArray:
-        empty = pc.index(self.columns[column], "").as_py()
-        if empty >= 0:
-            raise self.error(empty, f"the {what} is missing{hint}")
-        last = len(self.columns[column]) - 1
-        if last > 0 and re.fullmatch(r"(?i)(grand )?totals?:?", self.columns[column][last].as_py()):
-            raise self.error(last, "this looks like a line of totals; delete it")
+        ids = self.columns[column]
+        if (empty := is_empty(ids)).any():
+            raise self.error(int(empty.argmax()), f"the {what} is missing{hint}")
+        ends = self.is_last and self.start + len(ids) > 1
+        if ends and re.fullmatch(r"(?i)(grand )?totals?:?", ids[-1].as_py()):
+            raise self.error(len(ids) - 1, "this looks like a line of totals; delete it")
+        return ids
+
+
+@dataclass(frozen=True)
+class Stacked(Body):
+    """The batches of a table, or several tables, one below the other."""
+
+    parts: Sequence[Body] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[Body]) -> "Stacked":
+        pieces = zip(*(part.columns for part in parts), strict=True)
+        columns = [pa.chunked_array([c for one in column for c in one.chunks]) for column in pieces]
+        return cls(parts[0].grid, parts[0].first, columns, gap=parts[-1].gap, parts=parts)
+
+    def error(self, position: int, problem: str) -> InputError:
+        ends = np.cumsum([len(part) for part in self.parts])
+        n = int(np.searchsorted(ends, position, "right"))
+        return self.parts[n].error(position - ends[n] + len(self.parts[n]), problem)
+
+    def ids(self, column: int, what: str, hint: str = "") -> pa.ChunkedArray:
+        for part in self.parts:
+            part.ids(column, what, hint)
         return self.columns[column]
 
 
-@contextmanager
-def open_grid(path: Path, least_width: int) -> Iterator[Grid]:
-    """Lay out a file with `least_width` columns or more. `data.zip/inner.csv` names a member."""
-    try:
-        with TemporaryDirectory(prefix="boxnorm-") as scratch:
-            plain = unpack(path, Path(scratch))
-            delimiter, width = find_delimiter(plain, least_width)
-            if delimiter == " ":  # DuckDB cannot take a run of spaces for one
-                rows = (line.fields for line in split_lines(plain, delimiter, blank_too=True))
-                plain, delimiter = write_rows(rows, Path(scratch, "tidy.csv")), ","
-            head = list(islice(split_lines(plain, delimiter), HEAD))
-            if not head:
-                raise InputError(f"{path} is empty")
-            yield Grid(
-                str(path), plain, delimiter, width, with_row_names(head, width), Path(scratch)
+@dataclass(frozen=True)
+class Grid(ABC):
+    """A table file whose layout is known. `head` holds its first lines that are not blank."""
+
+    name: str
+    delimiter: str
+    width: int
+    head: list[Line]
+
+    @property
+    def header(self) -> Line | None:
+        """The names of the columns, where the format leaves no doubt of them."""
+        return None
+
+    @property
+    def key(self) -> int | None:
+        """The column that labels the rows, where the format says so."""
+        return None
+
+    def read(self, first: Line, columns: Sequence[int]) -> Body:
+        """Some columns, from the line `first` on. Lines with nothing in any column are left out."""
+        return Stacked.of(list(self.batches(first, columns)))
+
+    def batches(self, first: Line, columns: Sequence[int]) -> Iterator[Body]:
+        """What `read` gives, a few million fields at a time."""
+        start, filled = 0, (batch for batch in self._batches(first, columns) if len(batch[0][0]))
+        for batch, following in pairwise(chain(filled, [None])):
+            assert batch is not None
+            text = [pa.chunked_array([column]) for column in batch[0]]
+            yield Body(self, first, text, (), start, following is None, batch[1])
+            start += len(text[0])
+
+    @abstractmethod
+    def _batches(self, first: Line, columns: Sequence[int]) -> Iterator[tuple[Columns, int | None]]:
+        """The columns of each batch, and the `gap` so far."""
+
+    @abstractmethod
+    def place(self, first: Line, position: int) -> str:
+        """Where a user finds this position."""
+
+
+@dataclass(frozen=True)
+class TextGrid(Grid):
+    file: Unpacked
+
+    def lines(self, first: Line, skip: int = 0) -> Iterator[Line]:
+        """The lines with content from `first` on, but for the first `skip` of them."""
+        return (line for line in lines_from(self.file, self.delimiter, first, skip) if line.filled)
+
+    def place(self, first: Line, position: int) -> str:
+        return f"line {next(self.lines(first, position)).number}"
+
+    def _batches(self, first: Line, columns: Sequence[int]) -> Iterator[tuple[Columns, int | None]]:
+        done, gap = 0, None
+
+        def kept(batch: Columns) -> tuple[Columns, int | None]:
+            nonlocal done, gap
+            chosen, blank = [batch[n] for n in columns], blank_lines(batch)
+            if blank.any():
+                gap = done + int(blank.argmax()) if gap is None else gap
+                chosen = [column.filter(~blank) for column in chosen]
+            done += len(chosen[0])
+            return chosen, gap
+
+        # DuckDB also refuses mixed line ends, lines of blanks and runs of spaces. Going on from
+        # there in Python either names a real fault, or gets past those.
+        if self.width <= SCAN_COLUMNS:
+            with suppress(duckdb.Error, OSError, pa.ArrowException):
+                yield from map(kept, self._scanned(first))
+                return
+        yield from map(kept, self._split(first, done))
+
+    def _scanned(self, first: Line) -> Iterator[Columns]:
+        query = """
+            FROM read_csv($path, auto_detect = false, header = false, delim = $delimiter,
+                quote = '"', escape = '"', skip = $skip, columns = $columns,
+                compression = 'none', max_line_size = $longest)
+        """
+        options = {
+            "path": glob.escape(str(self.file.path.resolve())),
+            "delimiter": self.delimiter,
+            "skip": first.index,
+            "columns": {f"c{column}": "VARCHAR" for column in range(self.width)},
+            "longest": MAX_LINE,
+        }
+        offline: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
+        with duckdb.connect(config=offline) as connection:
+            connection.execute("SET streaming_buffer_size = '64MB'")
+            rows: Any = connection.sql(query, params=options)
+            batches = (
+                [trimmed(column) for column in batch.columns]
+                for batch in rows.to_arrow_reader(self.batch_lines)
             )
-    except duckdb.Error as error:
-        raise InputError(f"{path}: {summary(error)}") from None
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, csv.Error) as error:
-        raise InputError(f"{path} is damaged or cut short: {error}") from None
+            # Odd line ends above the data make it skip too few lines, or all, and not say so.
+            opening = next(batches, [])
+            if [column[0].as_py() for column in opening] != first.fields:
+                raise duckdb.InvalidInputException("it began at another line")
+            for text in chain([opening], batches):
+                if self.delimiter == " " and any(is_empty(column).any() for column in text):
+                    raise duckdb.InvalidInputException("a run of spaces")
+                yield text
+
+    def _split(self, first: Line, skip: int) -> Iterator[Columns]:
+        def checked() -> Iterator[list[str]]:
+            for line in lines_from(self.file, self.delimiter, first, skip):
+                if len(line.fields) >= self.width and not any(line.fields[self.width :]):
+                    yield line.fields[: self.width]
+                elif line.filled:
+                    count = f"{len(line.fields)} field{'s' * (len(line.fields) > 1)}"
+                    raise InputError(
+                        f"{self.name}, line {line.number}: {count} where others have {self.width}"
+                    )
+
+        rows = checked()
+        while fields := list(chain.from_iterable(islice(rows, self.batch_lines))):
+            height = len(fields) // self.width
+            by_column = np.arange(len(fields)).reshape(height, self.width).T.ravel()
+            text = pa.array(fields, pa.string()).take(by_column)
+            yield [text.slice(n * height, height) for n in range(self.width)]
+
+    @property
+    def batch_lines(self) -> int:
+        return max(BATCH_FIELDS // self.width, 64)
 
 
-def with_row_names(head: list[Line], width: int) -> list[Line]:
-    """R leaves the column of row names out of its header, which is then one field short."""
+@dataclass(frozen=True)
+class ParquetGrid(Grid):
+    table: "Parquet"
 
-    def has_numbers(line: Line) -> bool:
-        return any(re.fullmatch(r"[-+.,\d]+", field) for field in line.fields)
+    @classmethod
+    def of(cls, file: Unpacked) -> "ParquetGrid":
+        from boxnorm.data.parquet import Parquet
 
-    for n, (line, below) in enumerate(pairwise(head)):
-        if has_numbers(line) or line.filled == width:
-            break
-        if 2 <= len(line.fields) == line.filled == width - 1 and has_numbers(below):
-            return [*head[:n], replace(line, fields=["", *line.fields]), *head[n + 1 :]]
-    return head
-
-
-def unpack(path: Path, scratch: Path) -> Path:
-    """A text file, plain or gzipped, with the same table."""
-    archive = next(
-        (p for p in (path, *path.parents) if p.suffix.lower() == ".zip" and p.is_file()), None
-    )
-    if archive:
-        path = extract(archive, path.relative_to(archive).as_posix(), scratch)
-    if not path.is_file():
-        raise InputError(
-            f"{path} is a folder, not a file" if path.is_dir() else f"there is no file {path}"
+        table = Parquet(file.path)
+        width = checked_width(file.name, len(table.names))
+        batches = (
+            zip(*map(pa.Array.to_pylist, b), strict=True) for b in table.batches(range(width), HEAD)
         )
-    if path.suffix.lower() in SPREADSHEETS:
-        return write_rows(sheet_rows(path), scratch / "sheet.csv")
-    return path
+        rows = [table.names, *map(list, islice(chain.from_iterable(batches), HEAD))]
+        return cls(file.name, ",", width, [Line(n, n, row) for n, row in enumerate(rows)], table)
+
+    @property
+    def header(self) -> Line:
+        return self.head[0]
+
+    @property
+    def key(self) -> int | None:
+        return 0 if self.table.has_index else None
+
+    def place(self, first: Line, position: int) -> str:
+        return f"row {position + 1}"
+
+    def _batches(self, first: Line, columns: Sequence[int]) -> Iterator[tuple[Columns, int | None]]:
+        if len(self.head) == 1:
+            raise InputError(f"{self.name} has a header and no data")
+        return (
+            (b, None) for b in self.table.batches(columns, max(BATCH_FIELDS // len(columns), HEAD))
+        )
 
 
-def extract(archive: Path, name: str, scratch: Path) -> Path:
-    with zipfile.ZipFile(archive) as opened:
-        files = [
-            f for f in opened.infolist() if not (f.is_dir() or f.filename.startswith("__MACOSX"))
-        ]
-        chosen = [f for f in files if name in (".", f.filename)]
-        if len(chosen) != 1:
-            listing = ", ".join(f.filename for f in files[:8]) or "nothing"
-            raise InputError(f"{archive} holds {listing}; name one file, as in {archive}/NAME")
-        if chosen[0].file_size > MAX_EXPANSION * max(chosen[0].compress_size, 1 << 16):
-            raise InputError(f"{archive} unpacks to over {MAX_EXPANSION} times its size")
-        return Path(opened.extract(chosen[0], scratch))
+@contextmanager
+def open_grid(place: Place, least_width: int, encoding: str | None = None) -> Iterator[Grid]:
+    """Lay out a file with `least_width` columns or more. `data.zip/inner.csv` names a member."""
+    with unpacked(place) as file:
+        if suffix(file.path) in MATRICES:
+            raise InputError(f"{place} holds a matrix ({file.path.name}), where a table is needed")
+        if is_parquet(file):
+            with unreadable(file, (pa.ArrowException, OSError), "is not readable Parquet: {}"):
+                yield ParquetGrid.of(file)
+        else:
+            problem = f"is not {encoding or 'UTF-8'} text; save it as UTF-8, or set `encoding`"
+            with unreadable(file, (UnicodeError,), problem):
+                yield text_grid(as_utf8(file, encoding), least_width)
 
 
-def sheet_rows(path: Path) -> Iterator[list[str]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
+@contextmanager
+def unreadable(file: Unpacked, kinds: tuple[type[Exception], ...], problem: str) -> Iterator[None]:
     try:
-        book = CalamineWorkbook.from_path(path)
-        every = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
-        sheets = [sheet for sheet in every if sheet.height]
-    except CalamineError as error:
-        raise InputError(f"{path.name} is not a readable spreadsheet: {error}") from None
-    if len(sheets) > 1:
-        names = ", ".join(sheet.name for sheet in sheets)
-        raise InputError(f"{path.name} has several sheets ({names}); save the one you mean alone")
-    for sheet in sheets:
-        for row in sheet.iter_rows():
-            yield [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in row]
+        yield
+    except kinds as error:
+        if getattr(error, "errno", None) or isinstance(error, BoxnormError):  # not the file's fault
+            raise
+        cause = str(error).rpartition("': ")[2].partition("\n")[0][:200]
+        raise InputError(f"{file.name} {problem.format(cause)}") from None
 
 
-def write_rows(rows: Iterator[list[str]], path: Path) -> Path:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
-    return path
+def is_parquet(file: Unpacked) -> bool:
+    if file.path.is_dir():
+        return True
+    with file.path.open("rb") as raw:
+        return raw.read(4) == b"PAR1" or suffix(file.path) == ".parquet"
 
 
-def find_delimiter(path: Path, least_width: int) -> tuple[str, int]:
-    """The delimiter that cuts most of the first lines into the same number of fields."""
+def as_utf8(file: Unpacked, encoding: str | None) -> Unpacked:
+    """The file itself, or a copy of a spreadsheet or of text in another encoding."""
+    is_sheet = suffix(file.path) in SPREADSHEETS
+    if not (is_sheet or encoding):
+        return file
+    with (path := file.scratch / "copy.csv").open("w", encoding="utf-8", newline="") as copy:
+        if is_sheet:
+            from boxnorm.data.sheets import sheet_rows
 
-    def agreement(delimiter: str) -> tuple[bool, float, int]:
-        widths = Counter(len(line.fields) for line in islice(split_lines(path, delimiter), HEAD))
-        width, lines = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
-        return width >= least_width, lines / max(widths.total(), 1) * (width > 1), width
-
-    scores = {delimiter: agreement(delimiter) for delimiter in DELIMITERS}
-    marks = [d for d in DELIMITERS if d != " " and scores[d][1] > 0.5] or DELIMITERS
-    best = max(marks, key=lambda delimiter: scores[delimiter][:2])
-    return best, scores[best][2]
-
-
-def split_lines(path: Path, delimiter: str, blank_too: bool = False) -> Iterator[Line]:
-    """The file line by line. This is slow, and serves to find the layout and to place an error."""
-
-    def prepared(file: IO[str]) -> Iterator[str]:
-        for text in iter(lambda: file.readline(MAX_LINE), ""):
-            if "\0" in text:
-                raise UnicodeError
-            if len(text) == MAX_LINE:
-                raise InputError(f"{path.name} has a line of over {MAX_LINE:,} characters")
-            if delimiter == " ":
-                text = text.replace("\t", " ").strip()
-            yield text.replace("::", "\x1f") if delimiter == "::" else text
-
-    with open_text(path) as file:
-        single = "\x1f" if delimiter == "::" else delimiter
-        reader = csv.reader(prepared(file), delimiter=single, skipinitialspace=True)
-        for index, fields in enumerate(reader):
-            line = Line(reader.line_num, index, [field.strip() for field in fields])
-            if line.filled or blank_too:
-                yield line
+            csv.writer(copy, lineterminator="\n").writerows(sheet_rows(file))
+        else:
+            with file.path.open(encoding=encoding, newline="") as text:
+                shutil.copyfileobj(text, copy)
+    return replace(file, path=path)
 
 
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+def text_grid(file: Unpacked, least_width: int) -> TextGrid:
+    delimiter, width = find_delimiter(file, least_width)
+    if not (head := first_lines(file, delimiter)):
+        raise InputError(f"{file.name} is empty")
+    width = checked_width(file.name, width)
+    return TextGrid(file.name, delimiter, width, with_row_names(head, width), file)
 
 
-def open_text(path: Path) -> IO[str]:
-    return (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig", newline="")
+def checked_width(name: str, width: int) -> int:
+    if width > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has {width:,} columns, over the limit of {MAX_COLUMNS:,}; "
+            "transpose it, or give a line for each value"
+        )
+    return width
 
 
-def summary(error: Exception) -> str:
-    """DuckDB's first sentences, without its advice on options that a user of ours cannot set."""
-    return re.sub(r"\s+", " ", str(error).split("Possible")[0]).strip()[:200]
+def trimmed(column: pa.Array) -> pa.Array:
+    """Most columns have no space and nothing beyond ASCII, which their bytes show at a glance."""
+    column = column.fill_null("") if column.null_count else column
+    is_plain = np.frombuffer(column.buffers()[2], np.int8).min(initial=127) > ord(" ")
+    return column if is_plain else pc.utf8_trim_whitespace(column)
+
+
+def is_empty(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return pc.binary_length(column).to_numpy() == 0
+
+
+def blank_lines(batch: Columns) -> np.ndarray:
+    blank = is_empty(batch[0])
+    for column in batch[1:]:
+        if not blank.any():
+            break
+        blank &= is_empty(column)
+    return blank

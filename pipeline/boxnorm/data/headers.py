@@ -23,7 +23,18 @@ MAX_UNNAMED = 5  # columns; a wider table with no telling header is more likely 
 
 
 def locate(grid: Grid, roles: Sequence[str], layout: Layout) -> Body:
-    """Read the column for each role: as `layout` names it, by its usual names, or by position."""
+    """Read the column for each role."""
+    first, columns, names = choose_columns(grid, roles, layout)
+    return replace(grid.read(first, columns), names=names)
+
+
+def choose_columns(
+    grid: Grid, roles: Sequence[str], layout: Layout
+) -> tuple[Line, list[int], list[str | None]]:
+    """The first line of data, and each role's column with its name.
+
+    A column is the one that `layout` names, or else is found by its usual names, or by position.
+    """
     given = {role: getattr(layout, f"{role}_column") for role in roles}
     needed = [role for role in roles if role != "weight"]
     if grid.width < len(needed):
@@ -64,12 +75,14 @@ def locate(grid: Grid, roles: Sequence[str], layout: Layout) -> Body:
         n for n in free[len(unnamed) :] if names and names[n].lower() in ("weight", "weights")
     ):
         log.info(f"{grid.name}: {names[n]!r} is not used, unless `weight_column` names it")
-    body = grid.read(body_start(grid, header), [found[role] for role in roles])
-    return replace(body, names=[names[found[role]] if names else None for role in roles])
+    columns = [found[role] for role in roles]
+    return body_start(grid, header), columns, [names[n] if names else None for n in columns]
 
 
 def find_header(grid: Grid, wanted: set[str]) -> Line | None:
     """The line that names the columns. What lies above it is a title."""
+    if grid.header:
+        return grid.header
     wanted = {name.lower() for name in wanted}
     for line in grid.head:
         if len(line.fields) != grid.width:
@@ -95,20 +108,25 @@ def find_header(grid: Grid, wanted: set[str]) -> Line | None:
 
 def keyed_header(grid: Grid) -> tuple[Line | None, int | None]:
     """For a table with a line for each id: its header, and the column that this names for ids."""
+    if grid.header:
+        return grid.header, id_column(grid.header) if grid.key is None else grid.key
     first = first_full_line(grid)
     lines = [
         line for line in grid.head if line.index >= first.index and len(line.fields) == grid.width
     ]
     for line in lines[:2]:  # the first may hold headings of groups of columns
-        keys = [n for n, name in enumerate(line.fields) if is_id_name(name, leading=n == 0)]
-        if keys:
-            return line, keys[0]
+        if (key := id_column(line)) is not None:
+            return line, key
     if not first.fields[0] or not lines or lines[0] is not first:
         return first if lines and lines[0] is first else None, 0
     below = list(zip(*(line.fields for line in lines[1:]), strict=True))
     named = zip(first.fields, below, strict=False)
     over_numbers = any(not is_value(name) and is_value(column[-1]) for name, column in named)
     return first if over_numbers else None, None
+
+
+def id_column(header: Line) -> int | None:
+    return next((n for n, name in enumerate(header.fields) if is_id_name(name, n == 0)), None)
 
 
 def is_id_name(name: str, leading: bool) -> bool:

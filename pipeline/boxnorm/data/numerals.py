@@ -1,14 +1,16 @@
 """Numbers as people write them in tables."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from boxnorm.data.cells import LARGEST, Floats
-from boxnorm.data.grid import Body
+from boxnorm.data.grid import Body, is_empty
+from boxnorm.errors import InputError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 BOOLEANS = ("false", "true")  # read as 0 and 1
@@ -25,39 +27,96 @@ def is_value(text: str) -> bool:
 
 
 def parse_numbers(body: Body, columns: Sequence[int], decimal: str | None) -> Floats:
-    """The columns as the rows of a matrix, with NaN where a value is missing.
+    """The columns as the rows of a matrix, with NaN where a value is missing."""
+    return Numerals(decimal).parse(body, columns)
 
-    Each distinct text is looked at once, and a rating scale has few.
-    """
-    chunks = [chunk for column in columns for chunk in body.columns[column].chunks]
-    encoded = pa.chunked_array(chunks, pa.string()).dictionary_encode().combine_chunks()
-    texts, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(len(columns), -1)
 
-    def refuse(bad: pa.Array | np.ndarray, problem: str) -> None:
-        marked = np.asarray(bad)
-        if marked.any():
+def parse_times(body: Body, column: int) -> Floats:
+    """Dates such as 2024-05-31, with or without a time of day, as seconds since 1970."""
+    import pandas as pd
+
+    texts = body.columns[column]
+    times = pd.to_datetime(texts.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+    if times.isna().any():
+        position = int(times.isna().argmax())
+        problem = "is neither a number nor a date such as 2024-05-31"
+        raise body.error(position, f"{texts[position].as_py()[:40]!r} {problem}")
+    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+
+
+class Numerals:
+    """Parses the batches of a table in turn, and holds them all to one decimal mark."""
+
+    def __init__(self, decimal: str | None) -> None:
+        self.decimal, self.is_certain = decimal, decimal is not None
+        self.doubt: Callable[[], InputError] | None = None
+
+    def parse(self, body: Body, columns: Sequence[int]) -> Floats:
+        chunks = [chunk for column in columns for chunk in body.columns[column].chunks]
+        texts = pa.chunked_array(chunks, pa.string())
+        values = self._plain(texts, body.grid.delimiter)
+        if values is None:
+            values = self._checked(texts, body, len(columns))
+        if body.is_last and self.doubt and not self.is_certain:
+            raise self.doubt()
+        return values.reshape(len(columns), -1)
+
+    def _plain(self, texts: pa.ChunkedArray, delimiter: str) -> Floats | None:
+        """The quick way, for numbers as programs write them and empty fields."""
+        if self.decimal == "," or (delimiter == ";" and not self.is_certain):
+            return None
+        if (empty := is_empty(texts)).any():
+            texts = pc.if_else(empty, "0", texts)
+        try:
+            texts[:256].cast(pa.float64())  # Arrow is slow to fail, so try a few first
+            values = texts.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+        if not (values.min() >= -LARGEST and values.max() <= LARGEST):
+            return None
+        if self.decimal is None and pc.any(pc.match_substring(texts, ".")).as_py():
+            self.decimal, self.is_certain = ".", True
+        return np.where(empty, np.nan, values)
+
+    def _checked(self, fields: pa.ChunkedArray, body: Body, width: int) -> Floats:
+        """Each distinct text is looked at once, and a rating scale has few."""
+        encoded = fields.dictionary_encode().combine_chunks()
+        texts, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(width, -1)
+
+        def fault(bad: pa.Array | np.ndarray, problem: str) -> Callable[[], InputError] | None:
+            if not (marked := np.asarray(bad)).any():
+                return None
             position, column = np.argwhere(marked[codes].T)[0]
             text = texts[codes[column, position]].as_py()
-            raise body.error(position, f"{text[:40]!r} {problem}")
+            return partial(body.error, position, f"{text[:40]!r} {problem}")
 
-    for number, word in enumerate(BOOLEANS):
-        texts = pc.if_else(pc.equal(pc.utf8_lower(texts), word), str(number), texts)
-    missing = pc.is_in(pc.utf8_lower(texts), value_set=pa.array(MISSING))
-    refuse(pc.match_substring_regex(texts, r"(?i)^[+-]?inf(inity)?$"), "is infinite")
-    refuse(pc.invert(pc.or_(missing, pc.match_substring_regex(texts, NUMBER))), "is not a number")
+        def refuse(bad: pa.Array | np.ndarray, problem: str) -> None:
+            if error := fault(bad, problem):
+                raise error()
 
-    marked = {mark: pc.match_substring(texts, mark) for mark in ".,"}
-    if decimal is None:
-        used = [mark for mark in ".," if pc.any(marked[mark]).as_py()]
-        decimal = used[0] if used else "."
-        # 1,234 may be a thousand and more; so may 1.234 in the files of decimal-comma countries.
-        if decimal == "," or body.grid.delimiter == ";":
-            grouped = pc.match_substring_regex(texts, rf"^[+-]?[1-9]\d{{0,2}}[{decimal}]\d{{3}}$")
-            if grouped.equals(marked[decimal]):
-                refuse(grouped, "may have a decimal mark or a thousands mark; set `decimal`")
-    other = "," if decimal == "." else "."
-    refuse(marked[other], f"has {other!r} where {decimal!r} is the decimal mark")
+        lower = pc.ascii_lower(texts)
+        for number, word in enumerate(BOOLEANS):
+            texts = pc.if_else(pc.equal(lower, word), str(number), texts)
+        missing = pc.is_in(lower, value_set=pa.array(MISSING))
+        wrong = pc.invert(pc.or_(missing, pc.match_substring_regex(texts, NUMBER)))
+        if pc.any(wrong).as_py():
+            refuse(pc.match_substring_regex(lower, r"^[+-]?inf(inity)?$"), "is infinite")
+            refuse(wrong, "is not a number")
 
-    values = pc.if_else(missing, "nan", pc.replace_substring(texts, ",", ".")).cast(pa.float64())
-    refuse(np.abs(values.to_numpy()) > LARGEST, f"is too large; the limit is {LARGEST:g}")
-    return values.to_numpy()[codes]
+        marked = {mark: pc.match_substring(texts, mark) for mark in ".,"}
+        self.decimal = self.decimal or next((m for m in ".," if pc.any(marked[m]).as_py()), None)
+        if mark := self.decimal:
+            # 1,234 may be a thousand and more; so may 1.234 in files of decimal-comma countries.
+            self.is_certain |= mark == "." and body.grid.delimiter != ";"
+            if not self.is_certain:
+                grouped = pc.match_substring_regex(texts, rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
+                self.is_certain = not grouped.equals(marked[mark])
+                problem = "may have a decimal mark or a thousands mark; set `decimal`"
+                self.doubt = self.doubt or fault(grouped, problem)
+            other = "," if mark == "." else "."
+            refuse(marked[other], f"has {other!r} where {mark!r} is the decimal mark")
+
+        pointed = pc.if_else(missing, "nan", pc.replace_substring(texts, ",", "."))
+        values = pointed.cast(pa.float64()).to_numpy()
+        refuse(np.abs(values) > LARGEST, f"is too large; the limit is {LARGEST:g}")
+        return values[codes]

@@ -1,53 +1,85 @@
-"""Cells, and pairs to predict, from long and wide tables."""
+"""Cells, and pairs to predict, from long tables, wide tables and matrix files."""
 
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from boxnorm.data.cells import Cells
-from boxnorm.data.grid import Grid, open_grid
-from boxnorm.data.headers import body_start, find_column, keyed_header, locate
+from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.grid import MATRICES, Grid, open_grid
+from boxnorm.data.headers import body_start, choose_columns, find_column, keyed_header, locate
 from boxnorm.data.ids import IdMap
-from boxnorm.data.numerals import is_value, parse_numbers
+from boxnorm.data.numerals import Numerals, is_value, parse_numbers, parse_times
+from boxnorm.data.places import Place
+from boxnorm.data.unpacking import inner_suffix
+from boxnorm.data.vocabulary import Vocabulary
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
 log = logging.getLogger("boxnorm")
 
+ROLES = ("row", "col", "value", "weight")
+Batch = dict[str, Any]
 
-def read_cells(
-    paths: Sequence[str | os.PathLike[str]], layout: Layout, timed: bool = False
-) -> Cells:
+
+def read_cells(paths: Sequence[Place], layout: Layout, timed: bool = False) -> Cells:
     """The measurements of one or more files. `timed` also reads when each was made."""
-    if layout.wide and len(paths) > 1:
-        raise InputError("wide tables are read one at a time, since their rows are numbered")
-    parts = []
-    for path in paths:
-        with open_grid(Path(path), least_width=2 if layout.wide else 3) as grid:
-            parts.append(read_wide(grid, layout) if layout.wide else read_long(grid, layout, timed))
+    parts = [read_file(path, layout, timed) for path in paths]
+    if layout.wide and len(paths) > 1 and any(p.row_ids.labels.dtype != object for p in parts):
+        raise InputError("several wide tables need a column of row ids each, to tell rows apart")
     cells = Cells.concatenated(parts)
-    if layout.missing is not None:
-        cells = replace(
-            cells, values=np.where(cells.values == layout.missing, np.nan, cells.values)
-        )
-    missing = int(np.isnan(cells.values).sum())
-    if missing == len(cells):
+    dense = layout.wide or all(map(is_matrix, paths))
+    report_missing(paths, int(np.isnan(cells.values).sum()), len(cells), warn=not dense)
+    return cells.observed() if dense else cells
+
+
+def read_file(path: Place, layout: Layout, timed: bool) -> Cells:
+    if is_matrix(path):
+        from boxnorm.data.matrices import read_matrix
+
+        if timed or layout.drop_column or any(getattr(layout, f"{r}_column") for r in ROLES):
+            raise InputError(f"{path} holds a matrix, and so has no times or columns to choose")
+        cells = read_matrix(path)
+    elif layout.wide:
+        with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
+            cells = read_wide(grid, layout)
+    else:
+        tables = LongTables(layout, timed)
+        batches = list(tables.read(path))
+        joined: Batch = {name: np.concatenate([b[name] for b in batches]) for name in batches[0]}
+        (row_ids, rows), (col_ids, cols) = tables.id_maps()
+        return Cells(row_ids, col_ids, rows[joined.pop("rows")], cols[joined.pop("cols")], **joined)
+    return replace(cells, values=without(cells.values, layout.missing))
+
+
+def is_matrix(path: Place) -> bool:
+    return inner_suffix(path) in MATRICES
+
+
+def without(values: Floats, missing: float | None) -> Floats:
+    return values if missing is None else np.where(values == missing, np.nan, values)
+
+
+def report_missing(paths: Sequence[Any], missing: int, lines: int, warn: bool = True) -> None:
+    if missing == lines:
         raise InputError(f"{', '.join(map(str, paths))} holds no values")
-    if missing and not layout.wide:
-        log.warning(f"{missing:,} of {len(cells):,} lines have no value, and count as missing")
-    return cells.observed() if layout.wide else cells
+    if missing and warn:
+        log.warning(f"{missing:,} of {lines:,} lines have no value, and count as missing")
 
 
 def read_pairs(
-    path: str | os.PathLike[str], layout: Layout, names: Sequence[str | None] = ()
+    path: Place, layout: Layout, names: Sequence[str | None] = ()
 ) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
     """Row and column ids, spelled as in the file. Columns with these `names` come first."""
-    with open_grid(Path(path), least_width=2) as grid:
+    if is_matrix(path):
+        cells = read_cells([path], layout)
+        rows, cols = cells.row_ids.text.take(cells.rows), cells.col_ids.text.take(cells.cols)
+        return pa.chunked_array([rows]), pa.chunked_array([cols])
+    with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
         known = {name.lower() for name in names if name}
         headed = any(known <= set(map(str.lower, line.fields)) for line in grid.head)
         if len(known) == 2 and headed and not (layout.row_column or layout.col_column):
@@ -56,23 +88,44 @@ def read_pairs(
         return body.ids(0, "row id"), body.ids(1, "column id")
 
 
-def read_long(grid: Grid, layout: Layout, timed: bool) -> Cells:
-    extras = ["weight"] * bool(layout.weight_column) + ["time"] * timed
-    body = locate(grid, ("row", "col", "value", *extras), layout)
-    hint = " (or is the table `wide`?)" * (grid.width > 3)
-    ids = body.ids(0, "row id"), body.ids(1, "column id", hint)
-    values, *rest = (
-        parse_numbers(body, [2 + n], layout.decimal)[0] for n in range(1 + len(extras))
-    )
-    found = dict(zip(extras, rest, strict=True))
-    for role, column in found.items():
-        bad = np.flatnonzero(np.isnan(column) | ((column < 0) & (role == "weight")))
-        if len(bad):
-            raise body.error(bad[0], f"the {role} is missing or negative")
-    cells = Cells.from_ids(*ids, values, found.get("weight"), body.names[:2])
-    if hint and len(cells.row_ids) == len(cells) > 3:
-        log.warning(f"{grid.name}: every row id occurs just once{hint}")
-    return replace(cells, times=found.get("time"))
+class LongTables:
+    """Reads tables with a measurement on each line, in batches: they need not fit in memory.
+
+    A batch has the arrays of `Cells`, but its rows and columns are codes in the order of first
+    appearance. `id_maps` turns those into positions once all is read.
+    """
+
+    def __init__(self, layout: Layout, timed: bool = False) -> None:
+        self.layout = layout
+        self.extras = ["weight"] * bool(layout.weight_column) + ["time"] * timed
+        self.sides = Vocabulary(), Vocabulary()
+        self.names: Sequence[str | None] = ()
+
+    def read(self, path: Place) -> Iterator[Batch]:
+        roles = ["row", "col", "value", *self.extras]
+        with open_grid(path, least_width=3, encoding=self.layout.encoding) as grid:
+            first, columns, names = choose_columns(grid, roles, self.layout)
+            self.names = self.names or names
+            hint, before = " (or is the table `wide`?)" * (grid.width > 3), len(self.sides[0])
+            numerals = {role: Numerals(self.layout.decimal) for role in roles[2:]}
+            for body in grid.batches(first, columns):
+                rows = self.sides[0].codes(body.ids(0, "row id").chunk(0))
+                cols = self.sides[1].codes(body.ids(1, "column id", hint).chunk(0))
+                values = without(numerals["value"].parse(body, [2])[0], self.layout.missing)
+                batch = {"rows": rows, "cols": cols, "values": values}
+                for n, role in enumerate(self.extras, 3):
+                    dated = role == "time" and not is_value(body.columns[n][0].as_py())
+                    column = parse_times(body, n) if dated else numerals[role].parse(body, [n])[0]
+                    if (bad := np.isnan(column) | ((column < 0) & (role == "weight"))).any():
+                        raise body.error(int(bad.argmax()), f"the {role} is missing or negative")
+                    batch[f"{role}s"] = column
+                yield batch
+            if hint and len(self.sides[0]) - before == body.start + len(body) > 3:
+                log.warning(f"{grid.name}: every row id occurs just once{hint}")
+
+    def id_maps(self) -> list[tuple[IdMap, NDArray[np.int32]]]:
+        """For the rows and the columns: the map, and the position of each code in it."""
+        return list(map(IdMap.of_distinct, (side.texts() for side in self.sides), self.names))
 
 
 def read_wide(grid: Grid, layout: Layout) -> Cells:
@@ -89,6 +142,12 @@ def read_wide(grid: Grid, layout: Layout) -> Cells:
     kept = [column for column in kept if column != key]
     if not kept:
         raise InputError(f"{grid.name} has no column of values")
+    if key is None and body.gap is not None and body.gap < len(body):
+        raise body.error(
+            body.gap,
+            "an empty row lies above, and rows are numbered by their place; "
+            "delete it or, if it is a row without values, write NA in it",
+        )
     values = parse_numbers(body, kept, layout.decimal)
     width, height = values.shape
     row_ids, rows = IdMap.encode(

@@ -1,4 +1,4 @@
-"""What a user may name as data: files, a store, or a public data set."""
+"""What a user may name as data: files, stores, or public data sets, here or at a URL."""
 
 import os
 from collections.abc import Sequence
@@ -9,48 +9,79 @@ from boxnorm.data.blocks import Dataset
 from boxnorm.data.catalog import CATALOG
 from boxnorm.data.cells import Cells
 from boxnorm.data.examples import read_examples
+from boxnorm.data.places import Place, located, reaching
 from boxnorm.data.reader import read_cells
 from boxnorm.data.schema import Schema
 from boxnorm.data.store import open_store
+from boxnorm.data.unpacking import parquet_parts
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
-Source = str | os.PathLike[str]
+Source = Place
+Sources = Source | Sequence[Source]
 
 
 def open_source(
-    source: Source, layout: Layout, timed: bool = False, schema: Schema | None = None
+    sources: Sources, layout: Layout, timed: bool = False, schema: Schema | None = None
 ) -> Cells | Dataset:
-    """A store stays where it is. Anything else is read into memory, as examples if the layout or a
-    `schema` names a task."""
-    if Path(source).is_dir() and not is_published(source):
-        return open_store(source)
+    """A store, named alone, stays where it is. Anything else is read into memory, as examples if
+    the layout or a `schema` names a task."""
+    named = listed(sources)
+    if stores := [source for source in named if is_store(source)]:
+        if len(named) == 1:
+            return open_store(named[0])
+        if schema or any(holds_tasks(store, layout) for store in stores):
+            raise InputError(f"{stores[0]} is a store, and with tasks a store is read alone")
+        return Cells.concatenated([in_memory(open_source(one, layout, timed)) for one in named])
     if layout.task or schema:
-        return read_examples(source, layout, schema)
-    if is_published(source):
-        published = CATALOG[str(source)]
-        return read_cells(
-            [published.fetch()], Layout.parse(layout.values() | published.layout), timed
-        )
-    return read_cells([source], layout, timed)
+        return read_examples(named, layout, schema)
+    return read_cells(*files_of(named, layout), timed)
 
 
-def read_sources(sources: Sequence[Source], layout: Layout, schema: Schema | None = None) -> Cells:
+def read_sources(sources: Sources, layout: Layout, schema: Schema | None = None) -> Cells:
     """All of the sources' cells, in memory."""
-    if len(sources) > 1:
-        if layout.task:
-            raise InputError("multitask tables are read one at a time")
-        return read_cells(sources, layout)
-    opened = open_source(sources[0], layout, schema=schema)
-    return opened if isinstance(opened, Cells) else opened.cells()
+    return in_memory(open_source(sources, layout, schema=schema))
 
 
-def holds_tasks(source: Source, layout: Layout) -> bool:
-    """Whether the source is a table or a store of examples, and not of cells."""
-    is_store = Path(source, "zarr.json").is_file()
+def in_memory(data: Cells | Dataset) -> Cells:
+    return data if isinstance(data, Cells) else data.cells()
+
+
+def listed(sources: Sources) -> list[Source]:
+    named = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if not named:
+        raise InputError("no data are named")
+    return named
+
+
+def files_of(sources: Sequence[Source], layout: Layout) -> tuple[list[Source], Layout]:
+    """Each published set as its downloaded file, and the layout with what those call for."""
+    files: list[Source] = []
+    for source in sources:
+        if is_published(source):
+            published = CATALOG[str(source)]
+            source, layout = published.fetch(), Layout.parse(layout.values() | published.layout)
+        files.append(source)
+    return files, layout
+
+
+def holds_tasks(sources: Sources, layout: Layout) -> bool:
+    """Whether the sources are tables or a store of examples, and not of cells."""
+    first = listed(sources)[0]
     return bool(
-        layout.task or (is_store and Archive.open(source, "store").facts["cells"]["schema"])
+        layout.task or (is_store(first) and Archive.open(first, "store").facts["cells"]["schema"])
     )
+
+
+def is_store(source: Source) -> bool:
+    """Any folder is meant for one, unless it holds the parts of a Parquet table."""
+    if is_published(source):
+        return False
+    folder = located(source)
+    with reaching(source):
+        if folder.is_file() or not folder.is_dir():
+            return False
+        return (folder / "zarr.json").is_file() or not parquet_parts(folder)
 
 
 def is_published(source: Source) -> bool:

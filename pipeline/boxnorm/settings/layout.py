@@ -21,6 +21,17 @@ COLUMN = Kind(
 )
 
 
+def text_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError from None
+    return name
+
+
+ENCODING = Kind("the name of a text encoding", text_encoding)
+
+
 def column(holds: str) -> str | None:
     kind = Kind("a column's name, or its number from 1", lambda x: x and COLUMN.parse(x))
     return setting(None, kind, f"The column of {holds}, by name or by number from 1.")
@@ -46,6 +57,10 @@ class Layout(Settings):
     )
     decimal: str | None = setting(
         None, one_of(".", ",") | NONE, "The decimal mark, where the values leave it in doubt."
+    )
+
+    encoding: str | None = setting(
+        None, ENCODING | NONE, "That of text files that are not UTF-8, such as cp1252 or utf-16."
     )
 
     def check_together(self) -> None:

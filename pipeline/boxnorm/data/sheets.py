@@ -1,0 +1,70 @@
+"""Spreadsheets, as rows of text."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import reduce
+from typing import IO
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from boxnorm.data.unpacking import Unpacked, check_members
+from boxnorm.errors import InputError
+
+MAX_SHEET_CELLS = 100_000_000  # from A1 to the last row and column in use; each takes memory
+DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]+)(\d+)"')
+FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>/]*>')
+
+
+def sheet_rows(file: Unpacked) -> Iterator[list[str]]:
+    """The one sheet with content, from its first row on, so that lines have their rows' numbers."""
+    if zipfile.is_zipfile(file.path):
+        check_members(file)
+        check_extents(file)
+    try:
+        book = CalamineWorkbook.from_path(file.path)
+        every = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+        sheets = [sheet for sheet in every if sheet.height]
+    except CalamineError as error:
+        raise InputError(f"{file.name} is not a readable spreadsheet: {error}") from None
+    if len(sheets) > 1:
+        names = ", ".join(sheet.name for sheet in sheets)
+        raise InputError(f"{file.name} has several sheets ({names}); save the one you mean alone")
+    for sheet in sheets:
+        for row in sheet.iter_rows():
+            yield [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in row]
+
+
+def check_extents(file: Unpacked) -> None:
+    """One stray cell far from the rest would make the library lay out all that lies between."""
+    with zipfile.ZipFile(file.path) as book:
+        for name in book.namelist():
+            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+                with book.open(name) as sheet:
+                    rows, columns = extent(sheet)
+                if rows * columns > MAX_SHEET_CELLS:
+                    raise InputError(
+                        f"{file.name} reaches to row {rows:,} and column {columns:,}, over the "
+                        f"limit of {MAX_SHEET_CELLS:,} cells; clear any stray cell, or save as CSV"
+                    )
+
+
+def extent(sheet: IO[bytes]) -> tuple[int, int]:
+    """The size that the sheet declares or, since that counts mere formatting, its cells' own."""
+    text = sheet.read(1 << 12)
+    rows, columns = furthest(DIMENSION.findall(text))
+    if 0 < rows * columns <= MAX_SHEET_CELLS:
+        return rows, columns
+    rows = columns = 0
+    while True:
+        row, column = furthest(FILLED_CELL.findall(text))
+        rows, columns = max(rows, row), max(columns, column)
+        if not (more := sheet.read(1 << 22)):
+            return rows, columns
+        text = text[-200:] + more
+
+
+def furthest(cells: list[tuple[bytes, bytes]]) -> tuple[int, int]:
+    """The last row and column among references such as (b"AB", b"12")."""
+    columns = (reduce(lambda n, c: 26 * n + c - 64, name, 0) for name in {c for c, _ in cells})
+    return max((int(row) for _, row in cells), default=0), max(columns, default=0)
