@@ -27,6 +27,7 @@ from boxnorm.data.lines import (
     find_delimiter,
     first_lines,
     lines_from,
+    split_lines,
     with_row_names,
 )
 from boxnorm.data.places import Place
@@ -146,12 +147,14 @@ class Grid(ABC):
 class TextGrid(Grid):
     file: Unpacked
 
-    def lines(self, first: Line, skip: int = 0) -> Iterator[Line]:
-        """The lines with content from `first` on, but for the first `skip` of them."""
-        return (line for line in lines_from(self.file, self.delimiter, first, skip) if line.filled)
+    def with_commas(self) -> "TextGrid":
+        """A copy as CSV, line for line."""
+        rows = (line.fields for line in split_lines(self.file, self.delimiter))
+        return replace(self, delimiter=",", file=as_csv(self.file, rows))
 
     def place(self, first: Line, position: int) -> str:
-        return f"line {next(self.lines(first, position)).number}"
+        lines = lines_from(self.file, self.delimiter, first, position)
+        return f"line {next(line.number for line in lines if line.filled)}"
 
     def _batches(self, first: Line, columns: Sequence[int]) -> Iterator[tuple[Columns, int | None]]:
         done, gap = 0, None
@@ -296,17 +299,26 @@ def is_parquet(file: Unpacked) -> bool:
 
 def as_utf8(file: Unpacked, encoding: str | None) -> Unpacked:
     """The file itself, or a copy of a spreadsheet or of text in another encoding."""
-    is_sheet = suffix(file.path) in SPREADSHEETS
-    if not (is_sheet or encoding):
-        return file
-    with (path := file.scratch / "copy.csv").open("w", encoding="utf-8", newline="") as copy:
-        if is_sheet:
-            from boxnorm.data.sheets import sheet_rows
+    if suffix(file.path) in SPREADSHEETS:
+        from boxnorm.data.sheets import sheet_rows
 
-            csv.writer(copy, lineterminator="\n").writerows(sheet_rows(file))
-        else:
-            with file.path.open(encoding=encoding, newline="") as text:
-                shutil.copyfileobj(text, copy)
+        return as_csv(file, sheet_rows(file))
+    if not encoding:
+        return file
+    path = file.scratch / "utf-8.txt"
+    with (
+        file.path.open(encoding=encoding, newline="") as text,
+        path.open("w", encoding="utf-8", newline="") as copy,
+    ):
+        shutil.copyfileobj(text, copy)
+    return replace(file, path=path)
+
+
+def as_csv(file: Unpacked, rows: Iterator[list[str]]) -> Unpacked:
+    with (path := file.scratch / f"rows{file.path.suffix}.csv").open(
+        "w", encoding="utf-8", newline=""
+    ) as copy:
+        csv.writer(copy, lineterminator="\n").writerows(rows)
     return replace(file, path=path)
 
 

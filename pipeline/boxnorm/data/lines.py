@@ -30,6 +30,7 @@ class Line:
     number: int  # from 1, as an editor shows it
     index: int  # from 0, counting a quoted field's line breaks as none
     fields: list[str]
+    height: int = 1  # more, if a quoted field has line breaks
 
     @property
     def filled(self) -> int:
@@ -68,7 +69,7 @@ def split_lines(
                     next(split(pending, strict=True))
                 if delimiter == "::":
                     fields = [field.replace(single, delimiter) for field in fields]
-                yield Line(number, index, list(map(str.strip, fields)))
+                yield Line(number, index, list(map(str.strip, fields)), len(pending))
                 number += len(pending)
                 pending.clear()
         except csv.Error:

@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from boxnorm.data.cells import Floats
-from boxnorm.data.grid import Body, Grid, Line, open_grid, open_text, split_lines
+from boxnorm.data.grid import Body, Grid, Line, ParquetGrid, TextGrid, open_grid
 from boxnorm.data.headers import after, find_column, first_full_line, is_id_name
+from boxnorm.data.lines import split_lines
 from boxnorm.data.numerals import BOOLEANS, MISSING, NUMBER, is_number, is_value, parse_numbers
 from boxnorm.data.tables import ArrowTable, Table
 from boxnorm.errors import InputError
@@ -31,21 +32,18 @@ DIGITS = 5  # of an estimate, from the leading digit of its column's range
 
 @contextmanager
 def open_table(path: Path, layout: TableLayout) -> Iterator["TextTable | ArrowTable"]:
-    if path.suffix.lower() == ".parquet":
-        yield read_parquet(path, layout)
-        return
     with open_grid(path, least_width=2) as grid:
-        yield TextTable(grid, layout)
+        if isinstance(grid, TextGrid):
+            yield TextTable(grid.with_commas() if grid.delimiter == " " else grid, layout)
+        else:
+            yield read_parquet(cast(ParquetGrid, grid), layout)
 
 
-def read_parquet(path: Path, layout: TableLayout) -> ArrowTable:
+def read_parquet(grid: ParquetGrid, layout: TableLayout) -> ArrowTable:
     """Its columns have types already, and keep them."""
-    try:
-        stored = pq.ParquetFile(path).read()
-    except pa.ArrowException as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
+    stored = grid.table.files.to_table()
     table, names = ArrowTable(stored), stored.column_names
-    named = Grid(str(path), path, "", len(names), [], path.parent), Line(0, 0, names)
+    named = replace(grid, width=len(names)), Line(0, 0, names)
     indexes = (stored.schema.pandas_metadata or {}).get("index_columns", [])
     table.leave_out(
         [*unused_columns(*named, layout), *(n for n, name in enumerate(names) if name in indexes)]
@@ -57,10 +55,10 @@ def read_parquet(path: Path, layout: TableLayout) -> ArrowTable:
 class TextTable(Table):
     """Delimited text, or a spreadsheet read as such. Lines with no field filled are not rows."""
 
-    def __init__(self, grid: Grid, layout: TableLayout) -> None:
+    def __init__(self, grid: TextGrid, layout: TableLayout) -> None:
         marks = {*MISSING, *(mark.strip().lower() for mark in layout.missing)}
         self.header, first = find_heading(grid, layout.header, marks)
-        self.body = grid.read(first, range(grid.width))
+        self.grid, self.body = grid, grid.read(first, range(grid.width))
         if not pc.any(pc.equal(self.body.columns[0], "")).as_py():
             self.body.ids(0, "label")  # which refuses a line of totals
         names = self.header.fields if self.header else []
@@ -97,15 +95,15 @@ class TextTable(Table):
 
     def filled_text(self, estimates: Floats) -> Iterator[str]:
         """The file's own characters, title, quotes and line ends too, but for the holes."""
-        grid, rows, read, blank = self.body.grid, iter(estimates), 0, 0
+        grid, rows, blank = self.grid, iter(estimates), 0
         between = re.escape(grid.delimiter)
         field = re.compile(rf'{between}(?: *"(?:[^"]|"")*")?(?:(?!{between})[^\r\n])*')
         decimals = self._decimals()
-        with grid.path.open("rb") as file:
+        with grid.file.path.open("rb") as file:
             yield "\ufeff" * (file.read(3) == codecs.BOM_UTF8)
-        with open_text(grid.path) as file:
-            for line in split_lines(grid.path, grid.delimiter, blank_too=True):
-                text, read = "".join(islice(file, line.number - read)), line.number
+        with grid.file.path.open(encoding="utf-8-sig", newline="") as file:
+            for line in split_lines(grid.file, grid.delimiter):
+                text = "".join(islice(file, line.height))
                 if line.index < self.body.first.index or not line.filled:
                     blank += line.index > self.body.first.index and len(line.fields) > 1
                     yield text
