@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from boxnorm.models.completion.estimator import MatrixCompletion
+from boxnorm.models.imputing.estimator import Imputer
 from boxnorm.models.multitask.estimators import MultitaskClassifier, MultitaskRegressor
 from boxnorm.models.regressors import KSupportRegressor, MatrixRegressor
 from boxnorm.models.storage import load_fit
@@ -16,6 +17,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     estimator: Any = MatrixCompletion
     if model.kind == "linear":
         estimator = KSupportRegressor if model.coefficients.ndim == 1 else MatrixRegressor
+    elif model.kind == "imputer":
+        estimator = Imputer
     elif model.kind == "multitask":
         estimator = MultitaskClassifier if model.loss == "logistic" else MultitaskRegressor
         del settings["loss"]

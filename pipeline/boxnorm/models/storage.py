@@ -14,6 +14,7 @@ from boxnorm.errors import InputError, StorageError
 from boxnorm.execution.base import identity
 from boxnorm.models.completion.factored import FactoredModel
 from boxnorm.models.fit import Fit
+from boxnorm.models.imputing.model import TableModel
 from boxnorm.models.linear import LinearModel
 from boxnorm.models.multitask.model import TaskModel
 from boxnorm.search.choice import Choice
@@ -27,14 +28,16 @@ KINDS: dict[str, tuple[Any, type[Choice]]] = {
     FactoredModel.kind: (FactoredModel, CompletionChoice),
     TaskModel.kind: (TaskModel, Choice),
     LinearModel.kind: (LinearModel, Choice),
+    TableModel.kind: (TableModel, CompletionChoice),
 }
 
 
 def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
-    cells = fit.cells()
+    cells = None if fit.model.kind == TableModel.kind else fit.cells()  # an imputer needs none
     with writing(path, "model") as writer:
         fit.model.write(writer)
-        write_training_cells(writer, cells)
+        if cells:
+            write_training_cells(writer, cells)
         writer.facts |= {
             "problem": fit.model.kind,
             "settings": fit.settings,
