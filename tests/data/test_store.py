@@ -4,9 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 from boxnorm import StorageError
-from boxnorm.data import archive
+from boxnorm.data import archive, blocks
+from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.store import ingest, open_store
 from samples import planted
@@ -96,3 +98,32 @@ def test_a_failed_write_leaves_the_old_store_and_nothing_else(store, monkeypatch
             ingest(CELLS.take(slice(10)), name, None)
     assert [path.name for path in Path().iterdir()] == [store.name]
     assert listed(open_store(store).cells()) == listed(CELLS)
+
+
+@pytest.mark.parametrize(
+    ("last", "stored"),
+    [
+        (5, "int8"),
+        (300, "int16"),
+        (3.5, "float32"),
+        (-0.0, "float32"),
+        (0.1, "float64"),
+        (1e90, "float64"),
+    ],
+)
+def test_values_are_kept_in_the_smallest_type_that_is_exact(last, stored):
+    values = np.append(np.arange(99.0), last)
+    cells = Cells.from_ids(np.arange(100), np.arange(100) % 7, values)
+    facts = ingest(cells, "small.zarr", None)
+    assert zarr.open_array("small.zarr/blocks/0/values").dtype == stored
+    block = open_store("small.zarr").blocks[0].load()
+    assert block.values.tobytes() == values.tobytes()
+    assert (block.indptr.dtype, block.cols.dtype) == (np.int64, np.uint32)
+    assert facts["fingerprint"] == Dataset.from_cells(cells).fingerprint()
+
+
+def test_the_fingerprint_is_that_of_format_1(pytestconfig, monkeypatch):
+    monkeypatch.setattr(blocks, "IDS_AT_ONCE", 7)
+    shutil.unpack_archive(pytestconfig.rootpath / "tests/formats/store-1-model-1.zip")
+    old = open_store("store")
+    assert ingest(old.cells(), "again.zarr", 50)["fingerprint"] == old.fingerprint()

@@ -6,19 +6,14 @@ from boxnorm.cli.common import show, sizes
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
-from boxnorm.data.archive import check_replaceable
-from boxnorm.data.sources import read_sources
-from boxnorm.data.store import ingest
+from boxnorm.data.ingesting import ingest_sources
 from boxnorm.settings import Layout
 
 
 def run(args: Namespace, notes: Notes) -> None:
     layout = settings_from(args, Layout)
-    check_replaceable(args.store, "store")
     with status("reading") as progress:
-        cells = read_sources(args.files, layout)
-        progress.say(f"writing {args.store}")
-        facts = ingest(cells, args.store, args.block_cells)
+        facts = ingest_sources(args.files, layout, args.store, args.block_cells, progress.say)
     notes.show()
     text = sizes(facts, facts["n_features"])
     repeats = f"; {facts['n_repeats']:,} repeat a cell, and each one counts" * bool(

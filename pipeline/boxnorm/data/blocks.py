@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -22,6 +22,8 @@ MIN_BLOCK_CELLS = 25_000
 OPTIONAL = ("weights", "features")
 MEASURED = ("values", *OPTIONAL)
 PER_CELL = ("cols", *MEASURED)
+ARRAYS = ("indptr", *PER_CELL)
+IDS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,10 @@ class Dataset:
         """Sort the cells into about `n_blocks` blocks of equal size."""
         cells = cells.observed()
         if not len(cells):
-            raise InputError("there are no observed cells: every value is missing or has weight 0")
+            raise nothing_observed()
         transposed = cells.schema is None and len(cells.col_ids) > len(cells.row_ids)
         whole = sort_into_rows(cells, transposed)
-        shares = np.linspace(0, len(cells), min(n_blocks, len(cells)) + 1)[1:-1]
-        edges = np.unique([0, *np.searchsorted(whole.indptr, shares), len(whole.indptr) - 1])
+        edges = balanced_edges(whole.indptr, n_blocks)
         blocks = cut(whole, edges)
         ids = cells.row_ids, cells.col_ids
         return cls(
@@ -142,11 +143,24 @@ def picked(source: Block | Cells, which: Any, names: Sequence[str] = PER_CELL) -
     return {name: array[which] for name, array in arrays.items() if array is not None}
 
 
+def nothing_observed() -> InputError:
+    return InputError("there are no observed cells: every value is missing or has weight 0")
+
+
 def block_count(cells: Cells, slots: int) -> int:
+    return blocks_for(len(cells), cells.width, slots)
+
+
+def blocks_for(n_cells: int, width: int, slots: int) -> int:
     """As few blocks as keep `slots` threads equally busy, without making them tiny or huge."""
-    width = 1 if cells.features is None else cells.features.shape[1]
-    slots = max(min(slots, len(cells) * max(width // 16, 1) // MIN_BLOCK_CELLS), 1)
-    return slots * max(-(-len(cells) * width // (slots * MAX_BLOCK_CELLS)), 1)
+    slots = max(min(slots, n_cells * max(width // 16, 1) // MIN_BLOCK_CELLS), 1)
+    return slots * max(-(-n_cells * width // (slots * MAX_BLOCK_CELLS)), 1)
+
+
+def balanced_edges(indptr: NDArray[np.int64], n_blocks: int) -> NDArray[np.int64]:
+    """The rows at which to cut, for about `n_blocks` blocks with equally many cells."""
+    shares = np.linspace(0, indptr[-1], min(n_blocks, indptr[-1]) + 1)[1:-1]
+    return np.unique([0, *np.searchsorted(indptr, shares), len(indptr) - 1])
 
 
 def sort_into_rows(cells: Cells, transposed: bool) -> Block:
@@ -165,13 +179,24 @@ def cut(whole: Block, edges: NDArray[np.int64]) -> list[Block]:
     return blocks
 
 
-def content_hash(ids: tuple[IdMap, IdMap], blocks: Sequence[Block]) -> str:
-    """A fingerprint of the ids and cells that does not depend on how they are cut into blocks."""
+def content_hash(ids: tuple[IdMap, IdMap], blocks: Sequence[BlockSource]) -> str:
+    return fingerprint_of(ids, lambda name: (getattr(block.load(), name) for block in blocks))
+
+
+def fingerprint_of(ids: tuple[IdMap, IdMap], arrays: Callable[[str], Iterable[Any]]) -> str:
+    """A hash of the ids and cells that does not depend on how they are cut into blocks, or stored.
+
+    `arrays` gives each block's array of a name, or None.
+    """
     digest = hashlib.sha256()
-    for side in ids:
-        digest.update(json.dumps(side.text.to_pylist()).encode())
-    for name in ("counts", *PER_CELL):
-        for block in blocks:
-            part = np.diff(block.indptr) if name == "counts" else getattr(block, name)
-            digest.update(b"" if part is None else part.data)
+    for side in ids:  # as a list in JSON, a piece at a time
+        digest.update(b"[")
+        for start in range(0, len(side), IDS_AT_ONCE):
+            piece = json.dumps(side.text[start : start + IDS_AT_ONCE].to_pylist())[1:-1]
+            digest.update(b", " * bool(start) + piece.encode())
+        digest.update(b"]")
+    for name in ARRAYS:
+        for array in arrays(name):
+            if array is not None:
+                digest.update((np.diff(array) if name == "indptr" else array).data)
     return digest.hexdigest()[:32]

@@ -111,6 +111,11 @@ class Cells:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def width(self) -> int:
+        """How many numbers each measurement brings."""
+        return 1 if self.features is None else self.features.shape[1]
+
     def weighted(self, weights: Any) -> "Cells":
         if weights is None:
             return self
@@ -135,10 +140,12 @@ class Cells:
 
     def observed(self) -> "Cells":
         """The measurements that have a value, and a weight above zero."""
-        known = ~np.isnan(self.values)
-        if self.weights is not None:
-            known &= self.weights > 0
+        known = is_observed(self.values, self.weights)
         return self if known.all() else self.take(known)
+
+
+def is_observed(values: Floats, weights: Floats | None) -> NDArray[np.bool_]:
+    return ~np.isnan(values) if weights is None else ~np.isnan(values) & (weights > 0)
 
 
 def column_names(pairs: Any) -> list[str | None]:

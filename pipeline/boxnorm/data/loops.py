@@ -108,3 +108,22 @@ def merge_repeats(
             squares += step * step * (weight * (masses[cell] / mass))
             means[cell], masses[cell] = means[cell] + step * (weight / mass), mass
     return means, masses, squares / 2
+
+
+@njit(cache=True, nogil=True)
+def tally(keys: Keys, counts: Starts) -> None:
+    for key in keys:
+        counts[np.uint32(key)] += 1
+
+
+@njit(cache=True, nogil=True)
+def grouped(keys: Keys, n_keys: int) -> tuple[Starts, Starts]:
+    """A stable counting sort, for few keys: where each starts, and the order."""
+    counts = np.zeros(n_keys + 1, np.int64)
+    tally(keys, counts[1:])
+    starts, order = counts.cumsum(), np.empty(len(keys), np.int64)
+    next_place = starts.copy()
+    for t in range(len(keys)):
+        order[np.uint64(next_place[np.uint32(keys[t])])] = t
+        next_place[np.uint32(keys[t])] += 1
+    return starts, order

@@ -1,22 +1,27 @@
 """Observations in Zarr: a group for each row block, and the two id maps. See docs/formats.md."""
 
-import os
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxnorm.data.archive import Archive, ArchiveWriter, ArrayRef, writing
-from boxnorm.data.blocks import PER_CELL, Block, Dataset, block_count
+from boxnorm.data.blocks import ARRAYS, Block, Dataset, blocks_for, fingerprint_of
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import IdMap
+from boxnorm.data.narrow import narrowed, widened
+from boxnorm.data.parallel import mapped
+from boxnorm.data.places import Place, reaching
 from boxnorm.data.schema import Schema
 from boxnorm.data.splits import Part
 from boxnorm.errors import StorageError
 
 STORE_SLOTS = 8  # a store is cut so that this many workers can share it evenly
-ARRAYS = ("indptr", *PER_CELL)
+
+Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -25,30 +30,62 @@ class StoredBlock:
     arrays: dict[str, ArrayRef]
 
     def load(self) -> Block:
-        return Block(self.first_row, **{name: array.read() for name, array in self.arrays.items()})
+        arrays = {name: widened(name, array.read()) for name, array in self.arrays.items()}
+        return Block(self.first_row, **arrays)
 
 
-def ingest(cells: Cells, path: str | os.PathLike[str], block_cells: int | None) -> dict[str, Any]:
+def ingest(
+    cells: Cells, path: Place, block_cells: int | None, say: Progress = lambda text: None
+) -> dict[str, Any]:
     """Write a store, and return its counts."""
-    n_blocks = -(-len(cells) // block_cells) if block_cells else block_count(cells, STORE_SLOTS)
-    data = Dataset.from_cells(cells, n_blocks)
-    firsts = [source.load().firsts() for source in data.blocks]
-    counts = {
-        "n_rows": len(data.row_ids),
-        "n_cols": len(data.col_ids),
-        "n_observed": sum(map(len, firsts)),
-        "n_repeats": sum(int(np.count_nonzero(~first)) for first in firsts),
-        "n_blocks": len(firsts),
-        "n_features": cells.schema and len(cells.schema.names),
-    }
+    n_blocks = store_blocks(len(cells := cells.observed()), cells.width, block_cells)
+    return write_store(Dataset.from_cells(cells, n_blocks), path, say)
+
+
+def store_blocks(n_cells: int, width: int, block_cells: int | None) -> int:
+    return -(-n_cells // block_cells) if block_cells else blocks_for(n_cells, width, STORE_SLOTS)
+
+
+def write_store(
+    data: Dataset, path: Place, say: Progress, more: Mapping[str, NDArray[Any]] | None = None
+) -> dict[str, Any]:
+    """Loads each block just once, and few at a time. `more` are further arrays to keep."""
     with writing(path, "store") as writer:
+
+        def write(number: int) -> tuple[int, int]:
+            block = data.blocks[number].load()
+            write_block(writer, number, block)
+            return len(block.cols), int(np.count_nonzero(block.firsts()))
+
+        def read_back(name: str) -> Iterator[NDArray[Any]]:
+            paths = (f"blocks/{number}/{name}" for number in range(len(data.blocks)))
+            root: Any = writer.root
+            written = [path for path in paths if path in writer.digests]
+            return mapped(lambda path: widened(name, root[path][...]), written, 1)
+
+        measurements = distinct = 0
+        for number, (size, cells) in enumerate(mapped(write, range(len(data.blocks)))):
+            say(f"writing block {number + 1:,} of {len(data.blocks):,}")
+            measurements, distinct = measurements + size, distinct + cells
+        say("checking")
         write_ids(writer, data.row_ids, data.col_ids)
-        write_cells(writer, data)
-        writer.facts["counts"] = counts
-    return counts | {"fingerprint": writer.facts["cells"]["fingerprint"]}
+        for name, array in (more or {}).items():
+            writer.write(name, array)
+        with reaching(path, "write"):
+            fingerprint = fingerprint_of((data.row_ids, data.col_ids), read_back)
+        writer.facts["cells"] = facts_of(data, fingerprint)
+        writer.facts["counts"] = counts = {
+            "n_rows": len(data.row_ids),
+            "n_cols": len(data.col_ids),
+            "n_observed": measurements,
+            "n_repeats": measurements - distinct,
+            "n_blocks": len(data.blocks),
+            "n_features": data.schema and len(data.schema.names),
+        }
+    return counts | {"fingerprint": fingerprint}
 
 
-def open_store(path: str | os.PathLike[str]) -> Dataset:
+def open_store(path: Place) -> Dataset:
     """Reads the id maps. Each block is read, and checked, by whoever works on it."""
     archive = Archive.open(path, "store")
     origin = {"store": str(archive.folder), "parts": []}
@@ -78,14 +115,21 @@ def read_ids(archive: Archive) -> tuple[IdMap, IdMap]:
 
 def write_cells(writer: ArchiveWriter, data: Dataset) -> None:
     for number, source in enumerate(data.blocks):
-        block = source.load()
-        for name in ARRAYS:
-            if getattr(block, name) is not None:
-                writer.write(f"blocks/{number}/{name}", getattr(block, name))
-    writer.facts["cells"] = {
+        write_block(writer, number, source.load())
+    writer.facts["cells"] = facts_of(data, data.fingerprint())
+
+
+def write_block(writer: ArchiveWriter, number: int, block: Block) -> None:
+    for name in ARRAYS:
+        if (array := getattr(block, name)) is not None:
+            writer.write(f"blocks/{number}/{name}", narrowed(array))
+
+
+def facts_of(data: Dataset, fingerprint: str) -> dict[str, Any]:
+    return {
         "transposed": data.transposed,
         "edges": data.edges.tolist(),
-        "fingerprint": data.fingerprint(),
+        "fingerprint": fingerprint,
         "schema": data.schema and asdict(data.schema),
     }
 

@@ -1,0 +1,18 @@
+"""`boxnorm simulate`."""
+
+from argparse import Namespace
+
+from boxnorm.cli.common import show, sizes
+from boxnorm.cli.grammar.flags import settings_from
+from boxnorm.cli.notes import Notes
+from boxnorm.cli.progress import status
+from boxnorm.data.planted import plant
+from boxnorm.settings.planting import Planting
+
+
+def run(args: Namespace, notes: Notes) -> None:
+    settings = settings_from(args, Planting)
+    with status("drawing") as progress:
+        facts = plant(args.store, settings, progress.say)
+    planted = f"rank {settings.rank}, with noise of spread {settings.noise:g}"
+    show(args, {"store": args.store, **facts}, f"{args.store}: {sizes(facts, None)}; {planted}")

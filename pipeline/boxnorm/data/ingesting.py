@@ -1,0 +1,39 @@
+"""From whatever a user may name as data to a store."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from boxnorm.data.archive import check_replaceable
+from boxnorm.data.parallel import mapped
+from boxnorm.data.places import Place, is_url
+from boxnorm.data.reader import LongTables, is_matrix, report_missing
+from boxnorm.data.sources import Sources, files_of, is_store, listed, read_sources
+from boxnorm.data.spill import Spill
+from boxnorm.data.store import Progress, ingest, store_blocks, write_store
+from boxnorm.settings import Layout
+
+
+def ingest_sources(
+    sources: Sources,
+    layout: Layout,
+    path: Place,
+    block_cells: int | None = None,
+    say: Progress = lambda text: None,
+) -> dict[str, Any]:
+    """Write a store, and return its counts. Long tables stream; the rest passes through memory."""
+    target = check_replaceable(path, "store")
+    files, layout = files_of(listed(sources), layout)
+    if layout.wide or layout.task or any(is_matrix(file) or is_store(file) for file in files):
+        return ingest(read_sources(files, layout), path, block_cells, say)
+    # The store's own disk has room for about this much, while the temporary folder may be memory.
+    beside = None if is_url(target) else next(filter(Path.is_dir, target.parents))
+    with TemporaryDirectory(".spill", f".{target.name}.", beside) as folder:
+        tables, spill = LongTables(layout), Spill(Path(folder))
+        for _ in mapped(spill.add, (batch for file in files for batch in tables.read(file)), 1):
+            say(f"reading: {spill.lines:,} lines")
+        report_missing(files, spill.missing, spill.lines)
+        say("sorting")
+        data = spill.dataset(tables.id_maps(), store_blocks(len(spill), 1, block_cells))
+        del tables  # and with them the text of every id
+        return write_store(data, path, say)

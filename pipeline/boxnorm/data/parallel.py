@@ -1,0 +1,25 @@
+"""Working ahead on a few threads, for writing stores. Fits have their own executors."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+MAX_THREADS = 4  # each holds a block, so this bounds the memory
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def mapped(work: Callable[[T], R], items: Iterable[T], most: int = MAX_THREADS) -> Iterator[R]:
+    """As `map`, on up to `most` threads, while the caller's thread draws the next item."""
+    threads = min(most, os.cpu_count() or 1)
+    pending: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
