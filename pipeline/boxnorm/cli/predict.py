@@ -5,7 +5,6 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from boxnorm.cli.grammar.flags import settings_from
@@ -15,8 +14,8 @@ from boxnorm.data.examples import read_questions
 from boxnorm.data.reader import read_pairs
 from boxnorm.errors import InputError
 from boxnorm.models.fit import Fit
+from boxnorm.models.multitask.answers import answers
 from boxnorm.models.storage import load_fit
-from boxnorm.problems.multitask.losses import LOSSES
 from boxnorm.settings import Layout
 
 log = logging.getLogger("boxnorm")
@@ -48,16 +47,8 @@ def of_tasks(fit: Fit, args: Namespace, layout: Layout) -> tuple[dict[str, Any],
     model = fit.model
     schema = replace(model.schema, task=args.task_column or model.schema.task)
     tasks, features = read_questions(args.pairs, layout, schema)
-    scores, unknown = model.scores(tasks, features)
-    if not model.classes:
-        return {"task": tasks, "prediction": scores}, unknown
-    labels = np.array(model.schema.classes or [f"{value:g}" for value in model.classes])
-    probability = LOSSES[model.loss].predict(scores)
-    return {
-        "task": tasks,
-        "prediction": labels[(scores > 0) * 1],
-        "probability": probability,
-    }, unknown
+    columns, unknown = answers(model, tasks, features)
+    return {"task": tasks} | columns, unknown
 
 
 PREDICTORS = {"completion": of_pairs, "multitask": of_tasks}

@@ -51,6 +51,8 @@ def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
 def load_fit(path: str | os.PathLike[str], lasting: bool = False) -> Fit:
     """A `lasting` fit reads its folder now, so that an update of the folder cannot disturb it."""
     archive = Archive.open(path, "model")
+    if "summary" not in archive.facts:
+        raise StorageError(f"{path} is part of a published model; open that with mlflow.pyfunc")
     facts, own = archive.facts, partial(own_cells, archive)
     if lasting and ("store" in facts or facts["summary"]["n_observed"] <= MOST_READ_AHEAD):
         own = partial(identity, in_memory(own()))

@@ -2,7 +2,14 @@
 
 from argparse import ArgumentParser
 
-from boxnorm.cli.grammar.flags import Command, add_cluster, add_settings, checked, names
+from boxnorm.cli.grammar.flags import (
+    Command,
+    add_cluster,
+    add_settings,
+    add_tracking,
+    checked,
+    names,
+)
 from boxnorm.settings import CompletionSettings, Layout
 from boxnorm.settings.fields import number, whole
 
@@ -32,6 +39,7 @@ def declare(command: Command) -> None:
     )
     declare_recommend(on_model("recommend", "list the best columns for each row, as CSV on stdout"))
     declare_update(on_model("update", "add cells to a model, and solve again from where it stands"))
+    declare_publish(on_model("publish", "log a model to MLflow, for its registry and its server"))
 
 
 def declare_recommend(parser: ArgumentParser) -> None:
@@ -87,3 +95,17 @@ def declare_update(parser: ArgumentParser) -> None:
     solving = ("tol", "max_iter", "max_time", "n_jobs")
     add_settings(parser, CompletionSettings, "solving (default: as the model was)", only=solving)
     add_settings(parser, Layout, "reading files", only=CELL_LAYOUT)
+
+
+def declare_publish(parser: ArgumentParser) -> None:
+    parser.add_argument("--name", help="Register it under this name, as the next version.")
+    parser.add_argument("--run", metavar="RUN_ID", help="Add it to this run (default: a new one).")
+    parser.add_argument(
+        "--out", metavar="FOLDER", help="Write the MLflow model here instead, and log nothing."
+    )
+    parser.add_argument(
+        "--landmarks",
+        action="store_true",
+        help="Allow a kernel model, which holds the features of some training examples.",
+    )
+    add_tracking(parser)

@@ -15,7 +15,7 @@ from boxnorm.errors import InputError
 from boxnorm.execution.threads import Threads, thread_count
 from boxnorm.linalg.factors import Array
 from boxnorm.models.completion.diffuse import Diffuse
-from boxnorm.models.completion.observed import KEPT_BLOCKS, Observed, Positions
+from boxnorm.models.completion.observed import Observed, Positions
 from boxnorm.models.completion.pairs import score_pairs
 from boxnorm.models.completion.priors import SIDES, Priors
 from boxnorm.problems.errors import Errors
@@ -148,7 +148,7 @@ class FactoredModel:
         )
 
     def _has_many_blocks(self) -> bool:
-        return bool(self.diffuse and self.observed and len(self.observed.data.blocks) > KEPT_BLOCKS)
+        return bool(self.diffuse and self.observed and not self.observed.is_kept)
 
     def _predict(self, row_ids: Any, col_ids: Any, out: Floats) -> int:
         rows, cols = self.rows.ids.positions(row_ids), self.cols.ids.positions(col_ids)

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from boxnorm.data.blocks import Block, Dataset
 from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.models.completion.sieve import passing, sieve_of
 
 Positions = NDArray[np.int32]
 
 KEPT_BLOCKS = 8  # in memory between calls
+SIEVE_FROM = 50_000  # pairs
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class Observed:
             table[positions] = np.arange(len(positions))
         return rows, cols
 
+    @property
+    def is_kept(self) -> bool:
+        return len(self.data.blocks) <= KEPT_BLOCKS
+
     def positions(self, rows: Positions, cols: Positions) -> tuple[Positions, Positions]:
         """The model's pairs as those of the cells."""
         if self.data.oriented(*self.data.shape) == tuple(map(len, self.ids)):
@@ -72,6 +78,21 @@ class Observed:
         if len(self._kept) < KEPT_BLOCKS:
             self._kept[number] = block
         return block
+
+    def by_block(self, rows: Positions) -> Iterator[tuple[Block, NDArray[np.int64]]]:
+        """Each block that holds any of these rows of the blocks, and which."""
+        edges = self.data.edges
+        numbers = np.searchsorted(edges, rows, "right").astype(np.min_scalar_type(len(edges)))
+        ends = np.bincount(numbers, minlength=len(edges)).cumsum()
+        for number, members in enumerate(np.split(np.argsort(numbers, kind="stable"), ends)[1:]):
+            if len(members):
+                yield self.block(number), members
+
+    def suspects(self, rows: Positions, cols: Positions) -> NDArray[np.int64]:
+        """Those pairs of the blocks that may be cells."""
+        if len(rows) < SIEVE_FROM or not self.is_kept:
+            return np.arange(len(rows))
+        return np.flatnonzero(passing(self._sieve, rows, cols))
 
     def patches(self, rows: Positions) -> Iterator[Patch]:
         """Patches that cover these distinct rows of the model once. Each reads one block."""
@@ -88,14 +109,15 @@ class Observed:
                 counts[cols] += np.bincount(block.cols, minlength=len(cols))
         return counts
 
+    @cached_property
+    def _sieve(self) -> NDArray[np.uint64]:
+        return sieve_of([self.block(number) for number in range(len(self.data.blocks))])
+
     def _along_blocks(self, rows: Positions) -> Iterator[Patch]:
-        span, numbers = (0, len(self.ids[1])), np.searchsorted(self.data.edges, rows, "right") - 1
-        for number in np.unique(numbers):
-            members = np.flatnonzero(numbers == number)
-            if number < 0:  # these rows have no cells
-                yield Patch(members, span, members[:0], members[:0])
-                continue
-            block = self.block(number)
+        span, lacking = (0, len(self.ids[1])), np.flatnonzero(rows == UNKNOWN)
+        if len(lacking):
+            yield Patch(lacking, span, lacking[:0], lacking[:0])
+        for block, members in self.by_block(rows):
             own = rows[members] - block.first_row
             starts = block.indptr[own]
             counts = block.indptr[own + 1] - starts

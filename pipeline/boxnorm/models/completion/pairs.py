@@ -10,6 +10,9 @@ from numba.extending import intrinsic
 
 from boxnorm.linalg.factors import LINE, Array
 
+AHEAD = 12  # pairs whose rows are on their way from memory
+FETCHED_LINES = 3
+
 
 def typed_product(_: Any, left: Any, i: Any, scale: Any, right: Any, j: Any) -> Any:
     """sum(left[i] * scale * right[j]). Masked loads spare the factors a padded copy."""
@@ -59,7 +62,24 @@ def typed_product(_: Any, left: Any, i: Any, scale: Any, right: Any, j: Any) -> 
     return None
 
 
+def typed_fetch(_: Any, array: Any, i: Any) -> Any:
+    """Start array[i], or a row's first lines, on its way from memory. No index can fault."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        view, byte = context.make_array(array)(context, builder, args[0]), cgutils.voidptr_t
+        stride = builder.extract_value(view.strides, 0)
+        start = builder.gep(builder.bitcast(view.data, byte), [builder.mul(args[1], stride)])
+        kind = ir.FunctionType(ir.VoidType(), [byte, *[cgutils.int32_t] * 3])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(FETCHED_LINES if array.ndim == 2 else 1):
+            address = builder.gep(start, [cgutils.intp_t(line * LINE)])
+            builder.call(prefetch, [address, *map(cgutils.int32_t, (0, 3, 1))])
+
+    return types.void(array, types.intp), codegen
+
+
 product: Any = intrinsic(typed_product)
+fetch: Any = intrinsic(typed_fetch)
 
 
 @njit(cache=True, nogil=True)
@@ -77,6 +97,11 @@ def score_pairs(
 ) -> None:
     """A negative position is an unknown id, which has no offset and no factor."""
     for t in range(len(rows)):
+        soon = np.uint64(min(t + AHEAD, len(rows) - 1))
+        fetch(left, rows[soon])
+        fetch(right, cols[soon])
+        fetch(row_offsets, rows[soon])
+        fetch(col_offsets, cols[soon])
         i, j, score = rows[t], cols[t], mean
         if i >= 0:
             score += row_offsets[np.uint32(i)]

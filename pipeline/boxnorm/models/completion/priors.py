@@ -16,7 +16,7 @@ from boxnorm.problems.completion.sides import CountWeights, with_constant
 Tables = tuple[Features | None, Features | None]
 
 SIDES = ("rows", "cols")
-PATTERN_ARRAYS = ("row_basis", "col_features", "lift")
+PATTERN_ARRAYS = ("row_basis", "col_features", "lift", "counts")
 
 
 @dataclass(frozen=True)

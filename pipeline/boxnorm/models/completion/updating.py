@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,19 +15,24 @@ from boxnorm.data.features import Features
 from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.errors import InputError
 from boxnorm.execution.threads import thread_count
+from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
+from boxnorm.models.completion.factored import FactoredModel, Margin
 from boxnorm.models.completion.fitting import CompletionFitting
 from boxnorm.models.completion.priors import Tables
 from boxnorm.models.fit import Fit
 from boxnorm.models.fitting import Inputs
-from boxnorm.problems.base import Outline
+from boxnorm.problems.completion.point import COL, OFFSETS, ROW, Point, Side
+from boxnorm.problems.completion.training import Training
 from boxnorm.search.completion.bench import CompletionBench, CompletionChoice
 from boxnorm.settings import CompletionSettings
+from boxnorm.solver import Solution, approach
 
 log = logging.getLogger("boxnorm")
 
 SEARCH_AGAIN = 1.5  # times the measurements that the settings were chosen on
 PATTERN_AGAIN = 1.1  # times the cells that the pattern's singular vectors were found from
+APPROACH_ROUNDS = 3
 
 # These say how a problem is solved, and not which.
 SOLVER_SETTINGS = ("tol", "refine", "max_iter", "max_time", "clip", "n_jobs", "client", "verbose")
@@ -84,8 +91,12 @@ class Updating(CompletionFitting):
             and old.transposed == training.data.transposed
             and training.n_cells < PATTERN_AGAIN * pattern.n_cells
         ):
-            basis = aligned(pattern.row_basis, short_ids(old), short_ids(training.data))
-            bench.patterns[choice.pattern] = pattern.continued(training, basis)
+            ids = short_ids(old), short_ids(training.data)
+            moved: Any = {
+                name: aligned(getattr(pattern, name), *ids)
+                for name in ("row_basis", "col_features", "counts")
+            }
+            bench.patterns[choice.pattern] = replace(pattern, **moved).continued(training)
         return bench
 
     def _choose(self, whole: Any) -> tuple[Any, Any, list[Any]]:
@@ -97,13 +108,20 @@ class Updating(CompletionFitting):
             cause = "data have grown by half" if self.is_same_problem else "problem has changed"
             log.info(f"the {cause} since the settings were chosen, so they are searched again")
             return super()._choose(whole)
-        return choice, whole, [self._outline(whole.training.data)]
+        return choice, whole, [point_of(self.earlier.model, whole.training)]
 
-    def _outline(self, data: Dataset) -> Outline:
-        model = self.earlier.model
-        margin = data.oriented(model.rows, model.cols)[1]
-        directions = np.column_stack([margin.offsets, margin.factor])
-        return Outline(model.spectrum, aligned(directions, margin.ids, short_ids(data)), model.mean)
+    def _solve(self, problem: Any, starts: list[Any]) -> Solution[Any]:
+        """At a cap the rank stays as it is, and sweeps alone get most of the way for less."""
+        if (
+            self.keeps_choice
+            and self.settings.refine
+            and self.earlier.facts["stop_reason"] == "rank_cap"
+        ):
+            rounds = count(1)
+            starts.append(
+                approach(problem, starts.pop(), lambda _: next(rounds) >= APPROACH_ROUNDS)
+            )
+        return super()._solve(problem, starts)
 
     def _table(self, side: str, given: Features | None, kept: Features | None) -> Features | None:
         if getattr(self.earlier.choice, f"{side}_feature_strength") and not (given or kept):
@@ -112,6 +130,27 @@ class Updating(CompletionFitting):
                 f"{side}_features again"
             )
         return given or kept
+
+
+def point_of(model: FactoredModel, training: Training) -> Point:
+    """The model as a point to start from. A new id's offset and factor are 0."""
+    data, units, width = training.data, training.units, OFFSETS + model.rank
+    n_rows, n_cols = data.shape
+    centred = float(training.center == "biases")
+
+    def laid_out(margin: Margin, ids: IdMap, own: int) -> Array:
+        out = factors.zeros(len(ids), width, training.dtype)
+        out[:, own] = aligned(margin.offsets, margin.ids, ids) * centred / units.value
+        out[:, 1 - own], out[:, OFFSETS:width] = centred, aligned(margin.factor, margin.ids, ids)
+        return out
+
+    sides = data.oriented(model.rows, model.cols), data.oriented(data.row_ids, data.col_ids)
+    left, right = map(laid_out, *sides, (ROW, COL))
+    pieces = training.executor.scatter([left[a:b] for a, b in pairwise(data.edges)])
+    spectrum, unknown = model.spectrum / units.value, Side(np.eye(width), np.zeros((0, width)))
+    turn, mean = np.diag([1, 1, *spectrum]), (model.mean - units.origin) / units.value
+    step = 0.25 * n_rows * n_cols / training.n_cells
+    return Point(units, mean, spectrum, pieces, turn, right, unknown, unknown, right[:0], step)
 
 
 def short_ids(data: Dataset) -> IdMap:

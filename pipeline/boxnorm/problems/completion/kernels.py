@@ -76,20 +76,18 @@ class Kernel:
     """The driver's part of one side's kernel: F = S @ basis @ diag(scale).
 
     `overlap` is the matrix (S @ basis)' diag(w) (S @ basis), which does not depend on `scale`.
+    `inverse` is that of F' diag(w) F + I.
     """
 
     executor: Executor
     basis: Array
     overlap: Matrix
     scale: Matrix
+    inverse: Matrix
 
     @property
     def size(self) -> int:
         return len(self.scale)
-
-    @cached_property
-    def _inverse(self) -> Array:
-        return np.linalg.inv(self.overlap * np.outer(self.scale, self.scale) + np.eye(self.size))
 
     def reduce(self, cross: Array | None, width: int) -> Array:
         """F' @ X from S' @ X, for the first `width` columns."""
@@ -107,7 +105,7 @@ class Kernel:
     def regress(self, moments: Moments, width: int) -> tuple[Matrix, Matrix]:
         """X' K^-1 X, and the H that attains it in min |X - F H|_w^2 + |H|^2."""
         cross = self.reduce(moments.cross, width)
-        coefficients = self._inverse @ cross
+        coefficients = self._multiply(self.inverse, cross)
         return moments.gram[:width, :width] - cross.T @ coefficients, coefficients
 
     def explained(self, coefficients: Matrix) -> Matrix:

@@ -22,6 +22,7 @@ PRIOR_COUNT, INNER, OUTER = 5, 0.25, 0.35
 COUNT_WEIGHT = 0.15
 
 POWER_STEPS = 2
+STALE = 1.05  # times the count at which a column's features were found
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,14 @@ class Pattern:
     """Both sides' features, scaled to a mean squared length of 1.
 
     The rows' are diag(`pattern_scale`) @ B @ row_basis. The columns' have the same form, with B'
-    and the basis D_row^(-2 INNER) @ B @ row_basis @ diag(lift). `n_cells` is how many cells the
-    singular vectors were found from.
+    and the basis D_row^(-2 INNER) @ B @ row_basis @ diag(lift). They were found when the
+    columns had these `counts`, and the singular vectors when there were `n_cells` cells.
     """
 
     row_basis: Array
     col_features: Array
     lift: Array
+    counts: Array
     n_cells: int
 
     @classmethod
@@ -64,15 +66,32 @@ class Pattern:
         of_cols = (n_cols / float(np.sum(col_features**2))) ** 0.5
         row_basis *= of_rows
         col_features *= of_cols
-        return cls(row_basis, col_features, of_cols / of_rows / values, training.n_cells)
+        return cls(
+            row_basis,
+            col_features,
+            of_cols / of_rows / values,
+            training.col_counts,
+            training.n_cells,
+        )
 
-    def continued(self, training: Training, row_basis: Array) -> "Pattern":
-        """The features of cells that differ little from this pattern's, along the same vectors."""
-        row_basis = row_basis.astype(training.dtype, copy=False)
-        features = training.executor.total(pattern_gram, training.rows, row_basis)
-        features *= damping(training.col_counts, INNER + OUTER, training.dtype)[:, None]
-        features *= self.lift
-        return replace(self, row_basis=row_basis, col_features=features)
+    def continued(self, training: Training) -> "Pattern":
+        """The pattern of a few more cells, along the same vectors.
+
+        The rows' features follow their cells by themselves. A column's are found again once its
+        count has grown, which for a few columns takes their rows of the Gram matrix alone.
+        """
+        dtype, counts = training.dtype, training.col_counts
+        basis, features = self.row_basis.astype(dtype, copy=False), self.col_features.astype(dtype)
+        stale = np.flatnonzero(counts + PRIOR_COUNT > STALE * (self.counts + PRIOR_COUNT))
+        if len(stale) > len(self.lift):
+            image = training.executor.total(pattern_gram, training.rows, basis)[stale]
+        else:
+            marks = (np.arange(len(counts))[:, None] == stale).astype(dtype)
+            image = training.executor.total(pattern_gram, training.rows, marks).T @ basis
+        features[stale] = damping(counts[stale], INNER + OUTER, dtype)[:, None] * image * self.lift
+        seen = self.counts.copy()
+        seen[stale] = counts[stale]
+        return replace(self, row_basis=basis, col_features=features, counts=seen)
 
 
 def damping(counts: Array, power: float, dtype: DTypeLike) -> Array:

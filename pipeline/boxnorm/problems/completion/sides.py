@@ -78,12 +78,13 @@ class Sides:
             counts = count_features(training.col_counts, self.log_means[1])
             self._col_basis = np.hstack([pattern.col_features, counts, col_features], dtype=dtype)
 
-        self._row_overlap = np.zeros((0, 0))
-        if self._row_basis.size:
+        weighed = self._row_basis
+        if weighed.size:
             weighed = executor.total(weigh_features, self.priors, self._row_basis)
-            self._row_overlap = factors.inner(self._row_basis, weighed)
         half = self._col_basis * np.sqrt(self.col_weights, dtype=dtype)[:, None]
-        self._col_overlap = factors.inner(half, half)
+        self._row_overlap, self._col_overlap = executor.local(
+            lambda pair: factors.inner(*pair), [(self._row_basis, weighed), (half, half)]
+        )
 
     def kernels(self, rows: Strengths, cols: Strengths) -> tuple[Kernel, ColumnKernel]:
         def scale(strengths: Strengths, size: int, n_features: int) -> Matrix:
@@ -93,10 +94,14 @@ class Sides:
         executor, dtype = self.training.executor, self.training.dtype
         row_scale = scale(rows, len(self._row_overlap), self.n_features[0])
         col_scale = scale(cols, len(self._col_overlap), self.n_features[1])
-        weights = self.col_weights.astype(dtype)
+        of_rows, of_cols = executor.local(
+            with_inverse, [(self._row_overlap, row_scale), (self._col_overlap, col_scale)]
+        )
         return (
-            Kernel(executor, self._row_basis, self._row_overlap, row_scale),
-            ColumnKernel(executor, self._col_basis, self._col_overlap, col_scale, weights=weights),
+            Kernel(executor, self._row_basis, *of_rows),
+            ColumnKernel(
+                executor, self._col_basis, *of_cols, weights=self.col_weights.astype(dtype)
+            ),
         )
 
     def unobserved(self, side: int, features: Array) -> Array:
@@ -104,6 +109,11 @@ class Sides:
         counts = count_features(np.zeros(len(features)), self.log_means[side])
         features = with_constant(features)
         return np.hstack([counts, features]) if self.pattern else features
+
+
+def with_inverse(side: tuple[Matrix, Matrix]) -> tuple[Matrix, Matrix, Array]:
+    overlap, scale = side
+    return overlap, scale, np.linalg.inv(overlap * np.outer(scale, scale) + np.eye(len(scale)))
 
 
 def with_constant(features: Array) -> Array:
