@@ -12,9 +12,14 @@ settings.load_profile("seeded")
 def own_folder(tmp_path, monkeypatch):
     """Each test runs in an empty folder, and tracks nowhere else."""
     monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
+    for name in [
+        name
+        for name in os.environ
+        if name.startswith(("MLFLOW_", "AWS_", "BOXNORM_JOBS", "DASK_SCHEDULER"))
+    ]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("BOXNORM_CACHE", str(tmp_path / "cache"))
 
 

@@ -77,7 +77,9 @@ def test_ctrl_c_with_workers_says_one_line():
         next(line for line in process.stderr if line.startswith("trial"))
         os.killpg(process.pid, signal.SIGINT)
         said = [line for line in process.stderr if not line.startswith("trial")]
-    assert (process.returncode, said) == (130, ["boxnorm: interrupted\n"])
+    (job,) = Path("boxnorm-jobs").iterdir()
+    line = f"boxnorm: interrupted; `boxnorm resume {job.name}` goes on from here\n"
+    assert (process.returncode, said) == (130, [line])
 
 
 def test_predict_gives_ids_back_as_they_came(run):

@@ -110,7 +110,8 @@ def test_workers_give_what_threads_give(run, mlflow_client, client):
 
 @pytest.mark.parametrize("path", sorted(CONF.glob("*.toml")), ids=lambda path: path.stem)
 def test_the_shipped_recipes_are_valid(path):
-    assert len(read_recipe(path).models) >= 3
+    recipe = read_recipe(path)
+    assert len(recipe.models) >= (1 if recipe.fit else 3)
 
 
 @pytest.mark.parametrize(

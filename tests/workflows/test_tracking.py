@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from urllib.request import urlopen
 
 import psutil
@@ -72,22 +73,39 @@ def test_a_store_that_fails_in_mid_fit_does_not_lose_the_model(run, mlflow_clien
     def refuse(*_, **__):
         raise OSError("gone")
 
-    monkeypatch.setattr(import_mlflow().MlflowClient, "log_batch", refuse)
-    status, _, err = run("fit", "ratings.csv", "--out", "model", *FIXED_FLAGS)
+    with monkeypatch.context() as broken:
+        broken.setattr(import_mlflow().MlflowClient, "log_batch", refuse)
+        status, _, err = run("fit", "ratings.csv", "--out", "model", *FIXED_FLAGS)
     assert (status, err.count("gone")) == (0, 1)
     assert boxnorm.load("model").converged_
 
+    assert run("jobs")[0] == 0  # the next command delivers
+    (tracked,) = mlflow_client.search_runs(["1"])
+    assert tracked.info.status == "FINISHED"
+    assert tracked.data.metrics["objective"] == boxnorm.load("model").objective_
+    assert not list(Path("boxnorm-jobs").rglob("*.json"))
 
-def test_a_dead_server_is_named_without_its_password(run, monkeypatch):
+
+def test_a_dead_server_is_named_without_its_password_and_the_fit_goes_on(run, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv(
             "MLFLOW_TRACKING_URI", f"http://ann:secret@127.0.0.1:{closed.getsockname()[1]}"
         )
-        status, _, err = run("fit", "ratings.csv", *FIXED_FLAGS)
-    assert (status, err.count("\n")) == (1, 1)
+        status, out, err = run("fit", "ratings.csv", "--json", *FIXED_FLAGS)
+    (waiting,) = Path("boxnorm-jobs").rglob("*.json")
+    assert (status, json.loads(out)["run_id"]) == (0, None)
     assert "MLflow at http://127.0.0.1" in err
-    assert "secret" not in err
+    assert "secret" not in err + waiting.read_text()
+
+
+def test_a_server_that_never_answers_does_not_hold_up_the_fit(run, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        status, _, err = run("fit", "ratings.csv", "--out", "model", *FIXED_FLAGS)
+    assert (status, "is slow to answer" in err) == (0, True)
+    assert boxnorm.load("model").converged_
 
 
 @pytest.mark.slow

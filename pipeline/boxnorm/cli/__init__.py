@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # ids leave as they came, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8")
-    notes = Notes(uses_flags=args.command != "sweep")
+    notes = Notes(uses_flags="recipe" not in args)
     log = logging.getLogger("boxnorm")
     log.addHandler(notes)
     log.setLevel(logging.INFO)
@@ -29,12 +29,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # as in `boxnorm predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (BoxnormError, OSError, MemoryError) as error:
-        print(f"boxnorm: {notes.worded(str(error)) or 'out of memory'}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("boxnorm: interrupted", file=sys.stderr)
-        return 130
+    except (BoxnormError, OSError, MemoryError, KeyboardInterrupt) as error:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        cause = "interrupted" if interrupted else str(error) or "out of memory"
+        message = "; ".join([cause, *getattr(error, "__notes__", ())])
+        print(f"boxnorm: {notes.worded(message)}", file=sys.stderr)
+        return 130 if interrupted else 1
     finally:
         signal.signal(signal.SIGTERM, before)
         log.removeHandler(notes)

@@ -6,24 +6,47 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from boxnorm.errors import TrackingError
-from boxnorm.workflows.tracking import Tracker, default_uri, sqlite_file
+from boxnorm.errors import InputError, TrackingError
+from boxnorm.workflows.courier import backlog, deliver
+from boxnorm.workflows.jobs.folder import jobs_home
+from boxnorm.workflows.standalone import Standalone
+from boxnorm.workflows.tracking import Tracker, Tracking, default_uri, sqlite_file
 
 
 @contextmanager
-def client_for(workers: int | None, scheduler: str | None = None) -> Iterator[Any]:
+def client_for(
+    workers: int | None, scheduler: str | None = None, memory: str | None = None
+) -> Iterator[Any]:
     """A Dask client, or None for threads."""
+    if memory and not workers:
+        raise InputError("--worker-memory goes with --workers")
     if workers is None and scheduler is None:
         yield None
         return
     from boxnorm.execution.connect import connect, local_cluster  # Dask is slow to import
 
-    with local_cluster(workers) if workers else connect(str(scheduler)) as client:
+    with local_cluster(workers, memory) if workers else connect(str(scheduler)) as client:
         yield client
+
+
+def tracking_from(args: Namespace) -> Tracking | None:
+    return None if args.no_tracking else Tracking.of(args.experiment)
+
+
+def standalone(args: Namespace, name: str) -> Standalone | None:
+    """A listener that tracks a fit, unless the flags say not to."""
+    tracking = tracking_from(args)
+    return Standalone(name, tracking, home=jobs_home(args.jobs)) if tracking else None
+
+
+def deliver_waiting(args: Namespace, patient: bool = True) -> None:
+    """What earlier commands could not take to MLflow."""
+    deliver(backlog(jobs_home(args.jobs)), patient)
 
 
 def existing_tracker(args: Namespace) -> Tracker:
     """A tracker to read from. A mistyped folder must not gain an empty database."""
+    deliver_waiting(args)
     uri = default_uri()
     if (file := sqlite_file(uri)) and not file.exists():
         raise TrackingError(

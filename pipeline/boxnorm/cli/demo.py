@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from boxnorm.cli.common import client_for, show
+from boxnorm.cli.common import client_for, show, standalone
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.data.store import ingest, open_store
@@ -12,7 +12,6 @@ from boxnorm.models.fit import Listener
 from boxnorm.models.fitting import Inputs
 from boxnorm.models.kinds import fitting
 from boxnorm.settings import CompletionSettings
-from boxnorm.workflows.runs import Run
 from boxnorm.workflows.tables import as_columns
 
 STORE = "boxnorm-demo.zarr"
@@ -55,9 +54,7 @@ def run(args: Namespace, notes: Notes) -> None:
                 progress.say(
                     "starting (the first run compiles the loops)" if not results else "starting"
                 )
-                tracked = (
-                    None if args.no_tracking else Run.of_fit(f"demo: {label}", args.experiment)
-                )
+                tracked = standalone(args, f"demo: {label}")
                 listeners: list[Listener] = [progress, tracked] if tracked else [progress]
                 settings = CompletionSettings.parse({**given, "client": client})
                 fit = fitting(settings, inputs).run(listeners)

@@ -1,18 +1,31 @@
-"""A line of progress on a terminal. In a pipe there is none."""
+"""A line of progress on a terminal. In a pipe, only a sweep counts its fits."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from boxnorm.cli.notes import Notes
 from boxnorm.models.fit import Listener, describe_round, describe_trial
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 
 
 class Status(Listener):
-    def __init__(self, display: Any = None) -> None:
-        self.display, self.prefix = display, ""
+    """Also lets the `notes` out, once the input has proved good."""
+
+    def __init__(self, notes: Notes | None, display: Any = None) -> None:
+        self.notes, self.display, self.prefix = notes, display, ""
+
+    def on_start(self) -> None:
+        if self.notes:
+            self.notes.show()
+        self.say("starting")
+
+    def on_path(self, done: int, total: int) -> None:
+        self.on_start()
+        text = f"{done} of {total} fits done"
+        self.say(text) if self.display else print(text, file=sys.stderr)
 
     def say(self, text: str) -> None:
         if self.display:
@@ -26,9 +39,9 @@ class Status(Listener):
 
 
 @contextmanager
-def status(text: str) -> Iterator[Status]:
+def status(text: str, notes: Notes | None = None) -> Iterator[Status]:
     if not sys.stderr.isatty():
-        yield Status()
+        yield Status(notes)
         return
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -48,4 +61,4 @@ def status(text: str) -> Iterator[Status]:
         refresh_per_second=5,
     ) as display:
         display.add_task(text, total=None)
-        yield Status(display)
+        yield Status(notes, display)

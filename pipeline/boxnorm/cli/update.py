@@ -1,21 +1,20 @@
 """`boxnorm update`."""
 
-import logging
 from argparse import Namespace
+from pathlib import PurePath
 
-from boxnorm.cli.common import client_for, show
-from boxnorm.cli.fit import OnceStarted, describe
+from boxnorm.cli.common import client_for, show, standalone
 from boxnorm.cli.grammar.flags import names, settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
+from boxnorm.cli.summaries import describe
 from boxnorm.data.archive import check_replaceable
 from boxnorm.data.companions import read_like
 from boxnorm.models.completion.priors import tables_of
 from boxnorm.models.completion.updating import Updating
-from boxnorm.models.storage import load_completion, save_fit
+from boxnorm.models.storage import load_completion
 from boxnorm.settings import CompletionSettings, Layout
-
-log = logging.getLogger("boxnorm")
+from boxnorm.workflows.fits import Saver
 
 
 def run(args: Namespace, notes: Notes) -> None:
@@ -23,18 +22,16 @@ def run(args: Namespace, notes: Notes) -> None:
     earlier = load_completion(args.model)
     check_replaceable(out, "model")
     given = {name: getattr(args, name) for name in names(CompletionSettings) if name in args}
-    with status("reading") as progress:
+    with status("reading", notes) as progress:
         more = read_like(args.file, layout, earlier.model.id_names)
         test = read_like(args.test, layout, earlier.model.id_names) if args.test else None
         tables = tables_of(args.row_features, args.col_features)
         updating = Updating(earlier, earlier.settings | given, more, tables, test)
-        with client_for(args.workers, args.scheduler) as updating.settings.client:
-            fit = updating.run([progress, OnceStarted(notes)])
-        progress.say(f"writing {out}")
-        save_fit(fit, out)
-    if shortfall := fit.shortfall():
-        log.warning(shortfall)
-    result = fit.summary() | {"run_id": None, "model": out}
+        tracked = standalone(args, f"update of {PurePath(args.model).name}")
+        with client_for(args.workers, args.scheduler, args.worker_memory) as client:
+            updating.settings.client = client
+            fit = updating.run([progress, Saver(out), *filter(None, [tracked])])
+    result = fit.summary() | {"run_id": tracked and tracked.id, "model": out}
     added = (
         "added {n_added:,} values, which replace {n_replaced:,}, "
         "with {n_new_rows:,} new rows and {n_new_cols:,} new columns"

@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager
 from threading import current_thread, main_thread
 from typing import Any
 
-import dask
+from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
 
-from boxnorm.errors import ClusterError
+from boxnorm.errors import ClusterError, InputError
 
-SPAWN_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+LEAST_MEMORY = 400e6  # bytes; its libraries alone take over half of that
 CONNECT_WAIT = 4  # seconds
 
 
@@ -51,15 +51,18 @@ def why(error: BaseException, secure: bool) -> str:
 
 
 @contextmanager
-def local_cluster(workers: int, memory: str = "auto") -> Iterator[Client]:
+def local_cluster(workers: int, memory: str | None = None) -> Iterator[Client]:
     """A client to `workers` processes of one thread each. Nothing listens beyond loopback.
 
     `memory` is each one's limit, such as "4GB". By default they share the machine's.
     """
     with ExitStack() as stack:
-        # Dask's default has every large array given back to the system and faulted in again.
-        stack.enter_context(dask.config.set({f"{SPAWN_ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": None}))
-        limit = MEMORY_LIMIT // workers if memory == "auto" else memory
+        try:
+            limit = parse_bytes(memory) if memory else MEMORY_LIMIT // workers
+        except ValueError:
+            limit = 0
+        if limit < LEAST_MEMORY:
+            raise InputError(f"a worker needs a memory limit from 400MB up; got {memory or limit}")
         with deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=workers,

@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from math import inf
-from time import monotonic, sleep, time
+from time import monotonic, sleep
 from typing import Any
 
 from distributed import Client
@@ -26,6 +25,7 @@ class Roster:
         self.client, self.places = client, places
         self.threads: dict[str, int] = {}
         self.unfit: dict[str, str] = {}
+        self.beats: dict[str, float] = {}
         self.last_ready: dict[str, float] = {}
         self.looked = 0.0
         check_scheduler(client)
@@ -45,17 +45,22 @@ class Roster:
             self._wait(LATER_WAIT, lambda: bool(self.threads))
 
     def look(self) -> None:
-        states = waited(self.client, self.client.run_on_scheduler, worker_states)
-        now = monotonic()
-        self.last_ready = {
-            address: now - silence if running else self.last_ready.get(address, -inf)
-            for address, (_, silence, running) in states.items()
-        }
+        scheduler: Any = self.client.scheduler
+        states = waited(self.client, scheduler.identity, n_workers=-1)["workers"]
+        # The scheduler's clock is not ours: a heartbeat is dated by when we first saw it.
+        now, newest = monotonic(), max((s["last_seen"] for s in states.values()), default=0.0)
+        for address, state in states.items():
+            if state["status"] == "running" and state["last_seen"] != self.beats.get(address):
+                self.last_ready[address] = now - (newest - state["last_seen"])
+        self.beats = {address: state["last_seen"] for address, state in states.items()}
+        self.last_ready = {a: then for a, then in self.last_ready.items() if a in states}
         ready = sorted(a for a, then in self.last_ready.items() if now - then < patience())
         new = [a for a in ready if a not in self.threads and a not in self.unfit]
         faults = worker_faults(self.client, new, self.places)
         self.unfit |= {address: fault for address, fault in faults.items() if fault}
-        self.threads = {a: states[a][0] for a in ready if a not in faults and a not in self.unfit}
+        self.threads = {
+            a: states[a]["nthreads"] for a in ready if a not in faults and a not in self.unfit
+        }
         self.looked = monotonic()
 
     def _wait(self, seconds: float, enough: Callable[[], bool]) -> None:
@@ -66,20 +71,12 @@ class Roster:
                 address = self.client.scheduler.address
                 raise ClusterError(
                     f"the workers at {address} are silent, or paused for want of memory"
-                    if self.last_ready
+                    if self.beats
                     else f"the scheduler at {address} has no workers"
                 )
             check()
             sleep(0.1)
             self.look()
-
-
-def worker_states(dask_scheduler: Any) -> dict[str, tuple[int, float, bool]]:
-    """Each worker's threads, its seconds of silence, and whether it takes tasks."""
-    return {
-        address: (state.nthreads, time() - state.last_seen, state.status.name == "running")
-        for address, state in dask_scheduler.workers.items()
-    }
 
 
 def deal(n_blocks: int, threads: dict[str, int], old: dict[str, list[int]]) -> dict[str, list[int]]:

@@ -5,7 +5,6 @@ can be made again are dropped: the latest made first, which are the cheapest, an
 cells, which are then read from the store again in every round.
 """
 
-import ctypes
 from collections.abc import Iterator
 from dataclasses import dataclass, field, is_dataclass
 from threading import Lock
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from boxnorm.execution.allocator import trim
 from boxnorm.execution.base import Sharded
 
 # Shares of the memory limit. The rest is for the block at hand: Dask pauses a worker at 0.8.
@@ -89,11 +89,6 @@ class Shelf:
 
     def _used(self) -> int:
         return int(self.process.memory_info().rss)
-
-
-def trim() -> None:
-    """glibc keeps freed memory, which Dask counts against the worker. Other libraries do not."""
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
 def memory_of(piece: Any) -> Iterator[np.ndarray]:

@@ -15,8 +15,9 @@ from distributed import get_worker
 from distributed.worker import thread_state
 
 from boxnorm.errors import BoxnormError
+from boxnorm.execution.allocator import reuse_memory, trim
 from boxnorm.execution.base import Call, R, Sharded, StateLost, T
-from boxnorm.execution.shelf import Session, Shelf, trim
+from boxnorm.execution.shelf import Session, Shelf
 from boxnorm.execution.stopping import stopping_when
 from boxnorm.execution.threads import Threads, single_threaded_blas
 
@@ -133,6 +134,7 @@ threads_of = cache(Threads)
 
 @cache
 def shelf_of(worker: Any) -> Shelf:
+    reuse_memory()
     shelf = Shelf(worker.memory_manager.memory_limit)
 
     def tidy() -> None:

@@ -92,6 +92,9 @@ class Listener:
     def on_progress(self, progress: Progress) -> None:
         """After each trial and round."""
 
+    def on_path(self, done: int, total: int) -> None:
+        """Of a sweep's fits."""
+
 
 class Printer(Listener):
     """A line on stderr for each trial and round."""

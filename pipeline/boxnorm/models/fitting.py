@@ -42,6 +42,11 @@ class Inputs:
     test: Cells | float | None = None
 
 
+def stores_of(data: Cells | Dataset) -> list[str]:
+    """What workers have to see, to read these data for themselves."""
+    return [data.origin["store"]] if isinstance(data, Dataset) and data.origin else []
+
+
 class Fitting(ABC):
     """A subclass says what is particular to its problem. Its settings have been through `parse`."""
 
@@ -74,15 +79,14 @@ class Fitting(ABC):
         self.progress = progress or Progress(self.seed)
         self.seed = self.progress.seed
         self.listeners = [*listeners, Printer()] if self.settings.verbose else listeners
-        origin = getattr(self.inputs.data, "origin", None)
-        where = self.settings.client, self.settings.n_jobs, [origin["store"]] if origin else []
+        where = self.settings.client, self.settings.n_jobs, stores_of(self.inputs.data)
         try:
             with open_executor(*where) as self.executor:
                 fit = self._fit()
+            self._tell("on_finish", fit)
         except BaseException as error:
             self._tell("on_failure", error)
             raise
-        self._tell("on_finish", fit)
         return fit
 
     def _fit(self) -> Fit:

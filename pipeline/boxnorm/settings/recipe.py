@@ -1,6 +1,7 @@
 """The tables of a recipe, apart from a model's settings. docs/sweeps.md shows a whole one."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
@@ -9,6 +10,7 @@ from boxnorm.settings.fields import (
     POSITIVE,
     TEXT,
     Settings,
+    listing,
     number,
     one_of,
     setting,
@@ -29,11 +31,26 @@ class Sweep(Settings):
 
 @dataclass(eq=False, repr=False)
 class Data(Layout):
-    source: str | None = setting(None, TEXT | NONE, "A file, a store or a data set's name.")
+    source: Any = setting(
+        None, TEXT | NONE | listing(TEXT), "A file or several, a store, or a data set's name."
+    )
     row_features: str | None = setting(None, TEXT | NONE, "A file of side features for the rows.")
     col_features: str | None = setting(
         None, TEXT | NONE, "A file of side features for the columns."
     )
+
+
+@dataclass(eq=False, repr=False)
+class SingleFit(Settings):
+    """In place of a sweep: one model, fitted by all the workers together, and kept."""
+
+    test: str | None = setting(None, TEXT | NONE, "Test on the cells of this file.")
+    holdout: float | None = setting(None, FRACTION | NONE, "Test on this share of the data.")
+    out: str | None = setting(None, TEXT | NONE, "Save the model in this folder.")
+
+    def check_together(self) -> None:
+        if self.test and self.holdout:
+            raise InputError("give test or holdout, and not both")
 
 
 @dataclass(eq=False, repr=False)

@@ -1,8 +1,8 @@
 """Tracking for estimators."""
 
 from boxnorm.models.estimator import observers
-from boxnorm.workflows.runs import Run
-from boxnorm.workflows.tracking import import_mlflow
+from boxnorm.workflows.standalone import Standalone
+from boxnorm.workflows.tracking import BY_ID, Tracking, import_mlflow
 
 
 def autolog(disable: bool = False, experiment: str | None = None) -> None:
@@ -12,7 +12,7 @@ def autolog(disable: bool = False, experiment: str | None = None) -> None:
     `mlflow.db` in the current folder. Inside `mlflow.start_run` they become its children.
     """
 
-    def start(estimator: str) -> Run:
+    def start(estimator: str) -> Standalone:
         mlflow = import_mlflow()
         uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
         parent = mlflow.active_run()
@@ -20,7 +20,9 @@ def autolog(disable: bool = False, experiment: str | None = None) -> None:
         chosen = mlflow.environment_variables.MLFLOW_EXPERIMENT_ID.get()
         number = parent.info.experiment_id if parent else None if experiment else chosen
         name = mlflow.get_experiment(number).name if number else experiment
-        return Run.of_fit(estimator, name, uri, parent and parent.info.run_id)
+        return Standalone(
+            estimator, Tracking.of(name, uri), uri, parent and BY_ID + parent.info.run_id
+        )
 
     if disable:
         observers.pop("mlflow", None)

@@ -27,7 +27,7 @@ def write_page(tracker: Tracker, studies: list[Study], path: Path) -> None:
     sections = [
         {
             "title": title(study),
-            "is_sweep": study.run_id is not None,
+            "is_sweep": study.is_sweep,
             "rows": table(study),
             "plots": {
                 heading: b64encode(image).decode()

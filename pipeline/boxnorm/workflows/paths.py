@@ -1,23 +1,16 @@
 """One path of a sweep: one model's search and fit on one split. It runs whole on one thread."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from boxnorm.data.cells import Cells
 from boxnorm.data.features import Features
 from boxnorm.data.protocols import divide
-from boxnorm.models.fit import Listener
 from boxnorm.models.fitting import Inputs
 from boxnorm.models.kinds import fitting
-from boxnorm.search.trials import Trial
 from boxnorm.settings.recipe import Split
-from boxnorm.solver import Round
 from boxnorm.workflows.recipes import Model
-from boxnorm.workflows.runs import Record
-
-# Set when the sweep of this process ends, so that paths still running on its threads end too.
-abandoned = threading.Event()
+from boxnorm.workflows.runs import Recorder, Run
 
 
 @dataclass(frozen=True)
@@ -30,12 +23,13 @@ class Material:
     split: Split
 
 
+@dataclass(frozen=True)
 class Path:
-    """Not a dataclass, since Dask would search one for futures."""
-
-    def __init__(self, material: Material, model: Model, repeat: int, fold: int, seed: int) -> None:
-        self.material, self.model = material, model
-        self.repeat, self.fold, self.seed = repeat, fold, seed
+    material: Material
+    model: Model
+    repeat: int
+    fold: int
+    seed: int
 
     @property
     def key(self) -> tuple[str, str]:
@@ -43,21 +37,13 @@ class Path:
         return self.model.label, f"{self.repeat}.{self.fold}"
 
 
-def walk(path: Path) -> tuple[tuple[str, str], Record]:
+def walk(path: Path) -> Run:
     material = path.material
     train, test = divide(material.cells(path.seed), material.split, path.seed, path.fold)
     settings = replace(path.model.settings, random_state=path.seed, n_jobs=1)
     inputs = Inputs(train, material.row_features, material.col_features, test)
-    return path.key, Record.of(fitting(settings, inputs).run([Abandon()]))
-
-
-class Abandon(Listener):
-    def on_trial(self, trial: Trial) -> None:
-        self._check()
-
-    def on_round(self, record: Round) -> None:
-        self._check()
-
-    def _check(self) -> None:
-        if abandoned.is_set():
-            raise KeyboardInterrupt
+    label, split = path.key
+    name = f"{label} {split if material.split.by == 'folds' else path.repeat}"
+    run = Run(name, {"kind": "path", "model": label, "split": split})
+    fitting(settings, inputs).run([Recorder(run, portrait=split == "0.0")])
+    return run

@@ -66,10 +66,10 @@ def draw_plots(tracker: Tracker, study: Study) -> dict[str, bytes]:
 
     A sweep's plots show each model's first split. Of single fits they show the latest.
     """
-    lines = study.lines[: MAX_CURVES if study.run_id else 1]
+    lines = study.lines[: MAX_CURVES if study.is_sweep else 1]
     figures = {name: curves(tracker, lines, *plot) for name, plot in PLOTS.items()}
     best = min(lines, key=lambda line: line.error.mean if line.error else 0)
-    if portrait := tracker.artifact(best.run_id, PORTRAIT):
+    if portrait := tracker.artifact(str(best.run_id), PORTRAIT):
         figures["coefficients"] = heat_map(best.model, **portrait)
     images = {}
     with TemporaryDirectory() as folder, tracker.errors():
@@ -93,7 +93,7 @@ def curves(tracker: Tracker, lines: list[Line], heading: str, draw: Draw) -> Fig
     figure, axes = titled(heading)
     for n, line in enumerate(lines):
         style = {"color": f"C{n}", "marker": MARKERS[n], "ms": 4, "label": f" {line.model}"}
-        draw(axes, partial(tracker.history, line.run_id), style)
+        draw(axes, partial(tracker.history, str(line.run_id)), style)
     if not axes.lines:
         return None
     axes.grid(alpha=0.25)

@@ -3,20 +3,28 @@
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from boxnorm.data.sources import holds_tasks, is_published
-from boxnorm.errors import InputError
-from boxnorm.settings import NORMS, CompletionSettings, FitSettings, TaskSettings
+from boxnorm.data.places import located
+from boxnorm.data.sources import holds_tasks, is_published, listed
+from boxnorm.errors import InputError, without_secrets
+from boxnorm.settings import NORMS, CompletionSettings, FitSettings, Settings, TaskSettings
 from boxnorm.settings.fields import POSITIVE, refuse_unknown
-from boxnorm.settings.recipe import Data, Simulation, Split, Sweep
+from boxnorm.settings.recipe import Data, Simulation, SingleFit, Split, Sweep
 from boxnorm.settings.shared import UNSET
 
 Table = dict[str, Any]
 
-TABLES = ("data", "simulation", "split", "settings", "models")
+TABLES = ("data", "simulation", "split", "fit", "settings", "models")
+GROUPS: dict[str, type[Settings]] = {
+    "sweep": Sweep,
+    "data": Data,
+    "simulation": Simulation,
+    "split": Split,
+    "fit": SingleFit,
+}
 RUN_BY_THE_SWEEP = {"random_state": "set `seed` at the top", "n_jobs": "pass --n-jobs to the sweep"}
 
 
@@ -29,56 +37,103 @@ class Model:
 
 @dataclass(frozen=True)
 class Recipe:
-    text: str
+    """A sweep of the `models` or, with `fit`, one fit of the only one."""
+
     sweep: Sweep
     data: Data
-    simulation: Simulation | None
-    split: Split
     models: list[Model]
+    split: Split = field(default_factory=Split)
+    simulation: Simulation | None = None
+    fit: SingleFit | None = None
+    text: str | None = None
+
+    def places(self) -> list[str]:
+        """What it reads, apart from named data sets."""
+        data = self.data
+        named = [data.row_features, data.col_features, self.fit and self.fit.test]
+        named = [*map(str, listed(data.source)), *named] if data.source else named
+        return [place for place in named if place and not is_published(place)]
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON can hold it, with every default written out and every path in full."""
+        full = anchored(self, Path.cwd())
+        groups = {name: group.values() for name in GROUPS if (group := getattr(full, name))}
+        models = [[m.label, m.settings.recorded(), m.published] for m in self.models]
+        return groups | {"models": models, "text": self.text and without_secrets(self.text)}
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Recipe":
+        groups: Any = {n: kind.parse(stored[n]) for n, kind in GROUPS.items() if n in stored}
+        models = [
+            Model(label, (TaskSettings if "loss" in own else CompletionSettings).parse(own), figure)
+            for label, own, figure in stored["models"]
+        ]
+        return cls(models=models, text=stored["text"], **groups)
 
 
-def read_recipe(path: Path, source: str | None = None, repeats: int | None = None) -> Recipe:
-    """Paths in a recipe start from its folder. `source` and `repeats` replace the recipe's."""
+def read_recipe(
+    path: Path, source: str | None = None, repeats: int | None = None, out: str | None = None
+) -> Recipe:
+    """Paths in a recipe start from its folder. The other arguments replace the recipe's values."""
     try:
         with inside(str(path)):
-            return parse(path.read_text(encoding="utf-8-sig"), path, source, repeats)
+            return parse(path.read_text(encoding="utf-8-sig"), path, source, repeats, out)
     except FileNotFoundError:
         raise InputError(f"there is no recipe {path}") from None
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def parse(text: str, path: Path, source: str | None, repeats: int | None) -> Recipe:
+def parse(
+    text: str, path: Path, source: str | None, repeats: int | None, out: str | None
+) -> Recipe:
     document = tomllib.loads(text)
     refuse_unknown(document, [*TABLES, *(field.name for field in Sweep.declared())])
     tables = {name: as_table(name, document.pop(name)) for name in TABLES if name in document}
     sweep = Sweep.parse({"name": path.stem} | document | ({"repeats": repeats} if repeats else {}))
-    with inside("[data]"):
-        data = located(Data.parse(tables.get("data", {})), path.parent)
-        data.source = source or data.source
-    with inside("[simulation]"):
-        simulation = Simulation.parse(tables["simulation"]) if "simulation" in tables else None
+    groups: dict[str, Any] = {"sweep": sweep}
+    for name in sorted(GROUPS.keys() & {"data", *tables, *["fit"] * bool(out)}):
+        with inside(f"[{name}]"):
+            groups[name] = GROUPS[name].parse(tables.get(name, {}))
+    recipe = anchored(Recipe(models=[], text=text, **groups), path.parent)
+    data, simulation = recipe.data, recipe.simulation
+    data.source = source or data.source
     if bool(data.source) == bool(simulation):
         raise InputError("a recipe needs either `source` under [data], or a [simulation]")
-    with inside("[split]"):
-        split = Split.parse(tables.get("split", {}))
-        if split.by == "time" and sweep.repeats > 1:
-            raise InputError("a split by time is the same in every repeat; set repeats = 1")
+    if recipe.split.by == "time" and sweep.repeats > 1:
+        raise InputError("[split]: a split by time is the same in every repeat; set repeats = 1")
 
-    has_tasks = simulation.kind == "clusters" if simulation else holds_tasks(str(data.source), data)
+    has_tasks = simulation.kind == "clusters" if simulation else holds_tasks(data.source, data)
     if sweep.error in ("task_rmse", "error_rate") and not has_tasks:
         raise InputError(f"the error {sweep.error} is for multitask data")
     kind = TaskSettings if has_tasks else CompletionSettings
     models = read_models(kind, tables.get("settings", {}), tables.get("models", {}))
-    return Recipe(text, sweep, data, simulation, split, models)
+    if recipe.fit:
+        if len(models) > 1 or sweep.repeats > 1 or simulation or "split" in tables:
+            raise InputError(
+                "a single fit has one model, and no repeats, [split] or [simulation]; "
+                "to test it, set holdout or test under [fit]"
+            )
+        recipe.fit.out = out or recipe.fit.out
+        models[0].settings.random_state = sweep.seed
+    return replace(recipe, models=models)
 
 
-def located(data: Data, folder: Path) -> Data:
-    for name in ("source", "row_features", "col_features"):
-        place = getattr(data, name)
-        if place and (not is_published(place) or (folder / place).is_file()):
-            setattr(data, name, str(folder / Path(place).expanduser()))
-    return data
+def anchored(recipe: Recipe, folder: Path) -> Recipe:
+    """With its paths taken from this folder."""
+
+    def full(place: Any) -> Any:
+        if isinstance(place, list):
+            return list(map(full, place))
+        if not place or (is_published(place) and not (folder / place).exists()):
+            return place
+        return str(located(place) if "://" in place else folder / Path(place).expanduser())
+
+    def within(group: Any, *names: str) -> Any:
+        return group and replace(group, **{name: full(getattr(group, name)) for name in names})
+
+    data = within(recipe.data, "source", "row_features", "col_features")
+    return replace(recipe, data=data, fit=within(recipe.fit, "test", "out"))
 
 
 def read_models(kind: type[FitSettings], shared: Table, listed: Table) -> list[Model]:

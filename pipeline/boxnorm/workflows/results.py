@@ -1,11 +1,12 @@
 """What the tracked runs say: a table in the papers' form, with standard errors."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median, stdev
 from typing import Any
 
 from boxnorm.errors import InputError
+from boxnorm.workflows.runs import Run
 from boxnorm.workflows.tracking import Tracker
 
 MAX_FITS = 20  # single fits in a report
@@ -41,7 +42,7 @@ class Line:
     a: float | None
     seconds: float | None
     unconverged: int
-    run_id: str
+    run_id: str | None
 
 
 @dataclass(frozen=True)
@@ -53,58 +54,65 @@ class Study:
     lines: list[Line]
     run_id: str | None
     finished: bool = True
+    is_sweep: bool = True
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Study":
+        """From `asdict`."""
+
+        def line(own: dict[str, Any]) -> Line:
+            error, difference = (own[n] and Estimate(**own[n]) for n in ("error", "difference"))
+            return replace(Line(**own), error=error, difference=difference)
+
+        return replace(cls(**stored), lines=list(map(line, stored["lines"])))
 
 
 def find_studies(tracker: Tracker, names: list[str]) -> list[Study]:
     """The named sweeps, by name or run id. With none named: each name's latest, and single fits."""
     parents = tracker.runs(kind="sweep")
-    latest = {run.info.run_name: run for run in reversed(parents)}
-    known = latest | {run.info.run_id: run for run in parents}
+    latest = {run.name: run for run in reversed(parents)}
+    known = latest | {str(run.id): run for run in parents}
     for name in names:
         if name not in known:
             raise InputError(f"there is no sweep {name!r}; tracked: {', '.join(latest) or 'none'}")
-    studies = [sweep_study(tracker, known[name]) for name in names or latest]
+    chosen = [known[name] for name in names or latest]
+    studies = [sweep_study(parent, finished(tracker.runs(parent.id))) for parent in chosen]
     if not names:
         fits = finished(tracker.runs(kind="fit"))[:MAX_FITS]
-        lines = [line_of(run.info.run_name, {"": run}, {}, "rmse", None) for run in fits]
-        studies.append(Study("single fits", "rmse", lines, None))
+        lines = [line_of(run.name, {"": run}, {}, "rmse", None) for run in fits]
+        studies.append(Study("single fits", "rmse", lines, None, is_sweep=False))
     return [study for study in studies if study.lines]
 
 
-def sweep_study(tracker: Tracker, parent: Any) -> Study:
-    tags = parent.data.tags
-    by_model: dict[str, dict[str, Any]] = {}
-    for run in finished(tracker.runs(sweep=parent.info.run_id)):
-        by_model.setdefault(run.data.tags["boxnorm.model"], {})[run.data.tags["boxnorm.split"]] = (
-            run
-        )
-    published = json.loads(tags.get("boxnorm.models", "{}"))
-    labels, error = (
-        [label for label in published if label in by_model],
-        tags.get("boxnorm.error", "rmse"),
-    )
+def sweep_study(parent: Run, paths: list[Run]) -> Study:
+    by_model: dict[str, dict[str, Run]] = {}
+    for run in sorted(paths, key=path_key):
+        by_model.setdefault(run.tags["model"], {})[run.tags["split"]] = run
+    published = json.loads(parent.tags.get("models", "{}"))
+    labels = [label for label in published if label in by_model]
+    error = parent.tags.get("error", "rmse")
     lines = [
         line_of(label, by_model[label], by_model[labels[0]] if n else {}, error, published[label])
         for n, label in enumerate(labels)
     ]
-    return Study(
-        parent.info.run_name, error, lines, parent.info.run_id, parent.info.status == "FINISHED"
-    )
+    return Study(parent.name, error, lines, parent.id, parent.status == "FINISHED")
+
+
+def path_key(run: Run) -> tuple[str, str]:
+    return run.tags["model"], run.tags["split"]
 
 
 def line_of(
-    label: str, runs: dict[str, Any], baseline: dict[str, Any], error: str, published: float | None
+    label: str, runs: dict[str, Run], baseline: dict[str, Run], error: str, published: float | None
 ) -> Line:
     """Both dictionaries hold a run for each split."""
 
-    def errors(of: dict[str, Any]) -> dict[str, float]:
+    def errors(of: dict[str, Run]) -> dict[str, float]:
         key = f"test_{error}"
-        return {
-            split: run.data.metrics[key] for split, run in of.items() if key in run.data.metrics
-        }
+        return {split: run.latest[key] for split, run in of.items() if key in run.metrics}
 
     def typical(name: str) -> float | None:
-        values = [(run.data.params | run.data.metrics).get(name, "None") for run in runs.values()]
+        values = [(run.params | run.latest).get(name, "None") for run in runs.values()]
         return None if "None" in values else median(map(float, values))
 
     own, other = errors(runs), errors(baseline)
@@ -115,10 +123,10 @@ def line_of(
         Estimate.of([own[split] - other[split] for split in own if split in other]),
         published,
         **{name: typical(name) for name in ("rank", "lam", "k", "a", "seconds")},
-        unconverged=sum(run.data.params.get("converged") != "True" for run in runs.values()),
-        run_id=runs[min(runs)].info.run_id,
+        unconverged=sum(run.params.get("converged") != "True" for run in runs.values()),
+        run_id=runs[min(runs)].id,
     )
 
 
-def finished(runs: list[Any]) -> list[Any]:
-    return [run for run in runs if run.info.status == "FINISHED"]
+def finished(runs: list[Run]) -> list[Run]:
+    return [run for run in runs if run.status == "FINISHED"]

@@ -1,78 +1,90 @@
-"""A fit as an MLflow run. docs/tracking.md lists what one holds."""
+"""What an MLflow run is to hold, as plain data. docs/tracking.md lists it."""
 
-import logging
+import json
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from time import monotonic, time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from time import time
 from typing import Any
+from uuid import uuid4
 
-from boxnorm.errors import TrackingError, without_secrets
+from boxnorm.errors import Stopped, without_secrets
 from boxnorm.models.fit import Fit, Listener
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 from boxnorm.version import __version__
-from boxnorm.workflows.tracking import Tracker
-
-log = logging.getLogger("boxnorm")
 
 PORTRAIT = "coefficients.json"
-FLUSH_EVERY = 2.0  # seconds
 METRICS = re.compile(r"(test|validation)_.*|objective|gap|rank|seconds")
 
 
-@dataclass(frozen=True)
-class Record:
-    """All that a run keeps of a fit: no data, no ids and no factors."""
+def now() -> int:
+    return int(time() * 1000)
 
-    summary: dict[str, Any]
-    settings: dict[str, Any]
-    spectrum: list[float]
-    trials: list[Trial]
-    rounds: list[Round]
-    portrait: dict[str, Any] | None  # some tasks' coefficients, for the report's heat map
 
-    @classmethod
-    def of(cls, fit: Fit) -> "Record":
-        summary = fit.summary() | {"fingerprint": fit.cells().fingerprint()}
-        portrait = fit.model.portrait() if fit.model.kind == "multitask" else None
-        return cls(
-            summary, fit.settings, fit.model.spectrum.tolist(), fit.trials, fit.rounds, portrait
+@dataclass
+class Run:
+    """A run has a `key` of ours from the start, and an `id` only once MLflow has heard of it.
+
+    `tags` go under "boxnorm.". Each of a metric's points is (step, value, milliseconds).
+    """
+
+    name: str
+    tags: dict[str, str]
+    key: str = field(default_factory=lambda: uuid4().hex)
+    parent: str | None = None  # its key
+    id: str | None = None
+    status: str = "RUNNING"
+    began: int = field(default_factory=now)
+    ended: int | None = None
+    params: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, list[Any]] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def latest(self) -> dict[str, float]:
+        return {name: points[-1][1] for name, points in self.metrics.items()}
+
+    def measure(self, values: Mapping[str, Any], step: int = 0) -> None:
+        for name, value in values.items():
+            if value is not None:
+                self.metrics.setdefault(name, []).append((step, float(value), now()))
+
+    def describe(self, values: Mapping[str, Any]) -> None:
+        self.params |= {name: str(value) for name, value in values.items()}
+
+    def end(self, error: BaseException | None = None) -> None:
+        self.ended, self.status = now(), "FINISHED"
+        if error is not None:
+            self.status = "KILLED" if isinstance(error, KeyboardInterrupt | Stopped) else "FAILED"
+            self.tags["failure"] = reason(error)
+
+    def copy(self) -> "Run":
+        metrics = {name: list(points) for name, points in self.metrics.items()}
+        return replace(
+            self, tags={**self.tags}, params={**self.params}, metrics=metrics, files={**self.files}
         )
 
 
-class Run(Listener):
-    """Logs one fit. Once it has begun, a failure of MLflow is reported and does not stop the fit.
+def reason(error: BaseException) -> str:
+    unexplained = "interrupted" if isinstance(error, KeyboardInterrupt) else type(error).__name__
+    return without_secrets(str(error) or unexplained)[:1000]
 
-    `open_run` gives the tracker and the run's id. It is called only when the input has proved good.
+
+class Recorder(Listener):
+    """Fills in a fit's run, with no data, ids or factors, and `post`s it after each change.
+
+    Nothing is posted until the input has proved good.
     """
 
-    def __init__(self, open_run: Callable[[], tuple[Tracker, str]]) -> None:
-        self.open_run = open_run
-        self.id: Any = None
-        self.pending: list[Any] = []
-        self.flushed = monotonic()
-        self.intact = True
-
-    @classmethod
-    def of_fit(
-        cls, name: str, experiment: str | None, uri: str | None = None, parent: str | None = None
-    ) -> "Run":
-        def open_run() -> tuple[Tracker, str]:
-            tracker = Tracker(uri, experiment)
-            return tracker, tracker.start(name, {"kind": "fit"}, parent)
-
-        return cls(open_run)
-
-    @classmethod
-    def opened(cls, tracker: Tracker, run_id: str) -> "Run":
-        run = cls(lambda: (tracker, run_id))
-        run.on_start()
-        return run
+    def __init__(
+        self, run: Run, post: Callable[[Run], None] = lambda _: None, portrait: bool = True
+    ) -> None:
+        self.run, self.post, self.portrait, self.started = run, post, portrait, False
 
     def on_start(self) -> None:
-        self.tracker, self.id = self.open_run()
+        self.started = True
+        self.post(self.run)
 
     def on_trial(self, trial: Trial) -> None:
         choice = trial.choice
@@ -83,69 +95,29 @@ class Run(Listener):
             "pattern": getattr(choice, "pattern", None),
             **shape,
         }
-        self.metrics({f"trial/{name}": value for name, value in values.items()}, trial.index)
+        self.run.measure({f"trial/{name}": value for name, value in values.items()}, trial.index)
+        self.post(self.run)
 
     def on_round(self, record: Round) -> None:
-        values = {"objective": record.objective, "gap": record.gap, "round/rank": record.rank}
-        self.metrics(
-            values | {"round/capped": record.capped, "round/seconds": record.seconds}, record.index
-        )
+        own = {f"round/{name}": getattr(record, name) for name in ("rank", "capped", "seconds")}
+        self.run.measure({"objective": record.objective, "gap": record.gap, **own}, record.index)
+        self.post(self.run)
 
     def on_finish(self, fit: Fit) -> None:
-        self.finish(Record.of(fit))
-
-    def finish(self, record: Record) -> None:
-        for index, value in enumerate(record.spectrum):
-            self.metrics({"singular_value": value}, index + 1)
-        summary, by_round = record.summary, ("objective", "gap")
-        self.metrics(
-            {n: v for n, v in summary.items() if METRICS.fullmatch(n) and n not in by_round}
+        run, summary = self.run, fit.summary() | {"fingerprint": fit.cells().fingerprint()}
+        for index, value in enumerate(fit.model.spectrum):
+            run.measure({"singular_value": value}, index + 1)
+        run.measure(
+            {n: v for n, v in summary.items() if METRICS.fullmatch(n) and n not in run.metrics}
         )
         facts = {n: v for n, v in summary.items() if n == "rank" or not METRICS.fullmatch(n)}
-        self.parameters(record.settings | facts | {"version": __version__})
-        if record.portrait:
-            with self._sheltered():
-                self.tracker.client.log_dict(self.id, record.portrait, PORTRAIT)
-        self.end("FINISHED")
+        run.describe(fit.settings | facts | {"version": __version__})
+        if self.portrait and fit.model.kind == "multitask":
+            run.files[PORTRAIT] = json.dumps(fit.model.portrait())
+        run.end()
+        self.post(run)
 
     def on_failure(self, error: BaseException) -> None:
-        if self.id is None:
-            return
-        with self._sheltered():
-            reason = without_secrets(str(error) or type(error).__name__)[:1000]
-            self.tracker.client.set_tag(self.id, "boxnorm.failure", reason)
-        self.end("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
-
-    def metrics(self, values: Mapping[str, Any], step: int = 0) -> None:
-        metric, now = self.tracker.mlflow.entities.Metric, int(time() * 1000)
-        self.pending += [metric(n, float(v), now, step) for n, v in values.items() if v is not None]
-        if self.intact and monotonic() - self.flushed > FLUSH_EVERY:
-            self._flush()
-
-    def parameters(self, values: Mapping[str, Any]) -> None:
-        param = self.tracker.mlflow.entities.Param
-        with self._sheltered():
-            self.tracker.client.log_batch(
-                self.id, params=[param(n, str(v)) for n, v in values.items()]
-            )
-
-    def end(self, status: str) -> None:
-        self._flush()
-        with self._sheltered():
-            self.tracker.client.set_terminated(self.id, status)
-
-    def _flush(self) -> None:
-        with self._sheltered():
-            self.tracker.client.log_batch(self.id, metrics=self.pending)
-            self.pending = []
-        self.flushed = monotonic()
-
-    @contextmanager
-    def _sheltered(self) -> Iterator[None]:
-        try:
-            with self.tracker.errors():
-                yield
-        except TrackingError as error:
-            if self.intact:
-                log.warning(f"{error}; the fit goes on, and its run may be incomplete")
-            self.intact = False
+        if self.started:
+            self.run.end(error)
+            self.post(self.run)

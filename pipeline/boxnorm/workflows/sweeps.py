@@ -1,150 +1,147 @@
-"""Running a recipe: every model on every split, side by side, under one parent run.
+"""A recipe's sweep, as the work of a job: every model on every split, under one parent run.
 
-MLflow is the sweep's memory. A path is logged when it is done, and a later sweep of the same recipe
-and data leaves out the paths that it finds there.
+A path that is done is in the job's checkpoint and in MLflow. A later sweep of the same recipe and
+data leaves out the paths that it finds there.
 """
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
 from typing import Any
 
+from boxnorm.data.archive import Archive, ArchiveWriter
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
-from boxnorm.data.features import Features
 from boxnorm.data.protocols import divide
-from boxnorm.data.sources import open_source
+from boxnorm.data.sources import in_memory, open_source
 from boxnorm.data.synthetic import SIMULATIONS
-from boxnorm.errors import InputError, TrackingError
-from boxnorm.execution import Executor
+from boxnorm.errors import InputError
+from boxnorm.execution import open_executor
+from boxnorm.models.fit import Listener
+from boxnorm.models.fitting import stores_of
 from boxnorm.settings import AUTO
 from boxnorm.workflows import paths
+from boxnorm.workflows.fits import fingerprint_of, side_features
+from boxnorm.workflows.jobs.attempt import Attempt
 from boxnorm.workflows.paths import Material, Path
 from boxnorm.workflows.recipes import Recipe
-from boxnorm.workflows.runs import Record, Run
+from boxnorm.workflows.results import finished, path_key, sweep_study
+from boxnorm.workflows.runs import Run
 from boxnorm.workflows.tracking import Tracker
 
+LOOKING_BACK = 20  # seconds that a server is given to find an earlier sweep
+DRAWING = 60  # and to take the plots
 
-class SweepRun:
-    """Reads and checks the data when it is made; `run` does the work."""
 
+class SweepWork:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        sweep, data, split = recipe.sweep, recipe.data, recipe.split
-        cells, self.fingerprint = open_cells(recipe)
+        sweep, split, tables = recipe.sweep, recipe.split, side_features(recipe.data)
+        self.places: list[str] = []
+        cells: Callable[[int], Cells]
+        if recipe.simulation:
+            kind, *sizes = (shape := recipe.simulation.values()).values()
+            cells, self._fingerprint = partial(SIMULATIONS[kind], *sizes), json.dumps(shape)
+        else:
+            opened = open_source(recipe.data.source, recipe.data, timed=split.by == "time")
+            cells, self._fingerprint = partial(cells_of, opened), fingerprint_of(opened, *tables)
+            self.places = stores_of(opened)
         sample = cells(sweep.seed)
         divide(sample, split, sweep.seed, 0)
         losses = {getattr(model.settings, "loss", None) for model in recipe.models}
-        classifying = (
-            {"logistic", AUTO} if sample.schema and sample.schema.classes else {"logistic"}
-        )
-        if sweep.error == "error_rate" and not losses <= classifying:
+        has_classes = sample.schema and sample.schema.classes
+        if sweep.error == "error_rate" and losses - {"logistic", *[AUTO] * bool(has_classes)}:
             raise InputError('the error rate is a classifier\'s; set loss = "logistic"')
-        tables = []
-        for name, ids in (("row_features", sample.row_ids), ("col_features", sample.col_ids)):
-            source = getattr(data, name)
-            tables.append(Features.of(source, name) if source else None)
-            if table := tables[-1]:
-                self.fingerprint += hashlib.sha256(table.for_ids(ids, name).data).hexdigest()[:16]
-        material = Material(cells, tables[0], tables[1], split)
+        material = Material(cells, *tables, split)
         folds = range(split.folds if split.by == "folds" else 1)
         self.paths = [
             Path(material, model, repeat, fold, sweep.seed + repeat)
             for repeat, fold, model in product(range(sweep.repeats), folds, recipe.models)
         ]
 
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
     def run(
         self,
-        executor: Executor,
-        tracker: Tracker,
-        fresh: bool,
-        on_progress: Callable[[int, int], None],
-    ) -> str:
-        """Returns the parent run's id. `on_progress` hears how many paths are done, of how many."""
-        parent = self._parent(tracker, fresh)
-        children = tracker.runs(sweep=parent.id)
-        tags = [run.data.tags for run in children if run.info.status == "FINISHED"]
-        done = {(tag["boxnorm.model"], tag["boxnorm.split"]) for tag in tags}
-        todo = [path for path in self.paths if path.key not in done]
-        on_progress(len(self.paths) - len(todo), len(self.paths))
-        paths.abandoned.clear()
-        try:
-            results: Iterator[Any] = executor.each(paths.walk, todo)
-            for count, ((label, split), record) in enumerate(
-                results, len(self.paths) - len(todo) + 1
-            ):
-                self._log_child(tracker, parent, label, split, record)
-                on_progress(count, len(self.paths))
-        except BaseException as error:
-            paths.abandoned.set()
-            parent.on_failure(error)
-            raise
-        parent.end("FINISHED")
-        return parent.id
+        attempt: Attempt,
+        checkpoint: Archive | None,
+        client: Any,
+        listeners: Sequence[Listener],
+    ) -> dict[str, Any]:
+        parent, courier = self._described(attempt.run), attempt.courier
+        own = [Run(**stored) for stored in checkpoint.facts["paths"]] if checkpoint else []
+        looking = partial(self._earlier, parent, is_settled=attempt.job.fresh or bool(own))
+        parent.key, found = (courier and courier.ask(looking, LOOKING_BACK)) or (parent.key, [])
+        done = {path_key(run): run for run in (*own, *found)}
+        for run in (parent, *(run for run in done.values() if not run.id)):
+            attempt.post(run)
 
-    def _parent(self, tracker: Tracker, fresh: bool) -> Run:
-        recipe, identity = self.recipe, self._identity()
-        earlier = [] if fresh else tracker.runs(kind="sweep", identity=identity)
-        if earlier:
-            parent = Run.opened(tracker, earlier[0].info.run_id)
-        else:
-            parent = Run.opened(
-                tracker,
-                tracker.start(str(recipe.sweep.name), {"kind": "sweep", "identity": identity}),
-            )
-            split = {f"split.{name}": value for name, value in recipe.split.values().items()}
-            parent.parameters(split | {"seed": recipe.sweep.seed, "fingerprint": self.fingerprint})
+        def report() -> None:
+            count = sum(path.key in done for path in self.paths)
+            attempt.say(f"{count} of {len(self.paths)} fits done")
+            for listener in listeners:
+                listener.on_path(count, len(self.paths))
+
+        report()
+        todo = [path for path in self.paths if path.key not in done]
+        with open_executor(client, self.recipe.models[0].settings.n_jobs, self.places) as executor:
+            for run in executor.each(paths.walk, todo):
+                name = hashlib.sha256(json.dumps([parent.key, path_key(run)]).encode()).hexdigest()
+                done[path_key(run)] = run = replace(run, key=name[:32], parent=parent.key)
+                own.append(run)
+                attempt.post(run)
+                attempt.offer(partial(write_paths, tuple(own)))
+                report()
+        parent.end()
+        attempt.post(parent)
+        if courier:
+            courier.flush()
+            for run in (parent, *done.values()):
+                run.id = courier.ids.get(run.key, run.id)
+        study = sweep_study(parent, list(done.values()))
+        if courier and not courier.waiting:
+            from boxnorm.workflows.plots import draw_plots  # Matplotlib is slow to import
+
+            courier.ask(partial(draw_plots, study=study), DRAWING)
+        return asdict(study)
+
+    def _described(self, parent: Run) -> Run:
+        recipe = self.recipe
         published = {model.label: model.published for model in recipe.models}
-        with tracker.errors():
-            tracker.client.update_run(parent.id, "RUNNING")
-            tracker.client.set_tag(parent.id, "boxnorm.models", json.dumps(published))
-            tracker.client.set_tag(parent.id, "boxnorm.error", recipe.sweep.error)
-            tracker.client.log_text(parent.id, recipe.text, "recipe.toml")
+        parent.tags |= {
+            "identity": self._identity(),
+            "models": json.dumps(published),
+            "error": recipe.sweep.error,
+        }
+        parent.describe({f"split.{name}": value for name, value in recipe.split.values().items()})
+        parent.describe({"seed": recipe.sweep.seed, "fingerprint": self._fingerprint})
+        parent.files["recipe.toml"] = str(recipe.text)
         return parent
+
+    def _earlier(self, parent: Run, tracker: Tracker, is_settled: bool) -> tuple[str, list[Run]]:
+        """The key of the sweep to go on with, and the paths that it has."""
+        same = [] if is_settled else tracker.runs(kind="sweep", identity=parent.tags["identity"])
+        found = tracker.find(parent.key) or next(iter(same), None)
+        return (found.key, finished(tracker.runs(found.id))) if found else (parent.key, [])
 
     def _identity(self) -> str:
         """A hash of all that decides a path's result. More repeats extend a sweep."""
         recipe = self.recipe
-        models = {model.label: model.settings.recorded() for model in recipe.models}
-        parts = (
-            recipe.sweep.name,
-            recipe.sweep.seed,
-            self.fingerprint,
-            recipe.split.values(),
-            models,
-        )
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
-
-    def _log_child(
-        self, tracker: Tracker, parent: Run, label: str, split: str, record: Record
-    ) -> None:
-        tags = {"kind": "path", "sweep": parent.id, "model": label, "split": split}
-        name = split if self.recipe.split.by == "folds" else split.partition(".")[0]
-        run = Run.opened(tracker, tracker.start(f"{label} {name}", tags, parent.id))
-        for trial in record.trials:
-            run.on_trial(trial)
-        for one_round in record.rounds:
-            run.on_round(one_round)
-        run.finish(record if split == "0.0" else replace(record, portrait=None))
-        if not run.intact:
-            raise TrackingError("a result could not be logged; run the sweep again to go on")
+        models = {m.label: m.settings.recorded() | {"n_jobs": -1} for m in recipe.models}
+        parts = recipe.sweep.name, recipe.sweep.seed, self._fingerprint, recipe.split.values()
+        return hashlib.sha256(json.dumps([*parts, models], sort_keys=True).encode()).hexdigest()[
+            :32
+        ]
 
 
-def open_cells(recipe: Recipe) -> tuple[Callable[[int], Cells], str]:
-    """How a path gets the cells, and their fingerprint. A store is read where the path runs."""
-    if recipe.simulation:
-        shape = recipe.simulation.values()
-        kind, *sizes = shape.values()
-        return partial(SIMULATIONS[kind], *sizes), json.dumps(shape)
-    opened = open_source(str(recipe.data.source), recipe.data, timed=recipe.split.by == "time")
-    if isinstance(opened, Dataset):
-        return partial(in_memory, opened), opened.fingerprint()
-    times = "" if opened.times is None else hashlib.sha256(opened.times.tobytes()).hexdigest()[:16]
-    return partial(in_memory, opened), Dataset.from_cells(opened).fingerprint() + times
+def write_paths(runs: Sequence[Run], writer: ArchiveWriter) -> None:
+    writer.facts["paths"] = [vars(run) for run in runs]
 
 
-def in_memory(data: Cells | Dataset, seed: int) -> Cells:
-    return data if isinstance(data, Cells) else data.cells()
+def cells_of(data: Cells | Dataset, seed: int) -> Cells:
+    """A store is read where the path runs."""
+    return in_memory(data)

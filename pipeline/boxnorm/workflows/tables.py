@@ -39,7 +39,7 @@ def table(study: Study) -> list[list[str]]:
         "lam": [short(line.lam) for line in lines],
         "k": [short(line.k) for line in lines],
         "a": [short(line.a, ".2g") for line in lines],
-        "splits": [str(line.splits) if study.run_id else "-" for line in lines],
+        "splits": [str(line.splits) if study.is_sweep else "-" for line in lines],
         "seconds": [short(line.seconds, ".1f") for line in lines],
         "unconverged": [str(line.unconverged or "-") for line in lines],
     }
@@ -57,10 +57,14 @@ def as_text(study: Study) -> str:
     return f"{title(study)}\n{as_columns(table(study))}"
 
 
-def as_columns(rows: list[list[str]]) -> str:
+def as_columns(rows: list[list[str]], left: int = 1) -> str:
+    """The first `left` columns are flush left, and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
     lines = (
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+        "  ".join(
+            [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]
+        ).rstrip()
+        for row in rows
     )
     return "\n".join(lines)

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,8 +14,11 @@ from typing import Any
 from filelock import FileLock
 
 from boxnorm.errors import TrackingError, without_secrets
+from boxnorm.workflows.runs import Run
 
 EXPERIMENT = "boxnorm"
+OURS, PARENT = "boxnorm.", "mlflow.parentRunId"  # tags
+BY_ID = "mlflow:"  # before MLflow's id, this makes the key of a run that has none of ours
 
 # MLflow reads these when it is imported. Left alone it reports usage to its makers, fetches a
 # catalogue, and retries a dead server for four minutes.
@@ -44,13 +48,41 @@ def sqlite_file(uri: str) -> Path | None:
     return Path(uri.removeprefix("sqlite:///").partition("?")[0]).resolve() if is_sqlite else None
 
 
+@dataclass(frozen=True)
+class Tracking:
+    """Where runs go. The `uri` is stored with jobs, so it holds no login."""
+
+    uri: str
+    experiment: str
+
+    @classmethod
+    def of(cls, experiment: str | None, uri: str | None = None) -> "Tracking":
+        uri = uri or default_uri()
+        file = sqlite_file(uri)
+        name = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+        return cls(f"sqlite:///{file}" if file else without_secrets(uri, known=False), name)
+
+    def is_at(self, uri: str) -> bool:
+        return Tracking.of(self.experiment, uri) == self
+
+
+def as_run(tracked: Any) -> Run:
+    """With each metric's last value alone."""
+    info, data = tracked.info, tracked.data
+    tags = {name[len(OURS) :]: text for name, text in data.tags.items() if name.startswith(OURS)}
+    key = tags.pop("key", BY_ID + info.run_id)
+    run = Run(info.run_name, tags, key, id=info.run_id, status=info.status, params=data.params)
+    run.measure(data.metrics)
+    return run
+
+
 class Tracker:
     """One experiment in one MLflow store."""
 
     def __init__(self, uri: str | None, experiment: str | None, create: bool = True) -> None:
         self.mlflow, self.uri = import_mlflow(), uri or default_uri()
         self._file = sqlite_file(self.uri)
-        name = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+        name = Tracking.of(experiment).experiment
         # Processes that create one SQLite store together crash in its migrations.
         with self.errors(), FileLock(f"{self._file}.lock") if self._file else nullcontext():
             self.client = self.mlflow.MlflowClient(self.uri)
@@ -67,24 +99,28 @@ class Tracker:
                 found.experiment_id if found else self.client.create_experiment(name, beside, tags)
             )
 
-    def start(self, name: str, tags: Mapping[str, Any], parent: str | None = None) -> str:
-        """A new run's id."""
-        tags = {f"boxnorm.{key}": str(value) for key, value in tags.items()}
-        tags |= {"mlflow.source.name": "boxnorm"} | (
-            {"mlflow.parentRunId": parent} if parent else {}
-        )
+    def find(self, key: str) -> Run | None:
+        """The run with our key. Two machines may have made it at once; then one copy stays."""
+        if key.startswith(BY_ID):
+            with self.errors():
+                return as_run(self.client.get_run(key.removeprefix(BY_ID)))
+        copies = sorted(self.runs(key=key), key=lambda run: str(run.id))
         with self.errors():
-            return str(self.client.create_run(self.experiment_id, None, tags, name).info.run_id)
+            for spare in copies[1:]:
+                self.client.delete_run(spare.id)
+        return copies[0] if copies else None
 
-    def runs(self, **tags: str) -> list[Any]:
-        """The runs with these tags of ours, newest first."""
-        terms = [f"tags.`boxnorm.{key}` = '{value}'" for key, value in tags.items()]
-        search = partial(self.client.search_runs, [self.experiment_id], " and ".join(terms))
+    def runs(self, parent: str | None = None, **tags: str) -> list[Run]:
+        """The runs with this parent's id and these tags of ours, newest first."""
+        wanted = {f"{OURS}{key}": value for key, value in tags.items()}
+        wanted |= {PARENT: parent} if parent else {}
+        terms = " and ".join(f"tags.`{key}` = '{value}'" for key, value in wanted.items())
+        search = partial(self.client.search_runs, [self.experiment_id], terms)
         with self.errors():
             pages = [search()]
             while pages[-1].token:
                 pages.append(search(page_token=pages[-1].token))
-        return [run for page in pages for run in page]
+        return [as_run(run) for page in pages for run in page]
 
     def history(self, run_id: str, key: str) -> dict[int, float]:
         with self.errors():

@@ -6,6 +6,7 @@ from boxnorm.cli.grammar.flags import (
     DATA,
     Command,
     add_cluster,
+    add_job,
     add_settings,
     add_tracking,
     checked,
@@ -33,7 +34,7 @@ def declare(command: Command) -> None:
     add_settings(ingest, Layout, "reading files")
 
     fit = command("fit", "fit a model, choosing whatever is not given on validation cells")
-    fit.add_argument("data", metavar="DATA", help=f"{DATA[0].upper()}{DATA[1:]}.")
+    fit.add_argument("data", nargs="+", metavar="DATA", help=f"Several files, or {DATA}.")
     testing = fit.add_mutually_exclusive_group()
     testing.add_argument("--test", metavar="FILE", help="Test on these cells.")
     testing.add_argument(
@@ -47,7 +48,7 @@ def declare(command: Command) -> None:
             help=f"Side features: a {side} id, then numbers, categories or tags|like|these.",
         )
     add_cluster(fit)
-    add_tracking(fit, optional=True)
+    add_job(fit)
     add_settings(
         fit, FitSettings, "the model (auto, or a list such as 1,2,5, is chosen by validation)"
     )

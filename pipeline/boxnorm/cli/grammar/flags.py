@@ -2,11 +2,12 @@
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, TypeVar
 
 from boxnorm.errors import InputError
 from boxnorm.settings import CompletionSettings, FitSettings, Settings, TaskSettings
-from boxnorm.settings.fields import Kind, whole
+from boxnorm.settings.fields import Kind, number, whole
 
 S = TypeVar("S", bound=Settings)
 Command = Callable[[str, str], ArgumentParser]  # adds one, from its name and summary
@@ -14,10 +15,9 @@ Command = Callable[[str, str], ArgumentParser]  # adds one, from its name and su
 DATA = "a file, a store, or a data set's name, such as ml-100k, ml-1m, ml-32m or jester1"
 
 
-def add_cluster(parser: ArgumentParser) -> None:
-    where = parser.add_argument_group(
-        "where to run (default: threads)"
-    ).add_mutually_exclusive_group()
+def add_cluster(parser: ArgumentParser, default: str = "threads") -> Any:
+    group = parser.add_argument_group(f"where to run (default: {default})")
+    where = group.add_mutually_exclusive_group()
     where.add_argument(
         "--workers",
         type=checked(whole(1)),
@@ -25,6 +25,12 @@ def add_cluster(parser: ArgumentParser) -> None:
         help="Start a local Dask cluster of N processes.",
     )
     where.add_argument("--scheduler", metavar="ADDRESS", help="Use a running Dask cluster.")
+    group.add_argument(
+        "--worker-memory",
+        metavar="SIZE",
+        help="With --workers, each one's limit, such as 4GB (default: they share the machine's).",
+    )
+    return group
 
 
 def add_tracking(parser: ArgumentParser, optional: bool = False) -> None:
@@ -34,6 +40,42 @@ def add_tracking(parser: ArgumentParser, optional: bool = False) -> None:
     )
     if optional:
         group.add_argument("--no-tracking", action="store_true", help="Keep no runs.")
+    add_jobs_folder(group)
+
+
+def add_jobs_folder(group: Any) -> None:
+    group.add_argument(
+        "--jobs",
+        metavar="FOLDER",
+        help="Where jobs keep their checkpoints, logs and undelivered runs: a path or URL "
+        "(default: BOXNORM_JOBS, or else ./boxnorm-jobs).",
+    )
+
+
+def add_job(parser: ArgumentParser) -> None:
+    """For a command that starts a job."""
+    parser.add_argument(
+        "--checkpoint-every",
+        type=checked(number(0)),
+        default=10.0,
+        metavar="SECONDS",
+        help="The least time between checkpoints. [10]",
+    )
+    add_tracking(parser, optional=True)
+
+
+def add_recipe(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "recipe", type=Path, metavar="RECIPE", help="A TOML file, like those in conf/."
+    )
+    parser.add_argument("--data", metavar="DATA", help=f"In place of the recipe's source: {DATA}.")
+    parser.add_argument(
+        "--repeats", type=checked(whole(1)), metavar="N", help="In place of the recipe's."
+    )
+    parser.add_argument(
+        "--fresh", action="store_true", help="Start a sweep again, and keep the earlier runs."
+    )
+    add_job(parser)
 
 
 def add_settings(

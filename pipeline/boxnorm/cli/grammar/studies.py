@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from boxnorm.cli.grammar.flags import (
-    DATA,
     Command,
     add_cluster,
+    add_recipe,
     add_settings,
     add_tracking,
     checked,
@@ -16,18 +16,8 @@ from boxnorm.settings.fields import whole
 
 def declare(command: Command) -> None:
     sweep = command("sweep", "run a recipe's models on its splits, or go on with a stopped sweep")
-    sweep.add_argument(
-        "recipe", type=Path, metavar="RECIPE", help="A TOML file, like those in conf/."
-    )
-    sweep.add_argument("--data", metavar="DATA", help=f"In place of the recipe's source: {DATA}.")
-    sweep.add_argument(
-        "--repeats", type=checked(whole(1)), metavar="N", help="In place of the recipe's."
-    )
-    sweep.add_argument(
-        "--fresh", action="store_true", help="Start again, and keep the earlier runs."
-    )
+    add_recipe(sweep)
     add_cluster(sweep)
-    add_tracking(sweep, optional=True)
     add_settings(sweep, CompletionSettings, "threads", only=("n_jobs",))
 
     report = command("report", "tabulate and plot the tracked runs")

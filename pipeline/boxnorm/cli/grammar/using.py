@@ -92,6 +92,7 @@ def declare_update(parser: ArgumentParser) -> None:
             f"--{side}-features", metavar="FILE", help=f"Replace the {side} ids' side features."
         )
     add_cluster(parser)
+    add_tracking(parser, optional=True)
     solving = ("tol", "max_iter", "max_time", "n_jobs")
     add_settings(parser, CompletionSettings, "solving (default: as the model was)", only=solving)
     add_settings(parser, Layout, "reading files", only=CELL_LAYOUT)

@@ -1,0 +1,45 @@
+"""Running a job in this process, as `fit`, `sweep` and `resume` do."""
+
+import logging
+from argparse import Namespace
+from functools import partial
+
+from boxnorm.cli.common import client_for, show, tracking_from
+from boxnorm.cli.notes import Notes
+from boxnorm.cli.progress import status
+from boxnorm.cli.summaries import summary
+from boxnorm.workflows.courier import backlog, deliver
+from boxnorm.workflows.jobs.attempt import Attempt
+from boxnorm.workflows.jobs.control import carry_out
+from boxnorm.workflows.jobs.folder import Job, State, jobs_home, new_id
+from boxnorm.workflows.recipes import Recipe
+
+log = logging.getLogger("boxnorm")
+
+
+def new_job(args: Namespace, recipe: Recipe) -> Job:
+    folder, fresh = jobs_home(args.jobs) / new_id(), getattr(args, "fresh", False)
+    return Job(folder, recipe, tracking_from(args), fresh, args.checkpoint_every)
+
+
+def run_here(job: Job, last: State | None, args: Namespace, notes: Notes) -> None:
+    attempt = Attempt(job, last)
+    attempt.state.scheduler = None
+    earlier = backlog(job.folder.parent) if job.tracking else []
+    if not job.recipe.fit:  # a sweep goes on from what MLflow has
+        deliver(earlier)
+    where = partial(client_for, args.workers, args.scheduler, args.worker_memory)
+    try:
+        with status("reading", notes) as progress:
+            result = carry_out(attempt, where, [progress])
+    except BaseException as error:
+        if attempt.kept:
+            home = f" --jobs {args.jobs}" * bool(args.jobs)
+            error.add_note(f"`boxnorm resume {job.id}{home}` goes on from here")
+        raise
+    finally:
+        if attempt.courier:
+            attempt.courier.close()
+    show(args, result, summary(result))
+    if attempt.courier and not attempt.courier.waiting:
+        deliver(earlier)

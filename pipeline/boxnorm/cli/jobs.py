@@ -1,0 +1,74 @@
+"""`boxnorm jobs`, and finding a job for the commands that name one."""
+
+import logging
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from boxnorm.cli.common import show
+from boxnorm.cli.notes import Notes
+from boxnorm.data.places import is_there, located
+from boxnorm.errors import InputError, StorageError
+from boxnorm.workflows.courier import backlog, deliver
+from boxnorm.workflows.jobs.folder import Job, job_folders, jobs_home
+from boxnorm.workflows.tables import as_columns
+
+log = logging.getLogger("boxnorm")
+
+SHOWN = ("job", "kind", "status", "name", "latest")
+
+
+def run(args: Namespace, notes: Notes) -> None:
+    homes = homes_from(args)
+    for home in homes:
+        deliver(backlog(home), patient=True)
+    folders = sorted((f for home in homes for f in job_folders(home)), key=lambda f: f.name)
+    with ThreadPoolExecutor(16) as pool:
+        jobs = [facts for facts in pool.map(described, folders) if facts]
+    rows = [list(SHOWN), *([job[name][:70] for name in SHOWN] for job in jobs)]
+    none = f"There are no jobs in {', '.join(map(str, homes))}."
+    show(args, {"jobs": jobs}, as_columns(rows, left=len(SHOWN)) if jobs else none)
+
+
+def described(folder: Path) -> dict[str, Any] | None:
+    try:
+        job = Job.open(folder)
+        state = job.state()
+    except InputError:
+        return None
+    except StorageError as error:
+        log.warning(error)
+        return None
+    result = state.result or {}
+    tested = result.get("test_rmse") and f"test RMSE {result['test_rmse']:.4g}"
+    last_line = state.log[-1].split(" ", 2)[2] if state.log else ""
+    return {
+        "job": job.id,
+        "kind": "fit" if job.recipe.fit else "sweep",
+        "status": state.shown,
+        "name": job.recipe.sweep.name,
+        "latest": state.reason or (tested or "" if result else last_line),
+        "reason": state.reason,
+        "scheduler": state.scheduler,
+        "folder": str(folder),
+        "result": state.result,
+    }
+
+
+def homes_from(args: Namespace) -> list[Path]:
+    """This machine's folder of jobs and, if a scheduler is named, those that it knows of."""
+    homes = [jobs_home(args.jobs)]
+    if args.scheduler and not args.jobs:
+        from boxnorm.execution.connect import connect  # Dask is slow to import
+        from boxnorm.execution.detached import notices
+
+        with connect(args.scheduler) as client:
+            homes += map(located, notices(client))
+    return list({str(home): home for home in homes}.values())
+
+
+def job_from(args: Namespace) -> Job:
+    here = jobs_home(args.jobs) / args.job
+    folders = [here] if is_there(here) else [home / args.job for home in homes_from(args)]
+    return Job.open(next(filter(is_there, folders), here))

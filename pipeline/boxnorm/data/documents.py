@@ -1,0 +1,30 @@
+"""The small JSON files of a job's folder. Each carries the format's version, and its own hash."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from boxnorm.data.archive import FORMATS, refuse_newer, seal
+from boxnorm.data.places import reaching, write_whole
+from boxnorm.errors import StorageError
+
+
+def write_document(file: Path, content: dict[str, Any]) -> None:
+    content = json.loads(json.dumps({"format": FORMATS["job"], **content}))
+    write_whole(file, json.dumps(content | {"seal": seal(content)}, indent=1).encode())
+
+
+def read_document(file: Path) -> dict[str, Any] | None:
+    """None if there is no such file."""
+    with reaching(file, "read"):
+        try:
+            content = dict(json.loads(file.read_bytes()))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, TypeError):
+            raise StorageError(f"{file} is damaged: it is not JSON") from None
+    refuse_newer(file, "job", content.get("format"))
+    if content.pop("seal", None) != seal(content):
+        raise StorageError(f"{file} is damaged: it does not match its own hash")
+    del content["format"]
+    return content

@@ -1,0 +1,115 @@
+"""A recipe's single fit, as the work of a job."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from boxnorm.data.archive import Archive, check_replaceable
+from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Cells
+from boxnorm.data.features import Features
+from boxnorm.data.places import located
+from boxnorm.data.sources import open_source, read_sources
+from boxnorm.models.fit import Fit, Listener, Progress, describe_round, describe_trial
+from boxnorm.models.fitting import Inputs
+from boxnorm.models.kinds import fitting
+from boxnorm.models.storage import save_fit
+from boxnorm.search.choice import Choice
+from boxnorm.search.completion.bench import CompletionChoice
+from boxnorm.search.trials import Trial
+from boxnorm.settings import CompletionSettings
+from boxnorm.settings.recipe import Data
+from boxnorm.solver import Round
+from boxnorm.workflows.jobs.attempt import Attempt
+from boxnorm.workflows.jobs.checkpoints import read_progress, write_progress
+from boxnorm.workflows.recipes import Recipe
+from boxnorm.workflows.runs import Recorder
+
+log = logging.getLogger("boxnorm")
+
+
+class FitWork:
+    def __init__(self, recipe: Recipe) -> None:
+        assert recipe.fit
+        self.recipe, self.out, layout = recipe, recipe.fit.out, recipe.data
+        if self.out:
+            check_replaceable(self.out, "model")
+        data = open_source(layout.source, layout)
+        test = read_sources([recipe.fit.test], layout, data.schema) if recipe.fit.test else None
+        self.inputs = Inputs(data, *side_features(layout), test or recipe.fit.holdout)
+
+    def fingerprint(self) -> str:
+        inputs = self.inputs
+        tested = fingerprint_of(inputs.test) if isinstance(inputs.test, Cells) else ""
+        return fingerprint_of(inputs.data, inputs.row_features, inputs.col_features) + tested
+
+    def run(
+        self,
+        attempt: Attempt,
+        checkpoint: Archive | None,
+        client: Any,
+        listeners: Sequence[Listener],
+    ) -> dict[str, Any]:
+        settings = replace(self.recipe.models[0].settings, client=client)
+        choice_type = CompletionChoice if isinstance(settings, CompletionSettings) else Choice
+        if self.recipe.text:
+            attempt.run.files["recipe.toml"] = self.recipe.text
+        if self.out:
+            attempt.run.tags["saved"] = str(located(self.out))
+        own = Keeper(attempt), Saver(self.out), Recorder(attempt.run, attempt.post)
+        progress = read_progress(checkpoint, choice_type) if checkpoint else None
+        fit = fitting(settings, self.inputs).run([*listeners, *own], progress)
+        return fit.summary() | {"run_id": None, "model": self.out}
+
+
+class Saver(Listener):
+    """Put it before a `Recorder`, so that a run counts as finished only once its model is saved."""
+
+    def __init__(self, out: str | None) -> None:
+        self.out = out
+
+    def on_finish(self, fit: Fit) -> None:
+        if self.out:
+            save_fit(fit, self.out)
+        if shortfall := fit.shortfall():
+            log.warning(shortfall)
+
+
+class Keeper(Listener):
+    """Keeps a fit's log and checkpoints."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+
+    def on_trial(self, trial: Trial) -> None:
+        self.attempt.say(describe_trial(trial))
+
+    def on_round(self, record: Round) -> None:
+        self.attempt.say(describe_round(record))
+
+    def on_progress(self, progress: Progress) -> None:
+        self.attempt.offer(partial(write_progress, progress))
+
+
+def side_features(data: Data) -> tuple[Features | None, Features | None]:
+    rows, cols = data.row_features, data.col_features
+    return (
+        Features.of(rows, "row_features", data.encoding) if rows else None,
+        Features.of(cols, "col_features", data.encoding) if cols else None,
+    )
+
+
+def fingerprint_of(
+    data: Cells | Dataset, rows: Features | None = None, cols: Features | None = None
+) -> str:
+    """Of the cells, their times, and what the side features say of their ids."""
+    extras: list[Any] = [data.times] if isinstance(data, Cells) and data.times is not None else []
+    sides = (rows, data.row_ids, "row_features"), (cols, data.col_ids, "col_features")
+    extras += [table.for_ids(ids, name) for table, ids, name in sides if table]
+    cells = data if isinstance(data, Dataset) else Dataset.from_cells(data)
+    return cells.fingerprint() + "".join(
+        hashlib.sha256(extra.tobytes()).hexdigest()[:16] for extra in extras
+    )

@@ -1,0 +1,1 @@
+"""Work that can be watched, stopped and taken up again, from any machine that sees its folder."""
