@@ -50,7 +50,6 @@ with SLURMCluster(
         print(cluster.job_script())
     else:
         cluster.adapt(minimum_jobs=args.nodes, maximum_jobs=args.nodes)
-        print(
-            f"source {tls}/client.env\nboxnorm submit RECIPE --scheduler {cluster.scheduler_address}"
-        )
+        print(f"source {tls}/client.env")
+        print(f"boxnorm submit RECIPE --scheduler {cluster.scheduler_address}")
         signal.pause()

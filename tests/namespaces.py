@@ -42,7 +42,8 @@ import json, ssl, sys, urllib.request as web
 context = ssl.create_default_context(cafile="tls/ca.pem")
 if sys.argv[3] == "True":
     context.load_cert_chain("tls/client.pem")
-request = web.Request(sys.argv[1], sys.argv[2].encode() or None, {"Content-Type": "application/json"})
+headers = {"Content-Type": "application/json"}
+request = web.Request(sys.argv[1], sys.argv[2].encode() or None, headers)
 sys.stdout.buffer.write(web.urlopen(request, context=context, timeout=20).read())
 """
 

@@ -145,7 +145,8 @@ with context.wrap_socket(socket.create_connection(sys.argv[1:], timeout=10)) as 
         sockets = re.findall(
             r"LISTEN\s+\d+\s+\d+\s+(\S+):(\d+)", site.run(name, "ss", "-ltn").stdout
         )
-        assert (ports := [port for host, port in sockets if "127.0.0.1" not in host])
+        ports = [port for host, port in sockets if "127.0.0.1" not in host]
+        assert ports
         for port in ports:
             answer = site.run("laptop", "python", "-c", greet, ADDRESS[name], port)
             assert answer.stdout == "b''\n", (name, port, answer.stderr)
