@@ -123,6 +123,7 @@ class Site:
                 self.kill(name)
             self.signal(name, signal.SIGCONT) if name in self.processes else self.start(name)
         wait_until(lambda: self.ask("https://mlflow:5000/health") == "OK")
+        wait_until(lambda: "boxnorm is ready" in (self.root / "s3.log").read_text())
         wait_until(lambda: self.ask("https://s3:8333/healthz") is not None)
         self.on_dask("client.wait_for_workers(2, timeout=100)")
 
