@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any, NoReturn
 
-from boxnorm.cli.grammar import fitting, imputing, jobs, studies, using
+from boxnorm.cli.grammar import fitting, imputing, jobs, simulating, studies, using
 from boxnorm.version import __version__
 
 
@@ -37,6 +37,6 @@ def build_parser() -> Parser:
         sub.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
         return sub
 
-    for group in (fitting, using, imputing, studies, jobs):
+    for group in (fitting, simulating, using, imputing, studies, jobs):
         group.declare(command)
     return parser
