@@ -181,6 +181,16 @@ def test_spreadsheet_errors_have_the_sheets_row_numbers():
         listed("r.xlsx")
 
 
+def test_one_sheet_of_several():
+    with pd.ExcelWriter("r.xlsx") as book:
+        pd.DataFrame({"about": ["notes"]}).to_excel(book, sheet_name="Read me")
+        RATINGS[:1].assign(item=5, rating=2).to_excel(book, sheet_name="May 2024")
+    assert listed("r.xlsx/may 2024") == [("007", "5", 2)]
+    for name, message in (("r.xlsx", "name one: r.xlsx/NAME"), ("r.xlsx/June", "are Read me, May")):
+        with pytest.raises(InputError, match=message):
+            listed(name)
+
+
 @pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
 def test_compressed_files(suffix, module):
     path = Path(f"r.csv.{suffix}")

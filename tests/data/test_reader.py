@@ -103,6 +103,44 @@ def test_a_late_fraction_and_a_late_padded_id_survive():
     assert triples(cells)[-1] == ("5", "007", 3.5)
 
 
+@pytest.mark.parametrize(
+    ("texts", "layout", "expected"),
+    [
+        (["1,234.5", "2,000", "-1,000,000", "0.5"], {}, [1234.5, 2000, -1e6, 0.5]),
+        (["1.234,5", "2.000", "0,5"], {}, [1234.5, 2000, 0.5]),
+        (["1\u00a0234,5", "\u22122", "1'000"], {}, [1234.5, -2, 1000]),
+        (["1,234", "5"], {"decimal": "."}, [1234, 5]),
+        (["1,234", "5"], {"decimal": ","}, [1.234, 5]),
+        (["1.234", "5"], {"decimal": ","}, [1234, 5]),
+    ],
+)
+def test_thousands_marks_where_they_are_beyond_doubt(texts, layout, expected):
+    assert read("".join(f"a\tb\t{text}\n" for text in texts), **layout).values.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        (["South", "SOUTH"], "'SOUTH' and 'South'"),
+        (["7", "7.0"], "'7' and '7.0'"),
+        (["Zo\u00eb", "Zoe\u0308"], "stay apart"),
+        (["1.23457E+15", "5"], "lost digits"),
+        (["7", "007"], None),
+    ],
+)
+def test_ids_that_look_like_slips_are_pointed_out(ids, message, caplog):
+    assert len(read("".join(f"{one},1,1\n" for one in ids)).row_ids) == 2
+    assert message in caplog.text if message else "WARNING" not in caplog.text
+
+
+def test_a_category_is_not_taken_for_row_ids_nor_prices_for_a_category():
+    with pytest.raises(InputError, match=r"line 2: 'ok' is not a number.*drop_column"):
+        read("x,y,state\n1,2,ok\n3,4,ok\n", wide=True)
+    Path("side.csv").write_text("id,price\n" + "".join(f"{n},${n}.50\n" for n in range(30)))
+    with pytest.raises(InputError, match=r"line 2: '\$0.50' is not a number"):
+        Features.of("side.csv", "side")
+
+
 def test_named_columns_weights_and_missing_values():
     text = "a,b,c,d,w\n1,x,2,y,0.5\n3,x,,z,2\n4,x,99,z,1\n"
     cells = read(
@@ -165,6 +203,8 @@ def test_pairs(text):
         ('1,2,3,a\n1,3,3,"b\n1,4,3,c\n', "line 2: a quote is not closed"),
         ('1,2,3,a\n1,3,3,"b\n1,4,3,c\n1,5,3,"d\n', "line 2: a quote is not closed"),
         ("1;2;1,234\n1;3;5\n", "thousands mark"),
+        ("1;2;1,234.5\n1;3;1.234,5\n", "line 2: '1.234,5' is not a number"),
+        ("1;2;1,234\n1;3;2.5\n", "decimal mark"),
         ("1;2;1,5\n1;3;2.5\n", "decimal mark"),
         (f"{CLEAN}Total,4,6.25\n", "line 6: this looks like a line of totals"),
         ("1,2,\n", "holds no values"),

@@ -6,6 +6,7 @@ Zarr alone reads a deleted chunk as zeros, and most flipped bits as other number
 import hashlib
 import json
 import platform
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ class ArrayRef:
         try:
             stored = zarr.open_array(for_zarr(path), mode="r", zarr_format=3)
             array = np.asarray(stored[...])
-            if digest(array) == self.digest:
+            if digest(array, self.digest) == self.digest:
                 return array.astype(object) if array.dtype.kind == "T" else array
         except MemoryError:
             raise
@@ -44,7 +45,7 @@ class ArrayRef:
             raise StorageError(
                 f"{self.folder} is not there, or cannot be seen from {platform.node()}"
             )
-        raise StorageError(f"{path} is damaged: {fault(path, stored)}")
+        raise StorageError(f"{path} is damaged: {fault(path, stored, self.digest)}")
 
 
 def write_array(group: Any, name: str, array: NDArray[Any]) -> str:
@@ -61,14 +62,16 @@ def write_array(group: Any, name: str, array: NDArray[Any]) -> str:
         shape=array.shape,
         dtype=str if array.dtype.kind == "T" else array.dtype,
         chunks=(height, *trailing),
-        compressors=BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"),
+        compressors=BloscCodec(
+            cname="lz4" if array.dtype.kind != "T" else "zstd", clevel=1, shuffle="shuffle"
+        ),
         attributes={"chunk_hashes": [digest(chunk)[:8] for chunk in chunks]} if chunks[1:] else {},
         config={"write_empty_chunks": True},
     )[...] = array
     return digest(array)
 
 
-def fault(path: Path, stored: Any) -> str:
+def fault(path: Path, stored: Any, expected: str) -> str:
     """Which of a damaged array's files is to blame."""
     if stored is None:
         return f"{path / 'zarr.json'} is missing or unreadable"
@@ -79,7 +82,7 @@ def fault(path: Path, stored: Any) -> str:
             if not file.exists():
                 return f"{file} is missing"
         try:
-            found = digest(np.asarray(stored.blocks[number]))
+            found = digest(np.asarray(stored.blocks[number]), expected)
         except Exception:
             return f"{file} is unreadable"
         if stored.nchunks == 1 or not found.startswith("".join(hashes[number : number + 1])):
@@ -91,9 +94,17 @@ def for_zarr(path: Path) -> Path | str:
     return str(path) if is_url(path) else path
 
 
-def digest(array: NDArray[Any]) -> str:
+def digest(array: NDArray[Any], like: str = "") -> str:
+    """For numbers a CRC-32, which costs a third of SHA-256, unless `like` is one of those.
+
+    Format 1 has SHA-256 throughout. Workers that are short of memory check a block in every pass.
+    """
     if array.dtype.kind == "T":
         return hashlib.sha256(json.dumps(array.tolist()).encode()).hexdigest()
-    hashed = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
-    hashed.update(np.ascontiguousarray(array).reshape(-1).data)
+    kind = f"{array.dtype.str}{array.shape}".encode()
+    content = np.ascontiguousarray(array).reshape(-1).data
+    if len(like) != 64:
+        return f"{zlib.crc32(content, zlib.crc32(kind)):08x}"
+    hashed = hashlib.sha256(kind)
+    hashed.update(content)
     return hashed.hexdigest()

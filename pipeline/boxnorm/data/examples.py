@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.doubles import warn_of_doubles
 from boxnorm.data.features import typed_column
 from boxnorm.data.grid import Body, Grid, Line, Stacked, open_grid
 from boxnorm.data.headers import after, find_column, find_header
@@ -48,8 +49,10 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
         weights = parse_numbers(body, special[2:], layout.decimal)[0] if special[2:] else None
         if missing := int(np.isnan(values).sum()):
             log.warning(f"{missing:,} of {len(values):,} lines have no target, and are left out")
-        features = read_features(body, header, schema, layout)
-        return Cells.from_examples(body.ids(special[0], "task"), features, values, weights, schema)
+        tasks, features = body.ids(special[0], "task"), read_features(body, header, schema, layout)
+    cells = Cells.from_examples(tasks, features, values, weights, schema)
+    warn_of_doubles(cells.row_ids, "tasks")
+    return cells
 
 
 def read_questions(path: Place, layout: Layout, schema: Schema) -> tuple[Any, Floats]:

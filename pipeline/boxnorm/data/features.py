@@ -25,6 +25,7 @@ log = logging.getLogger("boxnorm")
 TAG_SEPARATOR = "|"
 MAX_LEVELS = 256  # of one column; the most common are kept
 MAX_FEATURES = 4096
+MAX_AMOUNTS = 20  # distinct ones, such as $5 and $10, that still pass for a category
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,9 @@ def read_features(path: Place, encoding: str | None = None) -> Features:
 def typed_column(body: Body, column: int, decimal: str | None = None) -> Any:
     """An array of numbers, or a list of text. A stray word among numbers is an error."""
     counts = body.columns[column].value_counts().to_pylist()
-    words = [count["counts"] for count in counts if not is_value(count["values"])]
+    # Prices and percentages are no categories either, and fail as numbers with their line.
+    units = "$€£¥% \u00a0" * (len(counts) > MAX_AMOUNTS)
+    words = [count["counts"] for count in counts if not is_value(count["values"].strip(units))]
     if len(words) <= 3 and sum(words) <= len(body.columns[column]) / 10:
         return parse_numbers(body, [column], decimal)[0]
     return body.columns[column].to_pylist()

@@ -65,14 +65,14 @@ class IdMap:
         return pa.array(as_labels(self.labels)).cast(pa.string())
 
     @cached_property
-    def _numbers(self) -> NDArray[np.int64] | None:
+    def numbers(self) -> NDArray[np.int64] | None:
         """The labels as rising whole numbers, if that is what they spell."""
         return as_counts(pa.array(as_labels(self.labels))) if len(self) else None
 
     @cached_property
     def _table(self) -> NDArray[np.int32] | None:
         """The position of each whole number from the first label on, if the labels lie close."""
-        numbers = self._numbers
+        numbers = self.numbers
         if numbers is None or numbers[-1] - numbers[0] > max(16 * len(numbers), LONG_TABLE):
             return None
         table = np.full(numbers[-1] - numbers[0] + 1, UNKNOWN, np.int32)
@@ -81,7 +81,7 @@ class IdMap:
 
     def positions(self, ids: Any) -> NDArray[np.int32]:
         """The position of each id, or `UNKNOWN`. For numbers, the map's size costs nothing."""
-        ids, numbers = as_labels(ids), self._numbers
+        ids, numbers = as_labels(ids), self.numbers
         if isinstance(ids, np.ndarray) and numbers is not None and self._table is not None:
             return look_up(self._table, numbers[0], ids, np.empty(len(ids), np.int32))
         distinct, codes = factorize(ids)

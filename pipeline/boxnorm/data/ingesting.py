@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from boxnorm.data.archive import check_replaceable
+from boxnorm.data.doubles import warn_of_doubles
 from boxnorm.data.parallel import mapped
 from boxnorm.data.places import Place, is_url
 from boxnorm.data.reader import LongTables, is_matrix, report_missing
@@ -35,5 +36,7 @@ def ingest_sources(
         report_missing(files, spill.missing, spill.lines)
         say("sorting")
         data = spill.dataset(tables.id_maps(), store_blocks(len(spill), 1, block_cells))
+        warn_of_doubles(data.row_ids, "row ids")
+        warn_of_doubles(data.col_ids, "column ids")
         del tables  # and with them the text of every id
         return write_store(data, path, say)

@@ -15,10 +15,20 @@ from boxnorm.errors import InputError
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 BOOLEANS = ("false", "true")  # read as 0 and 1
 NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
+GAPS = " \u00a0\u202f\u2019'"  # which only ever part thousands
+MINUS = "\u2212"
+
+
+def grouped(marks: str, decimal: str, least: int = 1) -> str:
+    """The pattern of a number with `least` or more thousands marks."""
+    return rf"[+-]?[1-9]\d{{0,2}}([{marks}]\d{{3}}){{{least},}}([{decimal}]\d+)?"
+
+
+WRITTEN = re.compile("|".join([NUMBER, grouped(f",{GAPS}", "."), grouped(f".{GAPS}", ",")]))
 
 
 def is_number(text: str) -> bool:
-    return re.match(NUMBER, text) is not None
+    return WRITTEN.fullmatch(text.replace(MINUS, "-")) is not None
 
 
 def is_value(text: str) -> bool:
@@ -49,6 +59,7 @@ class Numerals:
 
     def __init__(self, decimal: str | None) -> None:
         self.decimal, self.is_certain = decimal, decimal is not None
+        self.has_thousands = decimal is not None  # whether the other mark may part them
         self.doubt: Callable[[], InputError] | None = None
 
     def parse(self, body: Body, columns: Sequence[int]) -> Floats:
@@ -81,27 +92,31 @@ class Numerals:
     def _checked(self, fields: pa.ChunkedArray, body: Body, width: int) -> Floats:
         """Each distinct text is looked at once, and a rating scale has few."""
         encoded = fields.dictionary_encode().combine_chunks()
-        texts, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(width, -1)
+        written, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(width, -1)
 
         def fault(bad: pa.Array | np.ndarray, problem: str) -> Callable[[], InputError] | None:
             if not (marked := np.asarray(bad)).any():
                 return None
             position, column = np.argwhere(marked[codes].T)[0]
-            text = texts[codes[column, position]].as_py()
+            text = written[codes[column, position]].as_py()
             return partial(body.error, position, f"{text[:40]!r} {problem}")
 
         def refuse(bad: pa.Array | np.ndarray, problem: str) -> None:
             if error := fault(bad, problem):
                 raise error()
 
-        lower = pc.ascii_lower(texts)
+        texts, lower = written, pc.ascii_lower(written)
         for number, word in enumerate(BOOLEANS):
             texts = pc.if_else(pc.equal(lower, word), str(number), texts)
         missing = pc.is_in(lower, value_set=pa.array(MISSING))
         wrong = pc.invert(pc.or_(missing, pc.match_substring_regex(texts, NUMBER)))
         if pc.any(wrong).as_py():
             refuse(pc.match_substring_regex(lower, r"^[+-]?inf(inity)?$"), "is infinite")
+            texts = self._tidied(texts)
+            wrong = pc.and_not(wrong, pc.match_substring_regex(texts, NUMBER))
             refuse(wrong, "is not a number")
+        elif self.has_thousands:
+            texts = self._tidied(texts)
 
         marked = {mark: pc.match_substring(texts, mark) for mark in ".,"}
         self.decimal = self.decimal or next((m for m in ".," if pc.any(marked[m]).as_py()), None)
@@ -109,10 +124,10 @@ class Numerals:
             # 1,234 may be a thousand and more; so may 1.234 in files of decimal-comma countries.
             self.is_certain |= mark == "." and body.grid.delimiter != ";"
             if not self.is_certain:
-                grouped = pc.match_substring_regex(texts, rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
-                self.is_certain = not grouped.equals(marked[mark])
+                unclear = pc.match_substring_regex(texts, rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
+                self.is_certain = not unclear.equals(marked[mark])
                 problem = "may have a decimal mark or a thousands mark; set `decimal`"
-                self.doubt = self.doubt or fault(grouped, problem)
+                self.doubt = self.doubt or fault(unclear, problem)
             other = "," if mark == "." else "."
             refuse(marked[other], f"has {other!r} where {mark!r} is the decimal mark")
 
@@ -120,3 +135,16 @@ class Numerals:
         values = pointed.cast(pa.float64()).to_numpy()
         refuse(np.abs(values) > LARGEST, f"is too large; the limit is {LARGEST:g}")
         return values[codes]
+
+    def _tidied(self, texts: pa.Array) -> pa.Array:
+        """With a plain minus, and without the thousands marks that can be nothing else."""
+        texts = pc.replace_substring(texts, MINUS, "-")
+        for decimal, other in (".,", ",."):
+            with_fraction = grouped(other, decimal).removesuffix("?")
+            telling = f"^({grouped(other, decimal, 2)}|{with_fraction})$"
+            is_told = pc.any(pc.match_substring_regex(texts, telling)).as_py()
+            if is_told and self.decimal in (None, decimal):
+                self.decimal, self.is_certain, self.has_thousands = decimal, True, True
+        marks = GAPS + ("," if self.decimal == "." else ".") * self.has_thousands
+        fits = pc.match_substring_regex(texts, f"^{grouped(marks, self.decimal or '.,')}$")
+        return pc.if_else(fits, pc.replace_substring_regex(texts, f"[{marks}]", ""), texts)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.doubles import warn_of_doubles
 from boxnorm.data.grid import MATRICES, Grid, open_grid
 from boxnorm.data.headers import body_start, choose_columns, find_column, keyed_header, locate
 from boxnorm.data.ids import IdMap
@@ -34,6 +35,8 @@ def read_cells(paths: Sequence[Place], layout: Layout, timed: bool = False) -> C
     cells = Cells.concatenated(parts)
     dense = layout.wide or all(map(is_matrix, paths))
     report_missing(paths, int(np.isnan(cells.values).sum()), len(cells), warn=not dense)
+    warn_of_doubles(cells.row_ids, "row ids")
+    warn_of_doubles(cells.col_ids, "column ids")
     return cells.observed() if dense else cells
 
 
@@ -134,11 +137,8 @@ def read_wide(grid: Grid, layout: Layout) -> Cells:
     dropped = {find_column(grid, header, name) for name in layout.drop_column}
     kept = [column for column in range(grid.width) if column not in dropped]
     body = grid.read(body_start(grid, header), range(grid.width))
-    if key not in kept:  # then a column with no numbers in it holds the labels
-        samples = {n: [text for text in body.columns[n][:100].to_pylist() if text] for n in kept}
-        key = next(
-            (n for n, texts in samples.items() if texts and not any(map(is_value, texts))), None
-        )
+    if key not in kept:
+        key = next((n for n in kept if holds_labels(body.columns[n][:100].to_pylist())), None)
     kept = [column for column in kept if column != key]
     if not kept:
         raise InputError(f"{grid.name} has no column of values")
@@ -148,7 +148,11 @@ def read_wide(grid: Grid, layout: Layout) -> Cells:
             "an empty row lies above, and rows are numbered by their place; "
             "delete it or, if it is a row without values, write NA in it",
         )
-    values = parse_numbers(body, kept, layout.decimal)
+    try:
+        values = parse_numbers(body, kept, layout.decimal)
+    except InputError as error:
+        hint = "; leave a column of text out with `drop_column`"
+        raise InputError(f"{error}{hint * str(error).endswith('is not a number')}") from None
     width, height = values.shape
     row_ids, rows = IdMap.encode(
         np.arange(1, height + 1) if key is None else body.ids(key, "row id")
@@ -159,3 +163,9 @@ def read_wide(grid: Grid, layout: Layout) -> Cells:
         raise InputError(f"{grid.name}: two columns have the same name")
     log.info(f"{grid.name}: a wide table of {height:,} rows and {width:,} columns")
     return Cells(row_ids, col_ids, np.repeat(rows, width), np.tile(cols, height), values.T.ravel())
+
+
+def holds_labels(sample: list[str]) -> bool:
+    """No numbers, and mostly different: a category taken for ids would merge rows."""
+    texts = [text for text in sample if text]
+    return 2 * len(set(texts)) > len(texts) and not any(map(is_value, texts))

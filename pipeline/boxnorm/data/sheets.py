@@ -17,19 +17,22 @@ FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>/]*>')
 
 
 def sheet_rows(file: Unpacked) -> Iterator[list[str]]:
-    """The one sheet with content, from its first row on, so that lines have their rows' numbers."""
+    """The sheet named, or the one with content, from row 1 on, so that lines keep numbers."""
     if zipfile.is_zipfile(file.path):
         check_members(file)
         check_extents(file)
     try:
         book = CalamineWorkbook.from_path(file.path)
-        every = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+        names = [name for name in book.sheet_names if file.member.lower() in ("", name.lower())]
+        every = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         sheets = [sheet for sheet in every if sheet.height]
     except CalamineError as error:
         raise InputError(f"{file.name} is not a readable spreadsheet: {error}") from None
+    if not names:
+        raise InputError(f"there is no sheet {file.name}; there are {', '.join(book.sheet_names)}")
     if len(sheets) > 1:
-        names = ", ".join(sheet.name for sheet in sheets)
-        raise InputError(f"{file.name} has several sheets ({names}); save the one you mean alone")
+        listing = ", ".join(sheet.name for sheet in sheets)
+        raise InputError(f"{file.name} has several sheets ({listing}); name one: {file.name}/NAME")
     for sheet in sheets:
         for row in sheet.iter_rows():
             yield [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in row]

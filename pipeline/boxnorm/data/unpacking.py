@@ -25,16 +25,21 @@ DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 @dataclass(frozen=True)
 class Unpacked:
-    """`name` is for messages, and `scratch` a folder that lasts as long as `path`."""
+    """`name` is for messages, and `scratch` a folder that lasts as long as `path`.
+
+    `member` is the name that was asked for within a zip archive or a workbook.
+    """
 
     name: str
     path: Path
     scratch: Path
+    member: str = ""
 
 
 @contextmanager
 def unpacked(place: Place) -> Iterator[Unpacked]:
-    """The file, out of any archive and compression. `data.zip/inner.csv` names a member.
+    """The file, out of any archive and compression. `data.zip/inner.csv` names a member,
+    and `book.xlsx/Sheet2` a sheet.
 
     The one kind of folder that passes is a Parquet table in parts.
     """
@@ -46,17 +51,17 @@ def unpacked(place: Place) -> Iterator[Unpacked]:
             if not path.exists():
                 raise InputError(f"there is no file {name}")
             if suffix(path) == ".zip":
-                path = extract(outer, path, member, scratch)
+                path, member = extract(outer, path, member, scratch), ""
             if suffix(path) in COMPRESSIONS:
                 path = decompress(name, path, scratch)
-            yield Unpacked(name, path, scratch)
+            yield Unpacked(name, path, scratch, member)
         except DAMAGE as error:
             raise InputError(f"{name} is damaged or cut short: {error}") from None
 
 
 def split_member(place: Place) -> tuple[str, str]:
-    """The zip archive and the name within it, or the place and nothing."""
-    for match in re.finditer(r"(?i)\.zip[/\\]", text := str(place)):
+    """A zip archive or workbook and the name within it, or the place and nothing."""
+    for match in re.finditer(r"(?i)\.(zip|xls[xm]?|ods)[/\\]", text := str(place)):
         with reaching(place):
             if located(outer := text[: match.end() - 1]).is_file():
                 return outer, Path(text[match.end() :]).as_posix()
