@@ -23,14 +23,14 @@ spec:
           secret: { secretName: boxnorm-tls, defaultMode: 288 } # octal 440
       containers:
         - name: scheduler
-          image: &image boxnorm:0.2.0
+          image: &image boxnorm
           args: [scheduler]
           volumeMounts: &mounts
             - { name: tls, mountPath: /secrets, readOnly: true }
           ports:
             - { name: tcp-comm, containerPort: 8786, protocol: TCP }
           readinessProbe:
-            tcpSocket: { port: 8786 }
+            tcpSocket: { port: tcp-comm }
             periodSeconds: 10
     service:
       type: ClusterIP
@@ -38,7 +38,7 @@ spec:
         dask.org/cluster-name: boxnorm
         dask.org/component: scheduler
       ports:
-        - { name: tcp-comm, port: 8786, targetPort: 8786, protocol: TCP }
+        - { name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP }
   worker:
     replicas: 4
     spec:

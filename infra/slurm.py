@@ -26,9 +26,8 @@ parser.add_argument("--dry-run", action="store_true", help="Print a worker's bat
 args = parser.parse_args()
 
 tls = args.tls.resolve()
-certificates = {
-    f"tls_{role}_cert": str(tls / "node.pem") for role in ("scheduler", "worker", "client")
-}
+roles = ("scheduler", "worker", "client")
+certificates = {f"tls_{r}_{part}": str(tls / "node.pem") for r in roles for part in ("cert", "key")}
 # Every worker's end counts against the job that it was driving.
 dask.config.set(distributed__scheduler__allowed_failures=1000)
 dask.config.set(distributed__scheduler__worker_ttl="60s")

@@ -50,7 +50,7 @@ class Attempt(logging.Handler):
         )
         tags = {"kind": "fit" if job.recipe.fit else "sweep", "job": job.id}
         self.run = Run(str(job.recipe.sweep.name), tags, self.state.run_key or job.id)
-        self.courier = job.tracking and Courier(job.tracking, uri, self._warn)
+        self.courier = Courier(job.tracking, uri, self._warn) if job.tracking else None
         self._thread, self._lock, self._over = get_ident(), Lock(), Event()
         self._stop: str | None = None
         self._fingerprint: Callable[[], str] | None = None
