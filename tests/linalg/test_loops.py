@@ -11,9 +11,12 @@ from boxnorm.linalg import factors, loops
 SHAPE = (12, 150)
 
 
-@pytest.fixture(params=[(np.float32, 5), (np.float32, 70), (np.float64, 19)], ids=str)
+@pytest.fixture(
+    params=[*((np.float32, width) for width in (5, 30, 60, 70)), (np.float64, 19)], ids=str
+)
 def case(request):
-    """Rows of every awkward length: empty, under one group, and over one batch."""
+    """Rows of every awkward length: empty, under one group, and of many. Widths with code of
+    their own, and others."""
     dtype, width = request.param
     rng = np.random.default_rng(0)
     counts = np.array([0, 1, 7, 8, 9, 16, 0, 23, 64, 65, 150, 3])
@@ -85,6 +88,15 @@ def test_column_curvatures_match_dense_ones(case):
     assert terms[:, loops.ANCHOR_CURVATURE] == near(anchors**2 @ c)
 
 
+def test_a_large_factor_is_prefetched_up_to_the_last_cell_and_no_further():
+    rng, height = np.random.default_rng(0), loops.LARGE // 16 + 1
+    cols, values = rng.integers(height, size=100, dtype=np.uint32), np.arange(100, dtype=np.float32)
+    out, left = factors.zeros(height, 16, np.float32), np.ones((2, 16), np.float32)
+    loops.multiply_transposed(np.array([0, 61, 100]), cols, values, left, out)
+    assert out[:, 0] == near(np.bincount(cols, values, height))
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are x86's")
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma"), ("generic", "")])
 def test_other_targets(cpu, features, tmp_path):

@@ -4,16 +4,15 @@ Cells come row by row, as `indptr` and `cols`. A cell (i, j) is predicted by the
 i of one factor and row j of the other. Factors must come from `linalg.factors`, which pads their
 rows to whole vectors. An empty array of weights or values stands for all ones.
 
-The first half of the file emits LLVM vector code for three things that a row does with the factor
-rows of its cells: dot products, a weighted sum, and weighted updates. numba's own vectoriser is two
-to three times slower on such short rows. The second half builds the passes from them. They share
-one file because numba's cache does not notice a change to a callee in another.
+The first half of the file emits LLVM vector code for what a row does with the factor rows of its
+cells: dot products, weighted sums and weighted updates, fused so that each is loaded as seldom as
+can be. numba's own vectoriser is several times slower on such short rows. The second half builds
+the passes from them. They share one file because numba's cache does not notice a change in another.
 
 Every pass is serial and releases the GIL; threads come from running blocks side by side.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +25,15 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 GROUP = 8  # cells in flight at once: enough to hide the latency of a fused multiply-add
-BATCH = 64  # cells whose factor rows stay in the first-level cache from one use to the next
+AHEAD = 16  # cells, between a prefetch and its use
+LARGE = 1 << 18  # entries of a factor that falls out of the second-level cache
+UNROLLED = (1, 2, 4)  # widths, in vectors, that get code of their own
+
+# The terms of a row's quadratic on its plane: the three curvatures, padding, and the two slopes.
+CURVATURE, MIXED, ANCHOR_CURVATURE = CURVATURES = range(3)
+SLOPE, ANCHOR_SLOPE, TERMS = 4, 5, 8
+
+intp = cgutils.intp_t
 
 compiled = njit(
     cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy"
@@ -35,178 +42,384 @@ compiled = njit(
 inlined = njit(inline="always")
 
 
-class RowCode:
-    """Emits vector code over the cells of one row.
+class RowCells(NamedTuple):
+    """The LLVM values that say where one row's cells and their factor rows are."""
 
-    All three intrinsics take (own, i, other, cols, start, stop, scalars, offset): row i of `own`,
-    the rows cols[start:stop] of `other`, and one scalar per cell from scalars[offset] on.
+    other: Any
+    width: Any
+    cols: Any  # from the row's first cell on
+    count: Any
+    last_fetch: Any  # the last cell from which a group may be prefetched
+
+    @classmethod
+    def of(cls, context: Any, builder: Any, kinds: Any, args: Any) -> "RowCells":
+        other, cols = (context.make_array(kinds[n])(context, builder, args[n]) for n in (0, 1))
+        start, stop = (context.cast(builder, args[n], kinds[n], types.intp) for n in (2, 3))
+        last_group = builder.sub(builder.sub(cols.nitems, start), intp(GROUP))
+        return cls(
+            other.data,
+            builder.extract_value(other.shape, 1),
+            builder.gep(cols.data, [start]),
+            builder.sub(stop, start),
+            builder.select(
+                builder.icmp_signed(">", other.nitems, intp(LARGE)), last_group, intp(0)
+            ),
+        )
+
+
+class RowCode:
+    """Emits vector code over the cells of one row, whose factor rows are other[cols[start:stop]].
+
+    With a `size`, the factors are known to be that many vectors wide. Loops over their width are
+    then unrolled, and rows are held in registers.
     """
 
-    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def view(position: int) -> Any:
-            return context.make_array(signature.args[position])(context, builder, args[position])
+    def __init__(self, builder: Any, lanes: int, size: int | None, cells: RowCells) -> None:
+        self.builder, self.lanes, self.size, self.cells = builder, lanes, size, cells
+        self.number = cells.other.type.pointee
+        self.vector, self.packed = (ir.VectorType(self.number, n) for n in (lanes, GROUP))
+        self.width = intp(size * lanes) if size else cells.width
 
-        def index(position: int) -> Any:
-            return context.cast(builder, args[position], signature.args[position], types.intp)
+    def groups(self) -> Iterator["Group"]:
+        """The whole groups, and then one that is filled up with repeats of the last cell."""
+        builder, count = self.builder, self.cells.count
+        whole = builder.and_(count, intp(-GROUP))
+        with cgutils.for_range_slice(builder, intp(0), whole, intp(GROUP)) as (first, _):
+            yield Group(self, first, None)
+        with builder.if_then(builder.icmp_signed("<", whole, count)):
+            yield Group(self, whole, builder.sub(count, whole))
 
-        _, _, features = context.codegen().magic_tuple()
-        number = signature.args[0].dtype
-        self.builder = builder
-        self.lanes = (512 if "+avx512f" in features else 256) // number.bitwidth
-        self.vector = ir.VectorType(context.get_value_type(number), self.lanes)
-        self.width = builder.extract_value(view(0).shape, 1)
-        self.own = builder.gep(view(0).data, [builder.mul(index(1), self.width)])
-        self.other = view(2).data
-        self.cols = builder.gep(view(3).data, [index(4)])
-        self.count = builder.sub(index(5), index(4))
-        self.scalars = builder.gep(view(6).data, [index(7)])
-
-    def over_cells(self, emit: Callable[["RowCode", list[Any], list[Any]], None]) -> None:
-        """Call `emit` with pointers to the factor rows and scalars of each group of cells."""
-        builder, intp = self.builder, cgutils.intp_t
-        whole = builder.and_(self.count, intp(-GROUP))
-        for size, start, stop in ((GROUP, intp(0), whole), (1, whole, self.count)):
-            with cgutils.for_range_slice(builder, start, stop, intp(size)) as (first, _):
-                cells = [builder.add(first, intp(n)) for n in range(size)]
-                cols = [
-                    builder.zext(builder.load(builder.gep(self.cols, [t])), intp) for t in cells
-                ]
-                rows = [builder.gep(self.other, [builder.mul(j, self.width)]) for j in cols]
-                emit(self, rows, [builder.gep(self.scalars, [t]) for t in cells])
-
-    @contextmanager
     def over_width(self) -> Iterator[Any]:
-        zero, lanes = cgutils.intp_t(0), cgutils.intp_t(self.lanes)
-        with cgutils.for_range_slice(self.builder, zero, self.width, lanes) as (k, _):
+        if self.size:
+            yield from (intp(n * self.lanes) for n in range(self.size))
+            return
+        with cgutils.for_range_slice(self.builder, intp(0), self.width, intp(self.lanes)) as (k, _):
             yield k
 
-    def load(self, row: Any, k: Any) -> Any:
-        return self.builder.load(self._address(row, k, self.vector), align=4)
+    def held(self, row: Any) -> Any:
+        """A copy of a factor row that no store can reach, which LLVM then keeps in registers."""
+        if not self.size:
+            return row
+        room = cgutils.alloca_once(self.builder, ir.ArrayType(self.vector, self.size))
+        return self.copy(row, self.builder.bitcast(room, row.type))
+
+    def copy(self, source: Any, target: Any) -> Any:
+        for k in self.over_width() if source is not target else ():
+            self.store(self.load(source, k), target, k)
+        return target
+
+    def column(self, t: Any) -> Any:
+        return self.builder.zext(self.builder.load(self.builder.gep(self.cells.cols, [t])), intp)
+
+    def factor_row(self, t: Any) -> Any:
+        return self.builder.gep(self.cells.other, [self.builder.mul(self.column(t), self.width)])
+
+    def load(self, row: Any, k: Any, kind: Any = None) -> Any:
+        return self.builder.load(self._address(row, k, kind or self.vector), align=4)
 
     def store(self, value: Any, row: Any, k: Any) -> None:
         self.builder.store(value, self._address(row, k, value.type), align=4)
 
-    def splat(self, pointer: Any) -> Any:
-        one = self.builder.insert_element(
-            self.vector(ir.Undefined), self.builder.load(pointer), cgutils.int32_t(0)
-        )
-        return self._pick(one, one, [0] * self.lanes)
+    def pack(self, scalars: list[Any]) -> Any:
+        vector = ir.VectorType(scalars[0].type, len(scalars))(ir.Undefined)
+        for n, scalar in enumerate(scalars):
+            vector = self.builder.insert_element(vector, scalar, cgutils.int32_t(n))
+        return vector
 
     def add_product(self, total: Any, x: Any, y: Any) -> Any:
         return self.call("fmuladd", x, y, total)
 
     def call(self, operation: str, *vectors: Any) -> Any:
-        name = f"llvm.{operation}.v{self.lanes}{self.vector.element.intrinsic_name}"
-        kind = ir.FunctionType(self.vector, [self.vector] * len(vectors))
-        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        kind = vectors[0].type
+        name = f"llvm.{operation}.v{kind.count}{self.number.intrinsic_name}"
+        signature = ir.FunctionType(kind, [kind] * len(vectors))
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
         return self.builder.call(function, vectors)
 
-    def sum_each(self, vectors: list[Any]) -> list[Any]:
+    def sum_each(self, vectors: list[Any]) -> Any:
         """The lane sum of each vector, packed in order. Folding pairs lets them share shuffles."""
-        run = self.lanes  # how many neighbouring lanes still belong to one sum
+        run = vectors[0].type.count  # how many neighbouring lanes still belong to one sum
         while run > 1:
             paired = len(vectors) > 1
             pairs = zip(vectors[::2], vectors[paired::2], strict=True)
             lanes = range(vectors[0].type.count * (1 + paired))
             run //= 2
             halves = [[n for n in lanes if n // run % 2 == half] for half in (0, 1)]
-            vectors = [self.builder.fadd(*(self._pick(x, y, h) for h in halves)) for x, y in pairs]
-        return vectors
+            vectors = [self.builder.fadd(*(self.pick(x, y, h) for h in halves)) for x, y in pairs]
+        return self.pick(vectors[0], vectors[-1], range(vectors[0].type.count * len(vectors)))
 
-    def _pick(self, x: Any, y: Any, lanes: list[int]) -> Any:
-        return self.builder.shuffle_vector(x, y, ir.VectorType(cgutils.int32_t, len(lanes))(lanes))
+    def pick(self, x: Any, y: Any, lanes: Sequence[int]) -> Any:
+        order = ir.VectorType(cgutils.int32_t, len(lanes))(list(lanes))
+        return self.builder.shuffle_vector(x, y, order)
 
     def _address(self, row: Any, k: Any, kind: Any) -> Any:
         return self.builder.bitcast(self.builder.gep(row, [k]), kind.as_pointer())
 
 
-def row_intrinsic(emit: Callable[[RowCode, list[Any], list[Any]], None]) -> Any:
-    """Turn an emitter for one group of cells into a function that compiled code can call."""
+class Group:
+    """GROUP cells from `first` on. A `count` says that only so many are real.
+
+    A scalar for each of them travels as one short vector.
+    """
+
+    def __init__(self, code: RowCode, first: Any, count: Any) -> None:
+        self.code, self.builder, self.first, self.count = code, code.builder, first, count
+        self.offsets = [intp(n) for n in range(GROUP)]
+        if count:
+            last = self.builder.sub(count, intp(1))
+            self.offsets = [self._least(n, last) for n in self.offsets]
+        self.places = [self.builder.add(first, n) for n in self.offsets]
+        self.rows = [code.factor_row(t) for t in self.places]
+
+    def load(self, scalars: Any) -> Any:
+        return self._load(self.builder.gep(scalars, [self.first]))
+
+    def weights(self, scalars: Any) -> Any:
+        """As `load`, but a null pointer stands for ones, and the repeats get 0."""
+        builder, code = self.builder, self.code
+        ones = cgutils.alloca_once(builder, code.packed)
+        with builder.goto_entry_block():
+            builder.store(code.packed(1.0), ones)
+        own, ones = builder.gep(scalars, [self.first]), builder.bitcast(ones, scalars.type)
+        return self.real(self._load(builder.select(cgutils.is_null(builder, scalars), ones, own)))
+
+    def real(self, values: Any) -> Any:
+        """0 in place of the repeats."""
+        if not self.count:
+            return values
+        counts = self.code.pack([self.builder.trunc(self.count, cgutils.int32_t)] * GROUP)
+        is_real = self.builder.icmp_signed("<", counts.type(list(range(GROUP))), counts)
+        return self.builder.select(is_real, values, values.type(None))
+
+    def store(self, values: Any, scalars: Any, has_room: bool = False) -> None:
+        """With room for a whole group past the last cell, the repeats may be written there."""
+        if has_room or not self.count:
+            self.code.store(values, scalars, self.first)
+            return
+        for n, t in enumerate(self.places):
+            value = self.builder.extract_element(values, cgutils.int32_t(n))
+            self.builder.store(value, self.builder.gep(scalars, [t]))
+
+    def prefetch(self) -> None:
+        """If the factor is large, ask early for the rows that later cells will use.
+
+        Loads alone overlap well enough without this. Stores between them do not.
+        """
+        code, builder = self.code, self.builder
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        first = builder.add(self.first, intp(AHEAD))
+        with builder.if_then(builder.icmp_signed("<=", first, code.cells.last_fetch)):
+            rows = [code.factor_row(builder.add(first, intp(n))) for n in range(GROUP)]
+            for k in code.over_width():
+                for row in rows:
+                    address = builder.bitcast(builder.gep(row, [k]), cgutils.voidptr_t)
+                    builder.call(fetch, [address, *map(cgutils.int32_t, (0, 3, 1))])
+
+    def entries(self, k: Any) -> Any:
+        """Entry k of each factor row."""
+        return self.code.pack([self.builder.load(self.builder.gep(row, [k])) for row in self.rows])
+
+    def dots(self, own: Any) -> Any:
+        """own . row, for each factor row."""
+        code, builder = self.code, self.builder
+        sums = [cgutils.alloca_once_value(builder, code.vector(-0.0)) for _ in self.rows]
+        for k in code.over_width():
+            part = code.load(own, k)
+            for total, row in zip(sums, self.rows, strict=True):
+                builder.store(code.add_product(builder.load(total), part, code.load(row, k)), total)
+        return code.sum_each([builder.load(total) for total in sums])
+
+    def gather(self, values: Any, own: Any) -> None:
+        """own += value * row, for each factor row."""
+        code, splats = self.code, self._splats(values)
+        for k in code.over_width():
+            total = code.vector(-0.0)
+            for value, row in zip(splats, self.rows, strict=True):
+                total = code.add_product(total, value, code.load(row, k))
+            # Unfenced, LLVM starts the chain from `own`, and each group waits for the one before.
+            total = code.call("arithmetic.fence", total)
+            code.store(self.builder.fadd(code.load(own, k), total), own, k)
+
+    def scatter(self, values: Any, own: Any) -> None:
+        """row += value * own, for each factor row."""
+        code, splats = self.code, self._splats(values)
+        for k in code.over_width():
+            part = code.load(own, k)
+            for value, row in zip(splats, self.rows, strict=True):
+                code.store(code.add_product(code.load(row, k), value, part), row, k)
+
+    def _load(self, scalars: Any) -> Any:
+        if not self.count:
+            return self.code.load(scalars, intp(0), self.code.packed)
+        return self.code.pack(
+            [self.builder.load(self.builder.gep(scalars, [n])) for n in self.offsets]
+        )
+
+    def _splats(self, values: Any) -> list[Any]:
+        return [self.code.pick(values, values, [n] * self.code.lanes) for n in range(GROUP)]
+
+    def _least(self, x: Any, y: Any) -> Any:
+        return self.builder.select(self.builder.icmp_signed("<", x, y), x, y)
+
+
+def row_intrinsic(emit: Callable[..., None]) -> Any:
+    """Turn an emitter into f(other, cols, start, stop, *rest), which compiled code can call.
+
+    The emitter gets a `RowCode` and the rest: numbers, and pointers from `at`.
+    """
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        RowCode(context, builder, signature, args).over_cells(emit)
+        cells = RowCells.of(context, builder, signature.args, args)
+        _, _, features = context.codegen().magic_tuple()
+        lanes = (512 if "+avx512f" in features else 256) // signature.args[0].dtype.bitwidth
+        rest, done = cgutils.unpack_tuple(builder, args[4]), builder.append_basic_block()
+        for size in UNROLLED:
+            with builder.if_then(builder.icmp_signed("==", cells.width, intp(size * lanes))):
+                emit(RowCode(builder, lanes, size, cells), *rest)
+                builder.branch(done)
+        emit(RowCode(builder, lanes, None, cells), *rest)
+        builder.branch(done)
+        builder.position_at_end(done)
 
-    def typed(
-        _: Any, own: Any, i: Any, other: Any, cols: Any, start: Any, stop: Any, out: Any, at: Any
-    ) -> Any:
-        if own.dtype == other.dtype == out.dtype and own.layout == other.layout == "C":
-            return types.void(own, i, other, cols, start, stop, out, at), codegen
+    def typed(_: Any, other: Any, cols: Any, start: Any, stop: Any, *rest: Any) -> Any:
+        numbers = {getattr(kind, "dtype", other.dtype) for kind in rest}
+        if numbers == {other.dtype} and other.layout == "C":
+            return types.void(
+                other, cols, start, stop, types.StarArgTuple.from_types(rest)
+            ), codegen
         return None
 
     return intrinsic(typed)
 
 
-@row_intrinsic
-def dots(code: RowCode, rows: list[Any], scalars: list[Any]) -> None:
-    """scalars[t] = own[i] . other[cols[t]]"""
-    builder = code.builder
-    sums = [cgutils.alloca_once_value(builder, code.vector(None)) for _ in rows]
-    with code.over_width() as k:
-        own = code.load(code.own, k)
-        for total, row in zip(sums, rows, strict=True):
-            builder.store(code.add_product(builder.load(total), own, code.load(row, k)), total)
-    for n, folded in enumerate(code.sum_each([builder.load(total) for total in sums])):
-        code.store(folded, scalars[0], cgutils.intp_t(n * code.lanes))
+def pointer_to(_: Any, array: Any, index: Any) -> Any:
+    """A pointer to array[index], or null if the array is empty. It keeps no array alive."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view = context.make_array(array)(context, builder, args[0])
+        offset = context.cast(builder, args[1], index, types.intp)
+        for length in cgutils.unpack_tuple(builder, view.shape)[1:]:
+            offset = builder.mul(offset, length)
+        pointer = builder.gep(view.data, [offset])
+        return builder.select(cgutils.is_null(builder, view.nitems), pointer.type(None), pointer)
+
+    return (types.CPointer(array.dtype)(array, index), codegen) if array.layout == "C" else None
+
+
+at: Any = intrinsic(pointer_to)
 
 
 @row_intrinsic
-def gather(code: RowCode, rows: list[Any], scalars: list[Any]) -> None:
-    """own[i] += scalars[t] * other[cols[t]]"""
-    weights = [code.splat(scalar) for scalar in scalars]
-    with code.over_width() as k:
-        total = code.vector(-0.0)
-        for weight, row in zip(weights, rows, strict=True):
-            total = code.add_product(total, weight, code.load(row, k))
-        # Unfenced, LLVM starts the chain from own[i], and each group waits for the one before.
-        total = code.call("arithmetic.fence", total)
-        code.store(code.builder.fadd(code.load(code.own, k), total), code.own, k)
+def dots(code: RowCode, own: Any, out: Any) -> None:
+    """out[t] = own . other[cols[t]]"""
+    own = code.held(own)
+    for group in code.groups():
+        group.store(group.dots(own), out)
 
 
 @row_intrinsic
-def scatter(code: RowCode, rows: list[Any], scalars: list[Any]) -> None:
-    """other[cols[t]] += scalars[t] * own[i]"""
-    weights = [code.splat(scalar) for scalar in scalars]
-    with code.over_width() as k:
-        own = code.load(code.own, k)
-        for weight, row in zip(weights, rows, strict=True):
-            code.store(code.add_product(code.load(row, k), weight, own), row, k)
+def gather(code: RowCode, scalars: Any, own: Any) -> None:
+    """own += scalars[t] * other[cols[t]]"""
+    total = code.held(own)
+    for group in code.groups():
+        group.gather(group.weights(scalars), total)
+    code.copy(total, own)
+
+
+@row_intrinsic
+def scatter(code: RowCode, scalars: Any, own: Any) -> None:
+    """other[cols[t]] += scalars[t] * own"""
+    own = code.held(own)
+    for group in code.groups():
+        group.prefetch()
+        group.scatter(group.weights(scalars), own)
+
+
+@row_intrinsic
+def descend(
+    code: RowCode, values: Any, weights: Any, mean: Any, own: Any, errors: Any, gradient: Any
+) -> None:
+    """errors[t] = weights[t] * (values[t] - mean - own . other[cols[t]]), and
+    gradient += errors[t] * other[cols[t]], from one load of that factor row."""
+    builder, own, total = code.builder, code.held(own), code.held(gradient)
+    means = code.pack([mean] * GROUP)
+    for group in code.groups():
+        group.prefetch()
+        misses = builder.fsub(builder.fsub(group.load(values), means), group.dots(own))
+        weighted = builder.fmul(misses, group.weights(weights))
+        group.gather(weighted, total)
+        group.store(weighted, errors, has_room=True)
+    code.copy(total, gradient)
+
+
+@row_intrinsic
+def probe(
+    code: RowCode, weights: Any, direction: Any, anchor: Any, along: Any, across: Any, terms: Any
+) -> None:
+    """How each weighted prediction changes `along` the direction and `across` it, on the anchor.
+
+    Adds the loss's three curvatures on that plane to `terms`.
+    """
+    builder, direction = code.builder, code.held(direction)
+    sums = {term: cgutils.alloca_once_value(builder, code.packed(None)) for term in CURVATURES}
+    for group in code.groups():
+        x, y, weight = group.dots(direction), group.entries(anchor), group.weights(weights)
+        wx, wy = builder.fmul(weight, x), builder.fmul(weight, y)
+        for total, pair in zip(sums.values(), ((wx, x), (wx, y), (wy, y)), strict=True):
+            builder.store(code.add_product(builder.load(total), *pair), total)
+        group.store(wx, along, has_room=True)
+        group.store(wy, across, has_room=True)
+    for term, total in sums.items():
+        added = code.sum_each([builder.load(total)])
+        code.store(builder.fadd(code.load(terms, intp(term), added.type), added), terms, intp(term))
+
+
+@row_intrinsic
+def pull(
+    code: RowCode, errors: Any, along: Any, step: Any, across: Any, shift: Any, own: Any
+) -> None:
+    """other[cols[t]] += (errors[t] - step * along[t] - shift * across[t]) * own"""
+    own = code.held(own)
+    moves = [(along, step), (across, shift)]
+    moves = [(axis, code.pack([code.builder.fneg(length)] * GROUP)) for axis, length in moves]
+    for group in code.groups():
+        new = code.load(errors, group.first, code.packed)  # the repeats were stored as 0
+        for axis, back in moves:
+            new = code.add_product(new, back, code.load(axis, group.first, code.packed))
+        group.prefetch()
+        group.scatter(new, own)
+
+
+@row_intrinsic
+def bend(code: RowCode, weights: Any, own: Any, anchor: Any, terms: Any) -> None:
+    """Add each cell's three curvatures to its column's terms, as one vector."""
+    builder, own = code.builder, code.held(own)
+    anchors, quad = code.pack([anchor] * GROUP), ir.VectorType(code.number, 4)
+    for group in code.groups():
+        group.prefetch()
+        x, weight = group.dots(own), group.weights(weights)
+        wx, wy = builder.fmul(weight, x), builder.fmul(weight, anchors)
+        first = code.pick(builder.fmul(wx, x), builder.fmul(wx, anchors), range(2 * GROUP))
+        second = code.pick(builder.fmul(wy, anchors), code.packed(None), range(2 * GROUP))
+        for n, t in enumerate(group.places):
+            place = builder.mul(code.column(t), intp(TERMS))
+            added = code.pick(first, second, range(n, 4 * GROUP, GROUP))
+            code.store(builder.fadd(code.load(terms, place, quad), added), terms, place)
 
 
 @compiled
 def multiply(indptr: Array, cols: Array, values: Array, right: Array, out: Array) -> None:
     """out += S @ right, for the sparse matrix S."""
-    scalars = values if len(values) else np.ones(len(right), right.dtype)
     for i in range(len(indptr) - 1):
-        start = indptr[i]
-        gather(out, i, right, cols, start, indptr[i + 1], scalars, start if len(values) else 0)
+        gather(right, cols, indptr[i], indptr[i + 1], at(values, indptr[i]), at(out, i))
 
 
 @compiled
 def multiply_transposed(indptr: Array, cols: Array, values: Array, left: Array, out: Array) -> None:
     """out += S' @ left, for the sparse matrix S."""
-    scalars = values if len(values) else np.ones(len(out), out.dtype)
     for i in range(len(indptr) - 1):
-        start = indptr[i]
-        scatter(left, i, out, cols, start, indptr[i + 1], scalars, start if len(values) else 0)
-
-
-@inlined
-def weigh_errors(
-    values: Array, weights: Array, mean: float, start: int, stop: int, out: Array, at: int
-) -> tuple[float, float]:
-    """Turn one row's dot products, from out[at] on, into weight * error.
-
-    Returns the sums of weight * error^2 and of weight * error.
-    """
-    first, here = np.uintp(start), np.uintp(at)  # unsigned, so that no index can wrap around
-    squares = total = 0.0
-    for t in range(np.uintp(stop - start)):
-        error = values[first + t] - mean - out[here + t]
-        weighted = error * weights[first + t] if len(weights) else error
-        out[here + t] = weighted
-        squares += weighted * error
-        total += weighted
-    return squares, total
+        scatter(out, cols, indptr[i], indptr[i + 1], at(values, indptr[i]), at(left, i))
 
 
 @compiled
@@ -222,8 +435,14 @@ def residuals(
 ) -> tuple[float, float]:
     """Fill `out` with weight * error; return the sums of weight * error^2 and weight * error."""
     for i in range(len(indptr) - 1):
-        dots(left, i, right, cols, indptr[i], indptr[i + 1], out, indptr[i])
-    return weigh_errors(values, weights, mean, 0, len(values), out, 0)
+        dots(right, cols, indptr[i], indptr[i + 1], at(left, i), at(out, indptr[i]))
+    squares = total = 0.0
+    for t in range(len(values)):
+        error = values[t] - mean - out[t]
+        out[t] = error * weights[t] if len(weights) else error
+        squares += out[t] * error
+        total += out[t]
+    return squares, total
 
 
 class Ridge(NamedTuple):
@@ -246,47 +465,44 @@ class Ridge(NamedTuple):
     relaxation: float
 
 
-# The terms of a row's quadratic on its plane: the two slopes, and the three curvatures.
-SLOPE, ANCHOR_SLOPE, CURVATURE, MIXED, ANCHOR_CURVATURE = range(5)
-TERMS = 5
-
-
 @inlined
-def aim(ridge: Ridge, i: int, gradient: Array, terms: Array, at: int) -> None:
-    """Turn the loss's gradient[at] into row i's direction; put the penalty's part in terms[at]."""
+def aim(ridge: Ridge, i: int, gradient: Array, terms: Array, n: int) -> None:
+    """Turn the loss's gradient[n] into row i's direction; put the penalty's part in terms[n]."""
     deviation, spread, weights, anchor = ridge.deviation, ridge.spread, ridge.weights, ridge.anchor
     mass, stiffness = ridge.mass[i], ridge.stiffness[i]
-    terms[at, MIXED] = 0
-    terms[at, ANCHOR_CURVATURE] = stiffness * weights[anchor]
-    terms[at, ANCHOR_SLOPE] = (
-        gradient[at, anchor] - stiffness * weights[anchor] * deviation[i, anchor]
+    terms[n, MIXED] = 0
+    terms[n, ANCHOR_CURVATURE] = stiffness * weights[anchor]
+    terms[n, ANCHOR_SLOPE] = (
+        gradient[n, anchor] - stiffness * weights[anchor] * deviation[i, anchor]
     )
     slope = curvature = zero = weights.dtype.type(0)
     for k in range(len(weights)):
-        pull = stiffness * weights[k]
-        total = gradient[at, k] - pull * deviation[i, k]
-        direction = total / (mass * spread[k] + pull) if (pull > 0) & (k != anchor) else zero
-        gradient[at, k] = direction
+        pressure = stiffness * weights[k]
+        total = gradient[n, k] - pressure * deviation[i, k]
+        direction = (
+            total / (mass * spread[k] + pressure) if (pressure > 0) & (k != anchor) else zero
+        )
+        gradient[n, k] = direction
         slope += total * direction
-        curvature += pull * direction * direction
-    terms[at, SLOPE], terms[at, CURVATURE] = slope, curvature
+        curvature += pressure * direction * direction
+    terms[n, SLOPE], terms[n, CURVATURE] = slope, curvature
 
 
 @inlined
 def move(
-    ridge: Ridge, factor: Array, i: int, directions: Array, terms: Array, at: int
+    ridge: Ridge, factor: Array, i: int, directions: Array, terms: Array, n: int
 ) -> tuple[float, float]:
     """Take factor[i] past the lowest point of its plane. Returns the step along each axis."""
     number = factor.dtype.type
-    inverse = 1 / terms[at, ANCHOR_CURVATURE] if ridge.weights[ridge.anchor] > 0 else 0
-    coupling = terms[at, MIXED] * inverse
+    inverse = 1 / terms[n, ANCHOR_CURVATURE] if ridge.weights[ridge.anchor] > 0 else 0
+    coupling = terms[n, MIXED] * inverse
     # The floor keeps rounding from sending a row far along a plane that is nearly a line.
-    curvature = max(terms[at, CURVATURE] - coupling * terms[at, MIXED], 1e-4 * terms[at, CURVATURE])
-    slope = terms[at, SLOPE] - coupling * terms[at, ANCHOR_SLOPE]
+    curvature = max(terms[n, CURVATURE] - coupling * terms[n, MIXED], 1e-4 * terms[n, CURVATURE])
+    slope = terms[n, SLOPE] - coupling * terms[n, ANCHOR_SLOPE]
     step = number(ridge.relaxation * slope / curvature if curvature > 0 else 0)
-    shift = number(ridge.relaxation * terms[at, ANCHOR_SLOPE] * inverse - coupling * step)
+    shift = number(ridge.relaxation * terms[n, ANCHOR_SLOPE] * inverse - coupling * step)
     for k in range(factor.shape[1]):
-        factor[i, k] += step * directions[at, k]
+        factor[i, k] += step * directions[n, k]
     factor[i, ridge.anchor] += shift
     return step, shift
 
@@ -309,37 +525,21 @@ def refine_rows(
     it is the gradient that the columns need next.
     """
     number = left.dtype.type
-    errors, along, across = np.empty((3, len(right)), number)
-    anchors = right[:, ridge.anchor].copy()
+    scratch = np.empty((3, len(right) + GROUP), number)
     direction, terms = np.empty((1, left.shape[1]), number), np.empty((1, TERMS), number)
     for i in range(len(indptr) - 1):
         start, stop = indptr[i], indptr[i + 1]
+        errors, along, across = at(scratch, 0), at(scratch, 1), at(scratch, 2)
+        own, weight, aimed = at(left, i), at(weights, start), at(direction, 0)
         for k in range(left.shape[1]):
             direction[0, k] = 0
-        for first in range(start, stop, BATCH):
-            last = min(first + BATCH, stop)
-            dots(left, i, right, cols, first, last, errors, first - start)
-            weigh_errors(values, weights, mean, first, last, errors, first - start)
-            gather(direction, 0, right, cols, first, last, errors, first - start)
+        descend(
+            right, cols, start, stop, at(values, start), weight, number(mean), own, errors, aimed
+        )
         aim(ridge, i, direction, terms, 0)
-        dots(direction, 0, right, cols, start, stop, along, 0)
-        for t in range(np.uintp(stop - start)):
-            across[t] = anchors[cols[np.uintp(start) + t]]
-        curvature = mixed = anchor_curvature = number(0)
-        for t in range(np.uintp(stop - start)):
-            weight = weights[np.uintp(start) + t] if len(weights) else number(1)
-            curvature += weight * along[t] * along[t]
-            mixed += weight * along[t] * across[t]
-            anchor_curvature += weight * across[t] * across[t]
-            along[t] *= weight
-            across[t] *= weight
-        terms[0, CURVATURE] += curvature
-        terms[0, MIXED] += mixed
-        terms[0, ANCHOR_CURVATURE] += anchor_curvature
+        probe(right, cols, start, stop, weight, aimed, ridge.anchor, along, across, at(terms, 0))
         step, shift = move(ridge, left, i, direction, terms, 0)
-        for t in range(stop - start):
-            errors[t] -= step * along[t] + shift * across[t]
-        scatter(left, i, pulled, cols, start, stop, errors, 0)
+        pull(pulled, cols, start, stop, errors, along, step, across, shift, own)
 
 
 @compiled
@@ -360,16 +560,11 @@ def column_curvatures(
     terms: Array,
 ) -> None:
     """The second part: add the loss's curvatures on each column's plane, from one block."""
-    along = np.empty(len(directions), left.dtype)
     for i in range(len(indptr) - 1):
-        start, stop, across = indptr[i], indptr[i + 1], anchors[i]
-        dots(left, i, directions, cols, start, stop, along, 0)
-        for t in range(np.uintp(stop - start)):
-            j, change = cols[np.uintp(start) + t], along[t]
-            weight = weights[np.uintp(start) + t] if len(weights) else left.dtype.type(1)
-            terms[j, CURVATURE] += weight * change * change
-            terms[j, MIXED] += weight * change * across
-            terms[j, ANCHOR_CURVATURE] += weight * across * across
+        start, stop = indptr[i], indptr[i + 1]
+        bend(
+            directions, cols, start, stop, at(weights, start), at(left, i), anchors[i], at(terms, 0)
+        )
 
 
 @compiled
@@ -385,5 +580,5 @@ def pair_products(left: Array, right: Array, rows: Array, cols: Array, out: Arra
     start = 0
     for stop in range(1, len(rows) + 1):
         if stop == len(rows) or rows[stop] != rows[start]:
-            dots(left, rows[start], right, cols, start, stop, out, start)
+            dots(right, cols, start, stop, at(left, rows[start]), at(out, start))
             start = stop

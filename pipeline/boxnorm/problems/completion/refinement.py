@@ -56,7 +56,7 @@ class Sweep:
             *self._coordinates(COL, first.spectrum, squares[: point.width] @ to_unit**2),
         )
         directions = factors.product(pulled, to_unit)
-        terms = np.empty((len(right), loops.TERMS), objective.dtype)
+        terms = np.zeros((len(right), loops.TERMS), objective.dtype)
         loops.aim_columns(ridge, directions, terms)
         plane = to_unit[:, ridge.anchor], factors.product(directions, to_unit.T)
         terms += objective.executor.total(passes.column_curvatures, objective.locals, left, *plane)
