@@ -1,18 +1,43 @@
 """What the benchmarks share. They read the data sets from the folder in BOXNORM_DATA."""
 
+import json
 import os
 import platform
+import subprocess
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 PEERS = Path(__file__).parent / "peers"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+Run = tuple[float, float]  # seconds, and an error
+
+
+class Split(NamedTuple):
+    """Pairs of whole-number ids and their values, to train and to test on."""
+
+    pairs: np.ndarray
+    values: np.ndarray
+    test_pairs: np.ndarray
+    test_values: np.ndarray
+
+    @classmethod
+    def of(cls, pairs: np.ndarray, values: np.ndarray) -> "Split":
+        """Testing on lines 0, 10, 20, ..."""
+        (pairs, test_pairs), (values, test_values) = every_tenth(pairs), every_tenth(values)
+        return cls(pairs, values, test_pairs, test_values)
+
+    def validation(self) -> "Split":
+        """A split of the training cells alone, on which to choose settings."""
+        return Split.of(self.pairs, self.values)
 
 
 def data_path(name: str) -> Path:
@@ -24,6 +49,25 @@ def data_path(name: str) -> Path:
 def ratings(name: str, **options: Any) -> np.ndarray:
     """A table of user, item and rating."""
     return pd.read_csv(data_path(name), **options).to_numpy()[:, :3]
+
+
+def ml_1m() -> Split:
+    table = ratings("ml-1m/ratings.csv.gz")
+    return Split.of(table[:, :2], table[:, 2].astype(float))
+
+
+def power_law_cells(height: int, width: int, count: int, seed: int = 0) -> Any:
+    """About `count` distinct cells as a CSR pattern. A few rows and columns have most of them."""
+    rng = np.random.default_rng(seed)
+    per_row = rng.pareto(2.5, height) + 0.1
+    per_row = np.minimum(rng.poisson(per_row * (count / per_row.sum())), width // 2)
+    odds = rng.permutation(np.arange(width) + width / 100) ** -1.0
+    urn = np.repeat(np.arange(width, dtype=np.int32), np.rint(20 * odds / odds.min()).astype(int))
+    cols = urn[rng.integers(len(urn), size=per_row.sum(), dtype=np.int32)]
+    indptr = np.append(0, per_row.cumsum()).astype(np.int32)
+    pattern = scipy.sparse.csr_array((np.ones(len(cols), bool), cols, indptr), (height, width))
+    pattern.sum_duplicates()
+    return pattern
 
 
 def school() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -45,10 +89,65 @@ def timed(work: Callable[..., Any], *args: Any) -> tuple[float, Any]:
     return perf_counter() - began, result
 
 
+def keep(**facts: Any) -> None:
+    """Hand a result to benchmark.py, if it is running this script."""
+    if "BOXNORM_RESULTS" in os.environ:
+        with Path(os.environ["BOXNORM_RESULTS"]).open("a") as file:
+            print(json.dumps(facts), file=file)
+
+
+def keep_curve(work: str, error: str, solver: str, runs: Sequence[Run], target: float) -> None:
+    """A solver's runs, for the plot of error against time."""
+    for seconds, value in runs:
+        print(f"{work}: {solver:12}{seconds:8.3f} s   {error} {value:.5g}")
+    keep(work=work, error=error, solver=solver, runs=np.array(runs).tolist(), target=target)
+
+
+def time_to(target: float, runs: Sequence[Run]) -> float:
+    """The seconds of the quickest run that gets there. Infinite if none does."""
+    return min((seconds for seconds, error in runs if error <= target), default=np.inf)
+
+
+def medians(turns: Sequence[Sequence[Run]]) -> list[Run]:
+    """Of each run, over several turns."""
+    return [tuple(run) for run in np.median(turns, axis=0).tolist()]
+
+
+def peer(variable: str) -> str | None:
+    """The program that an environment variable names, if it does. Nothing is ever installed."""
+    if not os.environ.get(variable):
+        print(f"{variable} is not set, so its peers are left out")
+    return os.environ.get(variable) or None
+
+
+def peer_runs(command: Sequence[Any], threads: int) -> list[Run]:
+    """A peer's script prints a line with the seconds and the error of each run."""
+    limits = dict.fromkeys(ONE_THREAD, str(threads))
+    lines = subprocess.check_output(list(map(str, command)), env=os.environ | limits, text=True)
+    return [(float(seconds), float(error)) for seconds, error in map(str.split, lines.splitlines())]
+
+
+def our_runs(split: Split, runs: Sequence[dict[str, Any]], threads: int) -> list[Run]:
+    """The seconds of a whole `fit` from raw ids, and the test RMSE, under each of the settings."""
+    from boxnorm import ConvergenceWarning, MatrixCompletion
+
+    results = []
+    for settings in runs:
+        model = MatrixCompletion(**settings, n_jobs=threads)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            seconds, _ = timed(model.fit, split.pairs, split.values)
+        misses = model.predict(split.test_pairs) - split.test_values
+        results.append((seconds, float(np.sqrt(np.mean(misses**2)))))
+    return results
+
+
 def judge(claim: str, met: bool) -> bool:
+    keep(claim=claim, met=bool(met))
     print(f"{'met   ' if met else 'MISSED'}  {claim}")
     return met
 
 
 def describe_machine() -> None:
-    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    print(machine)
+    keep(machine=machine)
