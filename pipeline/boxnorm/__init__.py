@@ -14,6 +14,7 @@ from boxnorm.errors import (
 from boxnorm.version import __version__
 
 if TYPE_CHECKING:
+    from boxnorm.data.planted import simulate, true_factors
     from boxnorm.execution.connect import local_cluster
     from boxnorm.models.completion.estimator import MatrixCompletion
     from boxnorm.models.imputing.estimator import Imputer
@@ -35,6 +36,8 @@ _HOMES = {
     "KSupportRegressor": "models.regressors",
     "MatrixRegressor": "models.regressors",
     "local_cluster": "execution.connect",
+    "simulate": "data.planted",
+    "true_factors": "data.planted",
     "load": "models.loading",
     "autolog": "workflows.autologging",
 }
@@ -59,6 +62,8 @@ __all__ = [
     "autolog",
     "load",
     "local_cluster",
+    "simulate",
+    "true_factors",
 ]
 
 
