@@ -1,5 +1,6 @@
 """Completion as the solver's loop sees it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +15,15 @@ from boxnorm.problems.completion.gradient import Gradient, View
 from boxnorm.problems.completion.objective import Objective
 from boxnorm.problems.completion.point import COL, OFFSETS, ROW, Point, Side
 from boxnorm.problems.completion.prox import prox_step, spectral_step
-from boxnorm.problems.completion.refinement import Sweep
+from boxnorm.problems.completion.refinement import CLOSE_RELAXATIONS, RELAXATION, Sweep
 from boxnorm.problems.completion.settling import Gauge, settle
 
 MIN_EXTRA = 16  # directions beside V in which to look for new components
 POWER_STEPS = 5
+POWER_STEPS_TO_CAP = 3  # if one step can fill the cap, it need not find the weakest component
 CAREFUL_POWER_STEPS = 12
 RECOVERY_STEPS = 4
+CLOSE = 0.2  # a gap
 
 
 class Completion:
@@ -28,6 +31,7 @@ class Completion:
 
     def __init__(self, objective: Objective, rng: np.random.Generator) -> None:
         self.objective, self.rng = objective, rng
+        self.relaxations: Iterator[float] = iter(())  # of the sweeps after the last prox step
 
     def start(self, warm: Point | None) -> Point:
         objective = self.objective
@@ -36,13 +40,16 @@ class Completion:
         right = factors.zeros(objective.training.n_cols, OFFSETS, objective.dtype)
         right[:, ROW] = objective.has_offsets
         point = self._from_factors([self._blank(OFFSETS)], np.eye(OFFSETS), right, mean=0.0)
-        return self._fit_offsets(self._fit_offsets(point))
+        point = self._fit_offsets(point)
+        has_features = objective.row_kernel.size or objective.col_kernel.size
+        return self._fit_offsets(point) if has_features else point  # which now explain them
 
     def inspect(self, point: Point, careful: bool = False) -> Inspection[Point]:
         objective = self.objective
         gradient = Gradient(objective, point)
-        steps = CAREFUL_POWER_STEPS if careful else POWER_STEPS if self.can_grow(point) else 1
-        view = View(gradient, self._extra_directions(gradient, self._extra_width(point), steps))
+        width = self._extra_width(point)
+        steps = CAREFUL_POWER_STEPS if careful else self._power_steps(point, width)
+        view = View(gradient, self._extra_directions(gradient, width, steps))
         capped = not (self.can_grow(point) or objective.diffuse_only) and view.wants_to_grow()
         value = gradient.value * objective.units.objective
         return Inspection(
@@ -58,6 +65,7 @@ class Completion:
     def prox_step(self, inspection: Inspection[Point], alone: bool) -> Point:
         view = inspection.gradient
         if not alone:
+            self.relaxations = iter(CLOSE_RELAXATIONS if inspection.gap < CLOSE else ())
             return prox_step(view)
         # No refinement will turn V, so the SVD's basis has to take in M'U as well.
         known = np.hstack([view.gradient.basis, view.extra])
@@ -66,7 +74,7 @@ class Completion:
         return self._fit_offsets(point)
 
     def refine(self, point: Point) -> Point:
-        return Sweep(self.objective)(point)
+        return Sweep(self.objective, next(self.relaxations, RELAXATION))(point)
 
     def extrapolate(self, point: Point, previous: Point, momentum: float) -> Point:
         return self._combine([(point, 1 + momentum), (previous, -momentum)])
@@ -122,7 +130,13 @@ class Completion:
             wanted = max(4 * MIN_EXTRA, point.rank // 2)
         else:
             wanted = MIN_EXTRA
-        return min(wanted, self.objective.cap - point.rank + MIN_EXTRA)
+        room = self.objective.cap - point.rank
+        return min(wanted, factors.padded(room + 1, np.float32))
+
+    def _power_steps(self, point: Point, width: int) -> int:
+        if not self.can_grow(point):
+            return 1
+        return POWER_STEPS_TO_CAP if not point.rank and self.objective.cap <= width else POWER_STEPS
 
     def _extra_directions(self, gradient: Gradient, width: int, steps: int) -> Array:
         objective, spare = self.objective, gradient.point.spare

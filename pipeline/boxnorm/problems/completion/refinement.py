@@ -23,6 +23,10 @@ from boxnorm.problems.completion.settling import Gauge, Settled, settle
 # below 2 still descends.
 RELAXATION = 1.4
 
+# Close to the optimum only the valley is left. Two long steps follow it, and a short one damps what
+# they stir up.
+CLOSE_RELAXATIONS = (1.85, 1.85, 1.2)
+
 # A row's few cells make its loss much stiffer along some directions than along the average one.
 # The preconditioner does best by leaning towards those.
 STIFFENING = 2.0
