@@ -28,11 +28,11 @@ USEFUL = 0.95  # of the error of the column's mean
 
 def run(args: Namespace, notes: Notes) -> None:
     settings, layout = settings_from(args, ImputeSettings), settings_from(args, TableLayout)
-    source, out = Path(args.table), Path(args.out) if args.out else None
+    out = Path(args.out) if args.out else None
     if out:
-        check_target(out, source)
+        check_target(out, args.table)
     result: dict[str, Any] = {"out": args.out}
-    with open_table(source, layout) as table:
+    with open_table(args.table, layout) as table:
         with status("fitting") as progress:
             model = TableFitting(settings, table).run([progress]).model
             estimates = model.estimates(table)

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice, takewhile
-from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -19,6 +18,7 @@ from boxnorm.data.grid import Body, Grid, Line, ParquetGrid, TextGrid, open_grid
 from boxnorm.data.headers import after, find_column, first_full_line, is_id_name
 from boxnorm.data.lines import split_lines
 from boxnorm.data.numerals import BOOLEANS, MISSING, NUMBER, is_number, is_value, parse_numbers
+from boxnorm.data.places import Place
 from boxnorm.data.tables import ArrowTable, Table
 from boxnorm.errors import InputError
 from boxnorm.settings.imputing import TableLayout
@@ -31,10 +31,10 @@ DIGITS = 5  # of an estimate, from the leading digit of its column's range
 
 
 @contextmanager
-def open_table(path: Path, layout: TableLayout) -> Iterator["TextTable | ArrowTable"]:
-    with open_grid(path, least_width=2) as grid:
+def open_table(place: Place, layout: TableLayout) -> Iterator["TextTable | ArrowTable"]:
+    with open_grid(place, 2, layout.encoding) as grid:
         if isinstance(grid, TextGrid):
-            yield TextTable(grid.with_commas() if grid.delimiter == " " else grid, layout)
+            yield TextTable(grid, layout)
         else:
             yield read_parquet(cast(ParquetGrid, grid), layout)
 
@@ -96,8 +96,8 @@ class TextTable(Table):
     def filled_text(self, estimates: Floats) -> Iterator[str]:
         """The file's own characters, title, quotes and line ends too, but for the holes."""
         grid, rows, blank = self.grid, iter(estimates), 0
-        between = re.escape(grid.delimiter)
-        field = re.compile(rf'{between}(?: *"(?:[^"]|"")*")?(?:(?!{between})[^\r\n])*')
+        between = r"[ \t]+" if grid.delimiter == " " else re.escape(grid.delimiter)
+        field = re.compile(rf'({between})(?: *"(?:[^"]|"")*")?(?:(?!{between})[^\r\n])*')
         decimals = self._decimals()
         with grid.file.path.open("rb") as file:
             yield "\ufeff" * (file.read(3) == codecs.BOM_UTF8)
@@ -112,11 +112,12 @@ class TextTable(Table):
                 holes = np.flatnonzero(~np.isnan(row)).tolist()
                 if holes:
                     # With a delimiter in front, every field's match starts with one.
-                    fields = [m[0] for m in field.finditer(grid.delimiter + text)]
+                    fields = list(field.finditer(grid.delimiter + text))
+                    parts = [found[0] for found in fields]
                     end = text[len(text.rstrip("\r\n")) :]
                     for n in holes:
-                        fields[n] = grid.delimiter + self._spelled(row[n], n, decimals[n])
-                    text = "".join(fields)[len(grid.delimiter) :] + end
+                        parts[n] = fields[n][1] + self._spelled(row[n], n, decimals[n])
+                    text = "".join(parts)[len(grid.delimiter) :] + end
                 yield text
         if blank:
             log.warning(f"{grid.name}: {blank:,} lines with only empty fields are left as they are")
@@ -134,14 +135,14 @@ class TextTable(Table):
         if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):  # or it might pass for thousands
             text += "0"
         text = text.replace(".", self.decimal)
-        return f'"{text}"' if self.body.grid.delimiter in text else text
+        return f'"{text}"' if self.grid.delimiter in text else text
 
 
 def find_heading(grid: Grid, header: str, marks: Collection[str]) -> tuple[Line | None, Line]:
     """The line that names the columns, if any, and the first row. Units may lie between them."""
     first = first_full_line(grid)
     lines = [x for x in grid.head if x.index >= first.index and len(x.fields) == grid.width]
-    lower = [line.fields for line in lines[2:] or lines[1:]]
+    lower = [line.fields for line in lines[1:]]
     numeric = [any(map(is_known_value, column)) for column in zip(*lower, strict=True)]
 
     def is_heading(line: Line) -> bool:
@@ -168,7 +169,7 @@ def is_progression(line: Line, lower: Sequence[Sequence[str]]) -> bool:
         is_all = len(tail) == sum(map(is_number, fields)) >= 3
         return is_all and steps[0] < 0 and np.allclose(steps, steps[0])
 
-    return line.fields not in lower and is_even(line.fields) and not any(map(is_even, lower))
+    return is_even(line.fields) and not any(map(is_even, lower))
 
 
 def is_known_value(text: str) -> bool:

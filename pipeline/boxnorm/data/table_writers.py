@@ -14,6 +14,7 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from boxnorm.data.places import Place, is_url, located
 from boxnorm.errors import InputError, StorageError
 
 TEXT = (".csv", ".tsv", ".txt", ".dat", ".data", ".gz")
@@ -21,11 +22,12 @@ SHEET_ROWS, SHEET_COLUMNS, SHEET_CHARACTERS = 1 << 20, 1 << 14, (1 << 15) - 1
 SHEET_DIGITS = 15
 
 
-def check_target(path: Path, source: Path) -> None:
+def check_target(path: Path, source: Place) -> None:
     """Refuse, before any work is done, a file that must not or cannot be written."""
     if path.suffix.lower() not in (*TEXT, *TYPED):
         raise InputError(f"cannot tell the format of {path}; end it in .csv, .xlsx or .parquet")
-    if path.exists() and source.exists() and path.samefile(source):
+    is_local = not is_url(source) and located(source).exists()
+    if path.exists() and is_local and path.samefile(located(source)):
         raise StorageError(f"{path} is the table that is being read; choose another name")
     if path.is_dir() or not path.parent.is_dir():
         cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"

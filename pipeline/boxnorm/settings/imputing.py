@@ -79,6 +79,7 @@ class TableLayout(Settings):
     )
     drop_column: Sequence[str] = borrowed(Layout, "drop_column", "A column to leave as it is.")
     decimal: str | None = borrowed(Layout, "decimal")
+    encoding: str | None = borrowed(Layout, "encoding")
     header: str = setting(
         AUTO, one_of(AUTO, "yes", "no"), "Whether the first line names the columns: yes or no."
     )

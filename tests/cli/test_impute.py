@@ -1,0 +1,163 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from boxnorm import Imputer
+
+QUICK = ["--norm", "trace", "--lam", "1", "--rank", "3", "--cv", "0.2"]
+RNG = np.random.default_rng(0)
+TRUE = (RNG.normal(size=(40, 1)) * [1, 20, -3] + RNG.normal(size=(40, 3)) * 0.1 + 50).round(2)
+HOLES = np.where(RNG.random(TRUE.shape) < 0.15, np.nan, TRUE)
+NOTES = ["=1+1", 'said "no"; left,\nangry', "007", "", "NA"]
+
+
+def table(delimiter=",", decimal=".", hole="", end="\n", header=("id", "a", "note", "b", "c")):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=end)
+    writer.writerows([header] if header else [])
+    for n, row in enumerate(HOLES):
+        a, b, c = (hole if np.isnan(x) else f"{x:.2f}".replace(".", decimal) for x in row)
+        writer.writerow([n + 1, a, NOTES[n % 5], b, c])
+    return text.getvalue()
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return Imputer(norm="trace", lam=1, rank=3, cv=0.2).fit_transform(HOLES)
+
+
+@pytest.fixture
+def impute(run):
+    def on_text(text, *flags):
+        Path("in.csv").write_bytes(text.encode())
+        return run("impute", "in.csv", *QUICK, *flags)
+
+    return on_text
+
+
+@pytest.mark.parametrize(
+    ("style", "flags"),
+    [
+        ({}, []),
+        ({"delimiter": ";", "decimal": ",", "end": "\r\n"}, []),
+        ({"decimal": ","}, []),
+        ({"delimiter": "\t", "hole": "NA"}, []),
+        ({"hole": "?"}, ["--missing", "?"]),
+        ({"hole": "-999.0"}, ["--missing", "-999"]),
+        ({"header": None}, ["--drop-column", "1"]),
+        ({"header": ("id", "1990", "note", "1995", "2000")}, []),
+    ],
+)
+def test_only_the_holes_change(impute, expected, style, flags):
+    status, out, _ = impute(table(**style), *flags)
+    before, after = (
+        np.array(list(csv.reader(io.StringIO(text), delimiter=style.get("delimiter", ","))))
+        for text in (table(**style), out)
+    )
+    holes = np.zeros(before.shape, bool)
+    holes[-40:, [1, 3, 4]] = np.isnan(HOLES)
+    assert status == 0
+    assert np.array_equal(before[~holes], after[~holes])
+    assert all(style.get("decimal", ".") in text for text in after[holes])
+    filled = [float(text.replace(",", ".")) for text in after[holes]]
+    assert filled == pytest.approx(expected[np.isnan(HOLES)], abs=1e-3)
+
+
+def test_titles_units_quotes_spaces_and_blank_lines_stay(impute):
+    text = '\ufeffA title\r\n\r\n"x","y",z\r\ncm,kg,s\r\n 1.50 ,"7",+1e1\r\n,,\r\n2,{},3\r\n3,7,4'
+    assert impute(text.format("n/a"), "--out", "out.csv")[0] == 0
+    assert Path("out.csv").read_bytes() == text.format("7").encode()
+
+
+def test_runs_of_spaces_stay(impute):
+    text = 'name    x   y\n"a b"   1   7\n  c     2   {} \nd\t3   7\n'
+    assert impute(text.format("NA"))[1] == text.format("7")
+
+
+def test_another_encoding(run):
+    Path("in.csv").write_text("näme;x\né;1,5\nü;\n", "cp1252")
+    assert run("impute", "in.csv", "--encoding", "cp1252")[1] == "näme;x\né;1,5\nü;1,5\n"
+
+
+def test_a_hole_in_the_first_cell_of_a_table_without_a_header(impute):
+    assert impute(",2.5,9\n4,1.5,3\n4,7.5,1\n4,0.5,2\n")[1].startswith("4,2.5,9\n")
+
+
+def test_years_are_a_header(impute):
+    text = "country,1990,1991,1992\n" + "".join(f"c{n},{n},{n * n + 1},7\n" for n in range(9))
+    result = json.loads(impute(text, "--json")[1])
+    assert [column["name"] for column in result["columns"]] == ["country", "1990", "1991", "1992"]
+    assert (result["table"], result["n_rows"], result["n_holes"]) == (text, 9, 0)
+
+
+def test_booleans_codes_and_empty_columns(impute):
+    rows = "".join(f"{n},{'TRUE' if n > 9 else 'FALSE'},0{n},\n" for n in range(20))
+    _, out, err = impute(f"x,big,zip,none\n{rows}18,,,\n")
+    assert out.endswith("\n18,TRUE,,\n")
+    assert "left as it is: no values" in err
+    assert "filled 1 of 22 holes in 21 rows" in err
+
+
+def test_the_report(impute):
+    result = json.loads(impute(table(), "--json", "--out", "out.csv.gz")[1])
+    columns = {column.pop("name"): column for column in result["columns"]}
+    assert [name for name in columns if columns[name]["filled"]] == ["a", "b", "c"]
+    assert columns["b"]["rmse"] < columns["b"]["mean_rmse"] / 2
+    assert result["n_filled"] == result["n_holes"] == np.isnan(HOLES).sum()
+    assert gzip.decompress(Path("out.csv.gz").read_bytes()).decode() == impute(table())[1]
+
+
+def test_a_sheet_has_text_as_text_and_numbers_as_numbers(impute, run, expected):
+    assert impute(table(), "--out", "out.xlsx")[0] == 0
+    names, *rows = openpyxl.load_workbook("out.xlsx").active.iter_rows()
+    assert [cell.value for cell in names] == ["id", "a", "note", "b", "c"]
+    assert [row[2].value or "" for row in rows[:5]] == NOTES
+    assert rows[0][2].data_type == "s"
+    assert np.array([[row[n].value for n in (1, 3, 4)] for row in rows]) == pytest.approx(expected)
+    assert json.loads(run("impute", "out.xlsx", "--json", *QUICK)[1])["n_holes"] == 0
+
+
+def test_parquet_keeps_its_types_and_index(impute, run, expected):
+    assert impute(table(), "--out", "out.parquet")[0] == 0
+    written = pd.read_parquet("out.parquet")
+    assert np.array_equal(written[["a", "b", "c"]], expected)
+    assert (written.id.tolist(), written.note[:5].tolist()) == ([*range(1, 41)], NOTES)
+
+    frame = pd.DataFrame(HOLES, RNG.permutation(40), ["a", "b", "c"]).astype({"c": "float32"})
+    frame.assign(day=pd.date_range("2020", periods=40)).to_parquet("in.parquet")
+    assert run("impute", "in.parquet", "--out", "out.parquet", *QUICK)[0] == 0
+    assert pq.read_schema("out.parquet") == pq.read_schema("in.parquet")
+    assert pd.read_parquet("out.parquet").index.equals(frame.index)
+    printed = pd.read_csv(io.StringIO(run("impute", "in.parquet", *QUICK)[1]))
+    assert printed[["a", "b", "c"]].to_numpy() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        (table(), ["--out", "in.csv"], "is the table that is being read"),
+        (table(), ["--out", "link.csv"], "is the table that is being read"),
+        (table(), ["--out", "out.doc"], "cannot tell the format"),
+        (table(), ["--out", "nowhere/out.csv"], "no folder nowhere"),
+        (table(hole="?"), [], "'?' is not a number; name a mark of holes with --missing"),
+        (table() + "Total,1,,2,3\n", [], "line of totals"),
+        (table(), ["--drop-column", "d"], "no column 'd'"),
+        ("a,b\nx,y\nz,w\n", [], "no column of numbers"),
+    ],
+    ids=range(8),
+)
+def test_refusals_take_one_line_and_lose_nothing(impute, text, flags, message):
+    Path("link.csv").symlink_to("in.csv")
+    status, out, err = impute(text, *flags)
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert message in err
+    assert Path("in.csv").read_bytes() == text.encode()
+    assert {path.name for path in Path().iterdir()} == {"in.csv", "link.csv"}
