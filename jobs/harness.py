@@ -96,11 +96,16 @@ def keep(**facts: Any) -> None:
             print(json.dumps(facts), file=file)
 
 
-def keep_curve(work: str, error: str, solver: str, runs: Sequence[Run], target: float) -> None:
+def keep_curve(work: str, error: str, solver: str, runs: Sequence[Run]) -> None:
     """A solver's runs, for the plot of error against time."""
     for seconds, value in runs:
         print(f"{work}: {solver:12}{seconds:8.3f} s   {error} {value:.5g}")
-    keep(work=work, error=error, solver=solver, runs=np.array(runs).tolist(), target=target)
+    keep(
+        work=work,
+        error=error,
+        solver=solver,
+        runs=[[float(f"{x:.5g}") for x in run] for run in runs],
+    )
 
 
 def time_to(target: float, runs: Sequence[Run]) -> float:

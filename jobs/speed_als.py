@@ -12,6 +12,7 @@ import json
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -46,3 +47,70 @@ def synthetic(count: int = 23_500_000) -> Split:
         for i, j in (part.T for part in np.array_split(pairs, 100))
     ]
     return Split.of(pairs, np.concatenate(values) + rng.normal(3.5, 0.7, len(pairs)))
+
+
+def ours(rounds: tuple[int, ...], **settings: float) -> list[dict[str, Any]]:
+    return [{"norm": "trace", "pattern": 0, "max_iter": n, **settings} for n in rounds]
+
+
+WORK = {
+    "ml-1m": (
+        "MovieLens 1M",
+        ml_1m,
+        {
+            "boxnorm": ours((1, 2, 3), rank=14, lam=11),
+            "cmfrec": [{"k": 16, "lambda_": 14, "niter": n} for n in (3, 5, 8, 15)],
+            "Spark ALS": [{"rank": 16, "regParam": 0.065, "maxIter": n} for n in (5, 10, 15, 20)],
+        },
+    ),
+    "synthetic": (
+        "20M synthetic cells",
+        synthetic,
+        {
+            "boxnorm": ours((1, 2, 3), rank=14, lam=7),
+            "cmfrec": [{"k": 16, "lambda_": 6, "niter": n} for n in (4, 8, 12)],
+            "Spark ALS": [{"rank": 18, "regParam": 0.05, "maxIter": n} for n in (5, 10)],
+        },
+    ),
+}
+
+
+def race(name: str, split: Split, runs: dict[str, Any], python: str | None) -> list[bool]:
+    """Our runs come before, between and after the peers', and count by their medians."""
+    our_runs(split, runs["boxnorm"][:1], THREADS)  # which may compile the loops
+    turns, peers = [our_runs(split, runs["boxnorm"], THREADS)], {}
+    with TemporaryDirectory() as folder:
+        np.savez(file := Path(folder, "split.npz"), **split._asdict())
+        for solver, (script, _) in TARGETS.items() if python else ():
+            command = [python, PEERS / script, file, json.dumps(runs[solver]), THREADS]
+            peers[solver] = peer_runs(command, THREADS)
+            turns.append(our_runs(split, runs["boxnorm"], THREADS))
+    for solver, curve in {"boxnorm": medians(turns), **peers}.items():
+        keep_curve(f"{name}, two threads", "test RMSE", solver, curve)
+
+    verdicts = []
+    for solver, curve in peers.items():
+        best, least = min(error for _, error in curve), TARGETS[solver][1]
+        theirs, mine = time_to(best * NEAR, curve), time_to(best, medians(turns))
+        claim = (
+            f"{name} to RMSE {best:.4f}: {mine:.3g} s against {theirs:.3g} s for {solver}, "
+            f"{theirs / mine:.1f} times faster (at least {least})"
+        )
+        verdicts.append(judge(claim, theirs >= least * mine))
+    return verdicts
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", choices=WORK)
+    parser.add_argument("--validation", action="store_true")
+    args = parser.parse_args()
+    describe_machine()
+    python, verdicts = peer("PEER_PYTHON"), []
+    for name, make, runs in [WORK[args.only]] if args.only else WORK.values():
+        verdicts += race(name, make().validation() if args.validation else make(), runs, python)
+    return all(verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

@@ -1,6 +1,6 @@
 """Seconds to come within 1e-4 of the optimum on half of MovieLens 1M, beside R's softImpute.
 
-    python jobs/speed_softimpute.py --rscript PATH
+    RSCRIPT=PATH python jobs/speed_softimpute.py
 
 Each solver has one thread, and is run for the fewest iterations that get there. Ours is timed as a
 whole `fit` from raw ids, the final certificate included. The runs take turns, so that a change in
@@ -8,11 +8,10 @@ the machine's load falls on all of them, and the ratios are of medians.
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import warnings
-from itertools import count
+from collections import defaultdict
+from itertools import chain, count
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -20,16 +19,29 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from boxnorm import ConvergenceWarning, MatrixCompletion
-from harness import ONE_THREAD, PEERS, describe_machine, judge, ratings, timed
+from harness import (
+    PEERS,
+    Run,
+    describe_machine,
+    judge,
+    keep_curve,
+    medians,
+    peer,
+    peer_runs,
+    ratings,
+    time_to,
+    timed,
+)
 
 WITHIN = 1e-4
+EARLY = (8, 20, 65)  # iterations of softImpute that fall short
 PROBLEMS = {
     "trace": ({"norm": "trace", "lam": 25, "center": "mean"}, 243_457.08),
     "k-support": ({"norm": "k-support", "lam": 0.004, "k": 1.8, "center": "none"}, 413_177.69),
 }
 
 
-def ours(cells: np.ndarray, name: str, rounds: int) -> tuple[float, float]:
+def ours(cells: np.ndarray, name: str, rounds: int) -> Run:
     """Seconds, and the relative distance from the optimum."""
     settings, optimum = PROBLEMS[name]
     model = MatrixCompletion(
@@ -39,54 +51,59 @@ def ours(cells: np.ndarray, name: str, rounds: int) -> tuple[float, float]:
     return seconds, model.objective_ / optimum - 1
 
 
-def softimpute(rscript: str, file: Path, iterations: int) -> tuple[float, float]:
+def softimpute(rscript: str, file: Path, iterations: int) -> Run:
     settings, optimum = PROBLEMS["trace"]
-    command = [rscript, PEERS / "softimpute.R", file, str(settings["lam"]), str(iterations)]
-    seconds, objective = map(
-        float, subprocess.check_output(command, env=os.environ | ONE_THREAD).split()
-    )
+    command = [rscript, PEERS / "softimpute.R", file, settings["lam"], iterations]
+    ((seconds, objective),) = peer_runs(command, threads=1)
     return seconds, objective / optimum - 1
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rscript", default="Rscript", help="An Rscript that has softImpute.")
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=2)
     args = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     describe_machine()
-    cells = ratings("ml-1m/ratings.csv.gz")[::2]
+    rscript, cells = peer("RSCRIPT"), ratings("ml-1m/ratings.csv.gz")[::2]
     rounds = {
         name: next(n for n in count(1) if ours(cells, name, n)[1] <= WITHIN) for name in PROBLEMS
     }
+    times: dict[str, list[float]] = {name: [] for name in PROBLEMS}
+    theirs: dict[int, list[Run]] = defaultdict(list)  # by the number of iterations
 
     with TemporaryDirectory() as folder:
-        file = Path(folder, "cells.csv")
-        np.savetxt(file, cells, "%d", ",")
-        iterations = next(n for n in count(65, 5) if softimpute(args.rscript, file, n)[1] <= WITHIN)
-        if iterations == 65:
-            sys.exit("softImpute needed 65 iterations or fewer; start the count lower")
-        times: dict[str, list[float]] = {"softImpute": [], **{name: [] for name in PROBLEMS}}
-        for _ in range(args.turns):
-            times["softImpute"].append(softimpute(args.rscript, file, iterations)[0])
-            for name in [*PROBLEMS] * 5:
+        np.savetxt(file := Path(folder, "cells.csv"), cells, "%d", ",")
+        ladder = chain(EARLY, count(EARLY[-1] + 5, 5))
+        for iterations in ladder if rscript else ():
+            theirs[iterations].append(softimpute(rscript, file, iterations))
+            if theirs[iterations][0][1] <= WITHIN:
+                break
+        for turn in range(args.turns):
+            if rscript and turn:
+                theirs[iterations].append(softimpute(rscript, file, iterations))
+            for name in [*PROBLEMS] * 7:
                 times[name].append(ours(cells, name, rounds[name])[0])
 
-    seconds = {name: median(values) for name, values in times.items()}
-    for name, steps in {"softImpute": iterations, **rounds}.items():
-        print(f"{name:12}{seconds[name]:7.2f} s  {steps} iterations")
-    speedup, cost = (
-        seconds["softImpute"] / seconds["trace"],
-        seconds["k-support"] / seconds["trace"],
+    trace, k_support = map(median, times.values())
+    claim = (
+        f"the k-support norm to within 1e-4: {k_support:.3g} s, {k_support / trace:.2f} times as "
+        "long as the trace norm (at most 1.5)"
     )
-    return all(
-        [
-            judge(
-                f"trace is {speedup:.0f} times faster than softImpute (at least 20)", speedup >= 20
-            ),
-            judge(f"k-support takes {cost:.2f} times as long as trace (at most 2)", cost <= 2),
-        ]
-    )
+    verdicts = [judge(claim, k_support <= 1.5 * trace)]
+    work = "Trace norm on half of MovieLens 1M, one thread", "relative distance from the optimum"
+    keep_curve(*work, "boxnorm", [ours(cells, "trace", n + 1) for n in range(rounds["trace"])])
+    if rscript:
+        if iterations in EARLY:
+            sys.exit(f"softImpute needed {iterations} iterations or fewer; start the count lower")
+        curve = [medians([[run] for run in runs])[0] for runs in theirs.values()]
+        keep_curve(*work, "softImpute", curve)
+        seconds = time_to(WITHIN, curve)
+        claim = (
+            f"the trace norm to within 1e-4: {trace:.3g} s against {seconds:.3g} s for softImpute, "
+            f"{seconds / trace:.0f} times faster (at least 40)"
+        )
+        verdicts.append(judge(claim, seconds >= 40 * trace))
+    return all(verdicts)
 
 
 if __name__ == "__main__":

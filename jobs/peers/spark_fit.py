@@ -8,6 +8,7 @@ Spark's ALS has no offsets, so with the option `centre` the mean is taken off fi
 import json
 import os
 import sys
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -29,6 +30,7 @@ def factor(frame, height):
     return matrix
 
 
+warnings.simplefilter("ignore", FutureWarning)
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 with TemporaryDirectory() as folder:
     settings = {
@@ -52,7 +54,7 @@ with TemporaryDirectory() as folder:
     ALS(maxIter=2, **blocks).fit(cells.limit(200_000))
 
     for options in json.loads(sys.argv[2]):
-        mean = float(values.mean()) * options.pop("centre")
+        mean = float(values.mean()) * options.pop("centre", False)
         began = perf_counter()
         model = ALS(**options, **blocks).fit(cells.withColumn("rating", cells.rating - mean))
         seconds = perf_counter() - began

@@ -1,0 +1,72 @@
+"""Seconds to a test RMSE of 0.8445 on MovieLens 1M at fixed settings, beside LIBMF.
+
+    RSCRIPT=PATH python jobs/speed_libmf.py
+
+RSCRIPT has recosystem. Each side counts with its quickest run that gets there, on one thread and on
+two. Our settings were chosen on a tenth of the training cells. LIBMF gets several, and so is chosen
+on the test cells. The runs take turns, and their medians count.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from harness import (
+    PEERS,
+    describe_machine,
+    judge,
+    keep_curve,
+    medians,
+    ml_1m,
+    our_runs,
+    peer,
+    peer_runs,
+    time_to,
+)
+
+TARGET = 0.8445
+SETTINGS = {"norm": "trace", "pattern": 0, "rank": 14, "lam": 11}
+OURS = [SETTINGS | {"max_iter": rounds} for rounds in (1, 2, 3)]
+LIBMF = [
+    {"dim": dim, "l2": 0.05, "lrate": 0.1, "niter": epochs}
+    for dim, ladder in ((32, (6, 12, 15, 20)), (64, (8, 10, 12)))
+    for epochs in ladder
+]
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--turns", type=int, default=3)
+    args = parser.parse_args()
+    describe_machine()
+    if not (rscript := peer("RSCRIPT")):
+        return True
+    split, verdicts = ml_1m(), []
+    our_runs(split, OURS[:1], 2)  # which may compile the loops
+    with TemporaryDirectory() as folder:
+        files = [Path(folder, f"{name}.csv") for name in ("train", "test", "runs")]
+        np.savetxt(files[0], np.column_stack(split[:2]), "%d", ",")
+        np.savetxt(files[1], np.column_stack(split[2:]), "%d", ",")
+        pd.DataFrame(LIBMF).to_csv(files[2], index=False)
+        for threads, name in enumerate(("one thread", "two threads"), 1):
+            turns: dict[str, list] = {"boxnorm": [], "LIBMF": []}
+            for _ in range(args.turns):
+                turns["LIBMF"].append(peer_runs([rscript, PEERS / "libmf.R", *files, threads], 1))
+                turns["boxnorm"] += [our_runs(split, OURS, threads) for _ in range(3)]
+            for solver, runs in turns.items():
+                keep_curve(f"MovieLens 1M, {name}", "test RMSE", solver, medians(runs))
+            mine, theirs = (time_to(TARGET, medians(runs)) for runs in turns.values())
+            claim = (
+                f"MovieLens 1M to RMSE {TARGET} on {name}: {mine:.3g} s against {theirs:.3g} s for "
+                f"LIBMF, {theirs / mine:.1f} times faster (at least 5)"
+            )
+            verdicts.append(judge(claim, np.inf > theirs >= 5 * mine))
+    return all(verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
