@@ -11,7 +11,7 @@ from boxnorm.execution import Executor
 from boxnorm.linalg.factors import Array
 
 TILE_ROWS, TILE = 192, 192 * 1024  # a tile's scores stay in the second-level cache
-STRIDE = 64  # scores that one vector comparison can dismiss together
+STRIDE = 128  # scores that vector comparisons dismiss together
 EMPTY = -1
 
 
@@ -79,13 +79,10 @@ def sift(
             at += 1
         cursors[i], floor = at, best[row, 0]
         for start in range(0, width, STRIDE):
-            if start + STRIDE <= width:
-                promising = False
-                for k in range(STRIDE):
-                    promising |= tile[i, np.uintp(start + k)] > floor
-                if not promising:
-                    continue
-            for j in range(start, min(start + STRIDE, width)):
+            stop, promising = min(start + STRIDE, width), np.int32(0)
+            for k in range(np.uintp(start), np.uintp(stop)):
+                promising = np.int32(promising + (tile[i, k] > floor))
+            for j in range(start, stop if promising else start):
                 if tile[i, np.uintp(j)] > floor:
                     replace_worst(best, best_cols, row, tile[i, j], cols[first + j])
                     floor = best[row, 0]

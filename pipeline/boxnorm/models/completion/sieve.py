@@ -41,8 +41,9 @@ def insert(sieve: Array, first_row: int, indptr: Array, cols: Array) -> None:
 @njit(cache=True, nogil=True)
 def passing(sieve: Array, rows: Array, cols: Array) -> Array:
     """Which pairs may be cells. Every cell is among them."""
-    marks = np.empty(len(rows), np.bool_)
+    passed, count = np.empty(len(rows), np.int64), np.uint64(0)
     for t in range(len(rows)):
         word, bits = place(sieve, rows[t], cols[t])
-        marks[t] = sieve[word] & bits == bits
-    return marks
+        passed[count] = t
+        count += np.uint64(sieve[word] & bits == bits)
+    return passed[:count]
