@@ -89,15 +89,15 @@ def test_with_a_pattern_the_gap_still_bounds_the_objective():
 def test_the_search_stands_until_the_data_outgrow_it():
     pairs, values = planted(100, 60)
     order = np.random.default_rng(0).permutation(len(values))
-    model = MatrixCompletion().partial_fit(pairs[order[:150]], values[order[:150]])
+    model = MatrixCompletion(cv=0.2).partial_fit(pairs[order[:150]], values[order[:150]])
     lam, searched = model.lam_, []
-    assert lam == MatrixCompletion().fit(pairs[order[:150]], values[order[:150]]).lam_
+    assert lam == MatrixCompletion(cv=0.2).fit(pairs[order[:150]], values[order[:150]]).lam_
     assert model.partial_fit(pairs[order[150:160]], values[order[150:160]]).lam_ == lam
     for part in np.array_split(order[160:2000], 10):
         searched.append(len(model.partial_fit(pairs[part], values[part]).search_results_) > 0)
     assert searched[0] and 3 <= sum(searched) <= 6
     assert rmse(model.predict(pairs[order[2000:]]), values[order[2000:]]) < 0.5
-    assert model.get_params() == MatrixCompletion().get_params()
+    assert model.get_params() == MatrixCompletion(cv=0.2).get_params()
     assert model.set_params(norm="trace", lam=2).partial_fit(pairs[:1], values[:1]).lam_ == 2
 
 
@@ -109,6 +109,10 @@ def test_ids_keep_their_spelling_and_columns_their_roles():
     model.partial_fit("more.csv").partial_fit(pd.DataFrame({"user": [71], "item": [3]}), [2])
     assert model.row_ids_.tolist() == [*range(40), 45]
     assert model.col_ids_.tolist() == [*range(60), 70, 71]
+    model.fit(frame[["user", "item"]].set_axis(["shop", "sku"], axis=1), values)
+    Path("more.csv").write_text("sold,SKU,shop\n4,45,70\n")
+    model.partial_fit("more.csv")
+    assert (model.row_ids_[-1], model.col_ids_[-1]) == (70, 45)
     assert {"007", "7"} < set(model.partial_fit([["007", 1]], [3]).row_ids_)
 
 

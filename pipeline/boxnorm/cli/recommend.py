@@ -25,7 +25,7 @@ def run(args: Namespace, notes: Notes) -> None:
     names, ids = model.id_names, args.row
 
     def columns(path: str | None) -> Any:
-        return read_id_list(path, "col", model.cols.ids) if path else None
+        return read_id_list(path, "col", model.cols.ids, layout) if path else None
 
     pairs = read_pairs(args.exclude_pairs, layout, names) if args.exclude_pairs else None
     request = Request(
@@ -43,7 +43,7 @@ def run(args: Namespace, notes: Notes) -> None:
     if args.new:
         model = with_new_rows(fit, read_like(args.new, layout, names))
     elif args.rows:
-        ids = read_id_list(args.rows, "row", model.rows.ids)
+        ids = read_id_list(args.rows, "row", model.rows.ids, layout)
     recommender = Recommender(model, ids, request, n_jobs)
     print_tables(args, notes, recommender.tables(), {"n_unknown": recommender.n_unknown})
 

@@ -25,7 +25,7 @@ def run(args: Namespace, notes: Notes) -> None:
     with status("reading", notes) as progress:
         more = read_like(args.file, layout, earlier.model.id_names)
         test = read_like(args.test, layout, earlier.model.id_names) if args.test else None
-        tables = tables_of(args.row_features, args.col_features)
+        tables = tables_of(args.row_features, args.col_features, layout.encoding)
         updating = Updating(earlier, earlier.settings | given, more, tables, test)
         tracked = standalone(args, f"update of {PurePath(args.model).name}")
         with client_for(args.workers, args.scheduler, args.worker_memory) as client:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -11,38 +10,35 @@ from boxnorm.data.cells import Cells
 from boxnorm.data.grid import open_grid
 from boxnorm.data.headers import after, role_of
 from boxnorm.data.ids import UNKNOWN, IdMap
-from boxnorm.data.sources import Source, open_source
+from boxnorm.data.reader import is_matrix
+from boxnorm.data.sources import Source, in_memory, is_published, is_store, open_source
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
 
 def open_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Cells | Dataset:
-    """As `open_source`. If the ids are found under the `names` in the other order, they swap."""
+    """As `open_source`, with the ids from the columns of these `names` if it has both."""
+    wanted = [name.lower() for name in names if name]
+    if len(set(wanted)) < 2 or layout.row_column or layout.col_column or layout.wide:
+        return open_source(source, layout)
+    if not (is_store(source) or is_published(source) or is_matrix(source)):
+        with open_grid(source, least_width=3, encoding=layout.encoding) as grid:
+            if any({*wanted} <= {*map(str.lower, line.fields)} for line in grid.head):
+                layout = replace(layout, row_column=names[0], col_column=names[1])
     data = open_source(source, layout)
-    wanted, found = (
-        [name and name.lower() for name in pair]
-        for pair in (names, (data.col_ids.name, data.row_ids.name))
-    )
-    if (
-        layout.row_column
-        or layout.col_column
-        or None in wanted
-        or found != wanted
-        or len(set(wanted)) < 2
-    ):
+    if [str(ids.name).lower() for ids in (data.col_ids, data.row_ids)] != wanted:
         return data
-    cells = data if isinstance(data, Cells) else data.cells()
+    cells = in_memory(data)
     return replace(
         cells, row_ids=cells.col_ids, col_ids=cells.row_ids, rows=cells.cols, cols=cells.rows
     )
 
 
 def read_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Cells:
-    data = open_like(source, layout, names)
-    return data if isinstance(data, Cells) else data.cells()
+    return in_memory(open_like(source, layout, names))
 
 
-def read_id_list(path: Source, role: str, known: IdMap) -> pa.ChunkedArray:
+def read_id_list(path: Source, role: str, known: IdMap, layout: Layout) -> pa.ChunkedArray:
     """The ids of one side: a file's only column, or the one that its header names for them."""
 
     def named(fields: Sequence[str]) -> list[int]:
@@ -56,7 +52,7 @@ def read_id_list(path: Source, role: str, known: IdMap) -> pa.ChunkedArray:
         )
         return next(filter(None, matches), [])
 
-    with open_grid(Path(path), least_width=1) as grid:
+    with open_grid(path, least_width=1, encoding=layout.encoding) as grid:
         for line in grid.head[:10]:
             columns = named(line.fields) if len(line.fields) == grid.width else []
             if known.positions(line.fields[:1])[0] != UNKNOWN:

@@ -14,7 +14,7 @@ from boxnorm.models.fit import Fit, Model
 from boxnorm.models.storage import load_fit
 from boxnorm.version import __version__
 from boxnorm.workflows import served
-from boxnorm.workflows.tracking import Tracker, import_mlflow
+from boxnorm.workflows.tracking import OURS, Tracker, import_mlflow
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -47,14 +47,16 @@ def publish(
     tracker = Tracker(
         mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None, experiment
     )
-    run = run_id or tracker.start(f"publish {name or fit.model.kind}", {"kind": "publish"})
+    client, status = tracker.client, "FAILED"
     with tracker.errors():
-        status = "FAILED"
+        if run_id:
+            return log_model(fit, client, run_id, name, landmarks)
+        tags, title = {f"{OURS}kind": "publish"}, f"publish {name or fit.model.kind}"
+        run = client.create_run(tracker.experiment_id, tags=tags, run_name=title).info.run_id
         try:
-            uri, status = log_model(fit, tracker.client, run, name, landmarks), "FINISHED"
+            uri, status = log_model(fit, client, run, name, landmarks), "FINISHED"
         finally:
-            if not run_id:
-                tracker.client.set_terminated(run, status)
+            client.set_terminated(run, status)
     return uri
 
 

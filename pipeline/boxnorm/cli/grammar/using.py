@@ -29,7 +29,7 @@ def declare(command: Command) -> None:
         help="A row id and a column id on each line; or a table with the task and its features.",
     )
     reading = add_settings(
-        predict, Layout, "reading files", only=("row_column", "col_column", "decimal")
+        predict, Layout, "reading files", only=("row_column", "col_column", "decimal", "encoding")
     )
     reading.add_argument(
         "--task",

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells, Floats, column_names, id_columns
 from boxnorm.data.companions import open_like
+from boxnorm.data.sources import in_memory
 from boxnorm.errors import InputError
 from boxnorm.models.completion.fitting import CompletionFitting
 from boxnorm.models.completion.newcomers import with_new_rows
@@ -176,8 +177,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
         return model.predict(*id_columns(X, model.id_names), self.n_jobs)
 
     def _cells(self, X: Any, y: Any, weights: Any) -> Cells:
-        data = training_data(X, y, weights, self._fit.model.id_names)
-        return data if isinstance(data, Cells) else data.cells()
+        return in_memory(training_data(X, y, weights, self._fitted().model.id_names))
 
     def _request(self, n: int, options: dict[str, Any]) -> Request:
         refuse_unknown(options, (field.name for field in fields(Request)))

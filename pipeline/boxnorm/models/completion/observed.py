@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from boxnorm.data.blocks import Block, Dataset
 from boxnorm.data.ids import UNKNOWN, IdMap
-from boxnorm.models.completion.sieve import passing, sieve_of
+from boxnorm.models.completion.pairs import passing, sieve_of
 
 Positions = NDArray[np.int32]
 
@@ -92,7 +92,7 @@ class Observed:
         """Those pairs of the blocks that may be cells."""
         if len(rows) < SIEVE_FROM or not self.is_kept:
             return np.arange(len(rows))
-        return passing(self._sieve, rows, cols)
+        return np.flatnonzero(passing(self._sieve, rows, cols))
 
     def patches(self, rows: Positions) -> Iterator[Patch]:
         """Patches that cover these distinct rows of the model once. Each reads one block."""

@@ -1,5 +1,6 @@
-"""The compiled loop that scores pairs in any order, straight from a model's own arrays."""
+"""Compiled loops over pairs in any order: their scores, and which may be training cells."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,13 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from boxnorm.data.blocks import Block
 from boxnorm.linalg.factors import LINE, Array
 
 AHEAD = 12  # pairs whose rows are on their way from memory
 FETCHED_LINES = 3
+CELLS_PER_WORD = 6  # of a sieve: each sets three of 64 bits, and about 2% of other pairs then pass
+BATCH = 256  # pairs whose words are fetched together
 
 
 def typed_product(_: Any, left: Any, i: Any, scale: Any, right: Any, j: Any) -> Any:
@@ -110,3 +114,46 @@ def score_pairs(
         if i >= 0 and j >= 0:
             score += unit * product(left, i, scale, right, j)
         out[t] = score
+
+
+def sieve_of(blocks: Sequence[Block]) -> Array:
+    """A Bloom filter of the cells. Few of the pairs asked for are among them."""
+    sieve = np.zeros(sum(len(block.cols) for block in blocks) // CELLS_PER_WORD + 1, np.uint64)
+    for block in blocks:
+        insert(sieve, block.first_row, block.indptr, block.cols)
+    return sieve
+
+
+@njit(inline="always")
+def place(sieve: Array, row: int, col: int) -> tuple[np.uint64, np.uint64]:
+    """The word that a pair hashes to, and its bits there."""
+    half, one, low = np.uint64(32), np.uint64(1), np.uint64(63)
+    mixed = (np.uint64(row) << half | np.uint64(np.uint32(col))) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ mixed >> half) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = one << (mixed >> np.uint64(14) & low) | one << (mixed >> np.uint64(20) & low)
+    return (mixed >> half) * np.uint64(len(sieve)) >> half, bits | one << (
+        mixed >> np.uint64(26) & low
+    )
+
+
+@njit(cache=True, nogil=True)
+def insert(sieve: Array, first_row: int, indptr: Array, cols: Array) -> None:
+    for row in range(len(indptr) - 1):
+        for cell in range(indptr[row], indptr[row + 1]):
+            word, bits = place(sieve, first_row + row, cols[cell])
+            sieve[word] |= bits
+
+
+@njit(cache=True, nogil=True)
+def passing(sieve: Array, rows: Array, cols: Array) -> Array:
+    """Which pairs may be cells. Every cell is among them."""
+    marks, (words, bits) = np.empty(len(rows), np.bool_), np.empty((2, BATCH), np.uint64)
+    for start in range(0, len(rows), BATCH):
+        i, j, own = rows[start:][:BATCH], cols[start:][:BATCH], marks[start:][:BATCH]
+        for t in range(len(own)):
+            words[t], bits[t] = place(sieve, i[t], j[t])
+        for t in range(len(own)):
+            fetch(sieve, words[t])
+        for t in range(len(own)):
+            own[t] = sieve[words[t]] & bits[t] == bits[t]
+    return marks

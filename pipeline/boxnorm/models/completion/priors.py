@@ -87,9 +87,9 @@ class Priors:
         return cls((rows, cols), pattern, new_row)
 
 
-def tables_of(rows: Any, cols: Any) -> Tables:
+def tables_of(rows: Any, cols: Any, encoding: str | None = None) -> Tables:
     """From the files or frames that the user gave, if any."""
     return (
-        None if rows is None else Features.of(rows, "row_features"),
-        None if cols is None else Features.of(cols, "col_features"),
+        None if rows is None else Features.of(rows, "row_features", encoding),
+        None if cols is None else Features.of(cols, "col_features", encoding),
     )
