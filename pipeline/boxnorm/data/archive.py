@@ -24,6 +24,7 @@ from boxnorm.data.places import (
     is_url,
     located,
     reaching,
+    read_whole,
     remove,
     sync,
     write_whole,
@@ -177,13 +178,9 @@ def is_arrays(name: str) -> bool:
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
-    with reaching(folder):
-        try:
-            text = (folder / "zarr.json").read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+    text = read_whole(folder / "zarr.json")
     try:
-        return dict(json.loads(text)["attributes"]["boxnorm"])
+        return dict(json.loads(text or b"")["attributes"]["boxnorm"])
     except (ValueError, KeyError, TypeError):
         return None
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from boxnorm.data.archive import FORMATS, refuse_newer, seal
-from boxnorm.data.places import reaching, write_whole
+from boxnorm.data.places import read_whole, write_whole
 from boxnorm.errors import StorageError
 
 
@@ -16,13 +16,12 @@ def write_document(file: Path, content: dict[str, Any]) -> None:
 
 def read_document(file: Path) -> dict[str, Any] | None:
     """None if there is no such file."""
-    with reaching(file, "read"):
-        try:
-            content = dict(json.loads(file.read_bytes()))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except (ValueError, TypeError):
-            raise StorageError(f"{file} is damaged: it is not JSON") from None
+    if (text := read_whole(file)) is None:
+        return None
+    try:
+        content = dict(json.loads(text))
+    except (ValueError, TypeError):
+        raise StorageError(f"{file} is damaged: it is not JSON") from None
     refuse_newer(file, "job", content.get("format"))
     if content.pop("seal", None) != seal(content):
         raise StorageError(f"{file} is damaged: it does not match its own hash")

@@ -72,6 +72,16 @@ def is_there(place: Place) -> bool:
         return located(place).exists()
 
 
+def read_whole(file: Path) -> bytes | None:
+    """None if there is no such file. One request, so that it may be replaced meanwhile."""
+    remote: Any = file
+    with reaching(file, "read"):
+        try:
+            return remote.fs.cat_file(remote.path) if is_url(file) else file.read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
 def write_whole(file: Path, content: bytes) -> None:
     """A reader finds the old content or the new. An object store does that by itself."""
     with reaching(file, "write"):

@@ -20,6 +20,7 @@ from boxnorm.execution import Executor, StateLost, open_executor
 from boxnorm.execution.base import identity
 from boxnorm.models.fit import Fit, Listener, Model, Printer, Progress
 from boxnorm.search.folds import split_for_validation
+from boxnorm.search.sampled import carried_over
 from boxnorm.search.space import Space
 from boxnorm.search.strategy import Strategy
 from boxnorm.search.trials import Bench, Fold, Outcome, Trials
@@ -70,6 +71,10 @@ class Fitting(ABC):
     @abstractmethod
     def describe(self, bench: Any) -> dict[str, Any]:
         """The sizes of the training data."""
+
+    def sample(self, whole: Any) -> Dataset | None:
+        """Some of the rows, if they will do for the search."""
+        return None
 
     def final_bench(self, bench: Any, choice: Any) -> Any:
         return bench
@@ -153,16 +158,22 @@ class Fitting(ABC):
             for record in known.rounds:
                 self._tell("on_round", record)
             on_fold = known.outcomes and not self.settings.refit
-            return known.choice, self._folds(whole)[0].bench if on_fold else whole, [*known.starts]
+            bench = self._folds(whole.training.data, whole)[0].bench if on_fold else whole
+            return known.choice, bench, [*known.starts]
         if space.is_fixed:
             return self._settle_on(space.choice(space.start)[0]), whole, []
-        folds = self._folds(whole)
+        sample = self.sample(whole)
+        folds = self._folds(sample or whole.training.data, whole)
         if not folds:
             log.warning("there are too few values to validate on, so nothing is searched")
             return self._settle_on(space.without_search()), whole, []
         recalls = [replace(outcome, points=list(known.starts)) for outcome in known.outcomes]
         trials = Trials(self.space(folds[0].bench), folds, self._on_outcome, recalls)
         best = self.strategy.search(trials, self._deadline(SEARCH_SHARE))
+        if sample:
+            growth = whole.training.data.shape[0] / sample.shape[0]
+            choice, start = carried_over(best, space, whole, growth)
+            return self._settle_on(choice, best.error), whole, [start]
         choice = self._settle_on(best.trial.choice, best.error)
         return choice, whole if self.settings.refit else folds[0].bench, best.points[:1]
 
@@ -176,16 +187,14 @@ class Fitting(ABC):
         limits = Limits(settings.tol, settings.refine, settings.max_iter, self._deadline(1.0))
         return solve(problem, limits, starts.pop() if starts else None, self._on_round, earlier)
 
-    def _folds(self, whole: Bench) -> list[Fold]:
+    def _folds(self, data: Dataset, whole: Bench) -> list[Fold]:
         settings, given, size = self.settings, self.inputs.data, whole.training.measurements
         cv = 0.1 if settings.cv == AUTO and not settings.refit else settings.cv
         cells = (
             given if isinstance(given, Cells) and not isinstance(self.inputs.test, float) else None
         )
         folds = []
-        for train, validation in split_for_validation(
-            cv, whole.training.data, size, self.seed, cells
-        ):
+        for train, validation in split_for_validation(cv, data, size, self.seed, cells):
             with suppress(NothingToTrainOn):
                 bench = self.bench(train)
                 folds.append(Fold(bench, bench.held_out(validation)))

@@ -8,6 +8,7 @@ import numpy as np
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.features import Features
 from boxnorm.data.ids import IdMap
+from boxnorm.data.sampling import sample_rows
 from boxnorm.linalg.factors import Array
 from boxnorm.models.completion.export import export
 from boxnorm.models.completion.factored import FactoredModel
@@ -18,6 +19,7 @@ from boxnorm.problems.completion.training import Training
 from boxnorm.search.completion.bench import CompletionBench, CompletionChoice
 from boxnorm.search.completion.space import CompletionSpace
 from boxnorm.search.completion.strategy import CompletionStrategy
+from boxnorm.search.sampled import sample_share
 from boxnorm.settings import CompletionSettings
 
 log = logging.getLogger("boxnorm")
@@ -41,7 +43,23 @@ class CompletionFitting(Fitting):
         settings = self.settings
         precise |= settings.tol < SINGLE_PRECISION_TOL or not settings.refine
         training = Training(self.executor, data, settings.center, precise)
-        return CompletionBench(training, data.oriented(*self.features), self.seed, settings.clip)
+        return CompletionBench(training, self._features_of(data), self.seed, settings.clip)
+
+    def sample(self, whole: CompletionBench) -> Dataset | None:
+        training = whole.training
+        if share := sample_share(self.settings, training.n_cells, training.n_cols):
+            log.info(f"searching on {share:.1%} of the longer side's ids; cv=0.1 takes them all")
+        return sample_rows(training.data, share, self.seed) if share else None
+
+    def _features_of(self, data: Dataset) -> tuple[Array, Array]:
+        """Of the long and the short side. The data may be a sample."""
+        long, short = data.oriented(*self.features)
+        if len(long) == data.shape[0] or not long.size:
+            return long[: data.shape[0]], short
+        every, own = (
+            data.oriented(one.row_ids, one.col_ids)[0] for one in (self.inputs.data, data)
+        )
+        return long[every.positions(own.labels)], short
 
     def final_bench(self, bench: CompletionBench, choice: CompletionChoice) -> CompletionBench:
         too_strong = choice.strongest_features() > SINGLE_PRECISION_STRENGTH
