@@ -57,7 +57,7 @@ def write_array(group: Any, name: str, array: NDArray[Any]) -> str:
     trailing = [max(size, 1) for size in array.shape[1:]]
     height = max(min(len(array), CHUNK_ELEMENTS // int(np.prod(trailing))), 1)
     chunks = [array[start : start + height] for start in range(0, len(array), height)]
-    group.create_array(
+    stored = group.create_array(
         name,
         shape=array.shape,
         dtype=str if array.dtype.kind == "T" else array.dtype,
@@ -67,7 +67,9 @@ def write_array(group: Any, name: str, array: NDArray[Any]) -> str:
         ),
         attributes={"chunk_hashes": [digest(chunk)[:8] for chunk in chunks]} if chunks[1:] else {},
         config={"write_empty_chunks": True},
-    )[...] = array
+    )
+    for start in range(0, len(array), 2 * height):  # all at once, Zarr holds ten chunks' copies
+        stored[start : start + 2 * height] = array[start : start + 2 * height]
     return digest(array)
 
 

@@ -127,14 +127,18 @@ class Dataset:
 
     def cells(self) -> Cells:
         """Every measurement, in memory."""
-        blocks = [source.load() for source in self.blocks]
-        rows = np.concatenate([block.rows() + block.first_row for block in blocks])
-        parts = [picked(block, slice(None)) for block in blocks]
-        joined: dict[str, Any] = {
-            name: np.concatenate([part[name] for part in parts]) for name in parts[0]
-        }
-        rows, cols = self.oriented(rows.astype(np.int32), joined.pop("cols").astype(np.int32))
-        return Cells(self.row_ids, self.col_ids, rows, cols, **joined, schema=self.schema)
+        whole = stacked([source.load() for source in self.blocks])
+        rows, cols = self.oriented(whole.rows().astype(np.int32), whole.cols.astype(np.int32))
+        measured = picked(whole, slice(None), MEASURED)
+        return Cells(self.row_ids, self.col_ids, rows, cols, **measured, schema=self.schema)
+
+
+def stacked(blocks: Sequence[Block]) -> Block:
+    """The rows of all the blocks, in turn."""
+    indptr = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]).cumsum()
+    parts = [picked(block, slice(None)) for block in blocks]
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return Block(0, indptr, **joined)
 
 
 def picked(source: Block | Cells, which: Any, names: Sequence[str] = PER_CELL) -> dict[str, Any]:

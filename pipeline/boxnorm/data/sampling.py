@@ -1,38 +1,47 @@
 """A random share of a matrix's rows, with all their cells, as a matrix of its own."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxnorm.data.blocks import Block, BlockSource, Dataset
+from boxnorm.data.blocks import (
+    Block,
+    BlockSource,
+    Dataset,
+    balanced_edges,
+    blocks_for,
+    cut,
+    stacked,
+)
 from boxnorm.data.ids import IdMap
 
 
 @dataclass(frozen=True)
-class SampledBlock:
+class SomeRows:
     source: BlockSource
-    first_row: int
     rows: NDArray[np.bool_]
 
     def load(self) -> Block:
         block = self.source.load()
         kept = block.take(np.repeat(self.rows, np.diff(block.indptr)))
-        indptr = np.append(kept.indptr[:-1][self.rows], kept.indptr[-1])
-        return replace(kept, first_row=self.first_row, indptr=indptr)
+        return replace(kept, indptr=np.append(kept.indptr[:-1][self.rows], kept.indptr[-1]))
 
 
-def sample_rows(data: Dataset, share: float, seed: int) -> Dataset:
-    """Of the blocks' rows, which are the longer side. No block is read until it is needed."""
+def sample_rows(
+    data: Dataset,
+    share: float,
+    seed: int,
+    load_all: Callable[[Sequence[BlockSource]], list[Block]],
+    slots: int,
+) -> Dataset:
+    """Of the blocks' rows, which are the longer side. It is cut afresh, for `slots` threads."""
     chosen = np.random.default_rng(seed).random(data.shape[0]) < share
-    edges = np.append(0, chosen.cumsum())[data.edges]
-    blocks = [
-        SampledBlock(source, int(first), chosen[start:stop])
-        for source, first, (start, stop) in zip(
-            data.blocks, edges, pairwise(data.edges), strict=False
-        )
-    ]
+    spans = zip(data.blocks, pairwise(data.edges), strict=True)
+    whole = stacked(load_all([SomeRows(source, chosen[a:b]) for source, (a, b) in spans]))
+    edges = balanced_edges(whole.indptr, blocks_for(len(whole.cols), 1, slots))
     long, short = data.oriented(data.row_ids, data.col_ids)
-    row_ids, col_ids = data.oriented(IdMap(long.labels[chosen], long.name), short)
-    return replace(data, row_ids=row_ids, col_ids=col_ids, edges=edges, blocks=blocks, origin=None)
+    ids = data.oriented(IdMap(long.labels[chosen], long.name), short)
+    return Dataset(*ids, data.transposed, edges, cut(whole, edges), data.fingerprint)

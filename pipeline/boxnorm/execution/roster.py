@@ -82,6 +82,7 @@ class Roster:
 def deal(n_blocks: int, threads: dict[str, int], old: dict[str, list[int]]) -> dict[str, list[int]]:
     """Blocks in proportion to threads. As few as possible leave the worker that has them."""
     quota = dict.fromkeys(threads, 0)
+    old = {address: [b for b in hand if b < n_blocks] for address, hand in old.items()}
 
     def cost(address: str) -> tuple[float, bool]:
         return (quota[address] + 1) / threads[address], quota[address] >= len(old.get(address, ()))

@@ -105,7 +105,8 @@ class Fitting(ABC):
         if isinstance(test, float):
             data, held = hold_out(data, test, self.seed, TEST)
         whole = self.bench(data)
-        if held and not whole.held_out(held).count:
+        judge = held and whole.held_out(held)
+        if judge and not judge.count:
             raise InputError(f"a holdout of {test:g} of so few values holds none")
         facts = self.describe(whole) | {
             "n_observed": whole.training.measurements,
@@ -126,7 +127,8 @@ class Fitting(ABC):
                 if choice.threshold is not None:
                     point = problem.threshold(point, choice.threshold)
                 if held:
-                    facts |= bench.held_out(held).errors(point, [point.rank])[0].facts(width)
+                    judge = judge if bench is whole else bench.held_out(held)
+                    facts |= judge.errors(point, [point.rank])[0].facts(width)
                 model = self.export(bench, problem, point, choice)
                 break
             except StateLost:

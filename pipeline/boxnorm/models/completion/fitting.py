@@ -1,11 +1,12 @@
 """Fitting a completion."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from boxnorm.data.blocks import Dataset
+from boxnorm.data.blocks import Block, BlockSource, Dataset
 from boxnorm.data.features import Features
 from boxnorm.data.ids import IdMap
 from boxnorm.data.sampling import sample_rows
@@ -15,6 +16,7 @@ from boxnorm.models.completion.factored import FactoredModel
 from boxnorm.models.fitting import Fitting, Inputs
 from boxnorm.problems.completion.point import Point
 from boxnorm.problems.completion.problem import Completion
+from boxnorm.problems.completion.scoring import load
 from boxnorm.problems.completion.training import Training
 from boxnorm.search.completion.bench import CompletionBench, CompletionChoice
 from boxnorm.search.completion.space import CompletionSpace
@@ -46,10 +48,15 @@ class CompletionFitting(Fitting):
         return CompletionBench(training, self._features_of(data), self.seed, settings.clip)
 
     def sample(self, whole: CompletionBench) -> Dataset | None:
-        training = whole.training
-        if share := sample_share(self.settings, training.n_cells, training.n_cols):
-            log.info(f"searching on {share:.1%} of the longer side's ids; cv=0.1 takes them all")
-        return sample_rows(training.data, share, self.seed) if share else None
+        training, executor = whole.training, self.executor
+        if not (share := sample_share(self.settings, training.n_cells, training.n_cols)):
+            return None
+        log.info(f"searching on {share:.1%} of the longer side's ids; a cv of 0.1 takes them all")
+
+        def load_all(sources: Sequence[BlockSource]) -> list[Block]:
+            return executor.collect(executor.derive(load, executor.scatter(sources)))
+
+        return sample_rows(training.data, share, self.seed, load_all, executor.slots)
 
     def _features_of(self, data: Dataset) -> tuple[Array, Array]:
         """Of the long and the short side. The data may be a sample."""

@@ -47,9 +47,6 @@ class Rows:
         loops.multiply_transposed(self.indptr, self.cols, entries, left, out)
         return out
 
-    def per_cell(self, per_row: Array) -> Array:
-        return np.repeat(per_row, np.diff(self.indptr))
-
     def row_mass(self) -> Array:
         """The summed weight of each row's cells."""
         if not len(self.weights):
@@ -58,11 +55,29 @@ class Rows:
 
     def col_mass(self) -> NDArray[np.float64]:
         """The summed weight of these cells in each column."""
-        weights = self.weights if len(self.weights) else None
-        return np.bincount(self.cols, weights, self.n_cols).astype(np.float64)
+        return column_sums(self.cols, self.weights, self.n_cols)
 
     def softened(self, spread: float, row_weights: Array, col_weights: Array) -> "Rows":
         """The cells as the low-rank part sees them, once a diffuse part has taken its share."""
-        inverse = float(spread) / (self.per_cell(row_weights) * col_weights[self.cols])
-        inverse += 1 / self.weights if len(self.weights) else 1
-        return replace(self, weights=1 / inverse)
+        ease = (spread / row_weights).astype(self.values.dtype), 1 / col_weights
+        return replace(self, weights=soften(self.indptr, self.cols, self.weights, *ease))
+
+
+@loops.compiled
+def column_sums(cols: Array, weights: Array, n_cols: int) -> NDArray[np.float64]:
+    sums = np.zeros(n_cols)
+    for t in range(len(cols)):
+        sums[cols[t]] += weights[t] if len(weights) else 1
+    return sums
+
+
+@loops.compiled
+def soften(indptr: Array, cols: Array, weights: Array, row_ease: Array, col_ease: Array) -> Array:
+    """1 / (1 / weight + row_ease * col_ease), for each cell."""
+    out, one = np.empty(len(cols), weights.dtype), weights.dtype.type(1)
+    for i in range(len(indptr) - 1):
+        for t in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
+            out[t] = row_ease[i] * col_ease[cols[t]]
+    for t in range(len(out)):
+        out[t] = one / (out[t] + (one / weights[t] if len(weights) else one))
+    return out

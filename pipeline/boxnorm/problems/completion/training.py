@@ -9,7 +9,9 @@ from numpy.typing import DTypeLike, NDArray
 from boxnorm.data.blocks import BlockSource, Dataset
 from boxnorm.errors import NothingToTrainOn
 from boxnorm.execution import Executor, Summed
-from boxnorm.problems.completion.rows import Rows
+from boxnorm.linalg.factors import Array
+from boxnorm.linalg.loops import compiled
+from boxnorm.problems.completion.rows import Rows, column_sums
 
 
 @dataclass(frozen=True)
@@ -77,20 +79,42 @@ def take_census(source: BlockSource, n_cols: int) -> Census:
     block, hidden_loss = measured.merged()
     moments: list[Any] = []
     if len(block.values):
-        mean, mass = np.average(block.values, weights=block.weights, returned=True)
-        squares = mass * np.average((block.values - mean) ** 2, weights=block.weights)
+        mass = len(block.values) if block.weights is None else block.weights.sum()
+        mean, squares = spread_of(
+            block.values, np.ones(0) if block.weights is None else block.weights
+        )
         moments = [(mass, mean, squares, measured.values.min(), measured.values.max())]
-    col_counts = np.bincount(block.cols, minlength=n_cols)
+    col_counts = column_sums(block.cols, np.ones(0), n_cols).astype(np.int64)
     histogram = np.array(np.unique(np.diff(block.indptr), return_counts=True))
     return Census(len(measured.values), hidden_loss, col_counts, [histogram], moments)
 
 
 def load_rows(source: BlockSource, n_cols: int, units: Units, dtype: DTypeLike) -> Rows:
     block, _ = source.load().merged()
-    values = ((block.values - units.origin) / units.value).astype(dtype)
+    values = np.empty(len(block.values), dtype)
+    rescale(block.values, units.origin, units.value, values)
     if block.weights is None and units.weight == 1:
         weights = values[:0]
     else:
         given = np.ones(len(values)) if block.weights is None else block.weights
         weights = (given / units.weight).astype(dtype)
     return Rows(block.first_row, n_cols, block.indptr, block.cols, values, weights)
+
+
+@compiled
+def spread_of(values: Array, weights: Array) -> tuple[float, float]:
+    """The weighted mean, and the weighted squares about it. No weights stand for all ones."""
+    total = mass = squares = 0.0
+    for t in range(len(values)):
+        weight = weights[t] if len(weights) else 1.0
+        total, mass = total + weight * values[t], mass + weight
+    mean = total / mass
+    for t in range(len(values)):
+        squares += (weights[t] if len(weights) else 1.0) * (values[t] - mean) ** 2
+    return mean, squares
+
+
+@compiled
+def rescale(values: Array, origin: float, unit: float, out: Array) -> None:
+    for t in range(len(values)):
+        out[t] = (values[t] - origin) / unit

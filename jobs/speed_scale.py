@@ -1,0 +1,94 @@
+"""How a fit of 100 million cells goes with more workers, more cells, more rows, and a search.
+
+    python jobs/speed_scale.py [--only workers,growth,search]
+
+The stores, about 1 GB, are made in BOXNORM_SCRATCH and kept. A fit is timed from the store to the model, on
+workers that are already running.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import warnings
+
+from boxnorm import ConvergenceWarning, MatrixCompletion
+from harness import describe_machine, judge, timed
+from large import FIXED, store, warm_cluster, warm_up
+
+ROWS, CELLS = 500_000, 100_000_000
+
+
+def workers() -> list[bool]:
+    data, seconds = store(ROWS, CELLS), {}
+    for count in (1, 2):
+        with warm_cluster(count) as client:
+            seconds[count], model = timed(MatrixCompletion(**FIXED, client=client).fit, data)
+        print(f"{count} workers {seconds[count]:6.1f} s  {model.rounds_} rounds")
+    warm_up()
+    threads, model = timed(MatrixCompletion(**FIXED, n_jobs=2).fit, data)
+    print(f"2 threads {threads:6.1f} s  {model.rounds_} rounds")
+    gain, cost = seconds[1] / seconds[2], seconds[2] / threads
+    return [
+        judge(f"two workers are {gain:.2f} times as fast as one (at least 1.7)", gain >= 1.7),
+        judge(f"they take {cost:.2f} times as long as two threads (at most 1.2)", cost <= 1.2),
+    ]
+
+
+def one_size(data: str) -> tuple[float, float]:
+    """Seconds for each sweep, with its share of a round's other work; and GB beyond imports."""
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    warm_up()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    model = MatrixCompletion(**FIXED, max_iter=3, tol=1e-4, n_jobs=2).fit(data)
+    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return model.history_.seconds.diff().iloc[2:].min() / model.refine, grown / 1e6
+
+
+def growth() -> list[bool]:
+    sizes = [(ROWS, CELLS // 10), (ROWS, CELLS), (10 * ROWS, CELLS), (ROWS // 10, CELLS // 10)]
+    found = {}
+    for size in sizes:
+        with multiprocessing.get_context("spawn").Pool(1) as alone:
+            found[size] = alone.apply(one_size, (store(*size),))
+        print("{:>9,} rows {:>11,} cells {:6.2f} s a sweep {:5.2f} GB".format(*size, *found[size]))
+    verdicts = []
+    for what, small, large in (("cells", 0, 1), ("rows", 1, 2), ("rows and cells", 3, 1)):
+        time, memory = (
+            b / a for a, b in zip(found[sizes[small]], found[sizes[large]], strict=True)
+        )
+        claim = f"ten times the {what}: {time:.1f} times the time, {memory:.1f} times the memory"
+        verdicts.append(judge(f"{claim} (at most 12)", max(time, memory) <= 12))
+    return verdicts
+
+
+def search() -> list[bool]:
+    data = store(ROWS, CELLS)
+    warm_up()
+    searched, model = timed(MatrixCompletion().fit, data)
+    names = "lam k a bias_ridge pattern row_pattern_strength col_pattern_strength".split()  # noqa: SIM905
+    chosen = {name: getattr(model, f"{name}_") for name in names} | {"rank": model.rank_cap_}
+    colds = {
+        refine: timed(MatrixCompletion(**chosen, refine=refine).fit, data)[0]
+        for refine in (2, 3, 5)
+    }
+    print(f"defaults {searched:.1f} s, {model.trials_} trials, choosing {chosen}")
+    print(", ".join(f"cold with refine={n} {seconds:.1f} s" for n, seconds in colds.items()))
+    cost = searched / min(colds.values())
+    return [
+        judge(f"search and fit take {cost:.1f} times the fastest cold fit (at most 4)", cost <= 4)
+    ]
+
+
+def main() -> bool:
+    parts = {part.__name__: part for part in (workers, growth, search)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", default=",".join(parts))
+    args = parser.parse_args()
+    describe_machine()
+    verdicts = [met for name in args.only.split(",") for met in parts[name]()]
+    return all(verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
