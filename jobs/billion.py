@@ -2,9 +2,9 @@
 
     python jobs/billion.py [--memory 6GB] [--defaults] [--scale 1]
 
-The store, of 5 million rows and 50,000 columns and about 6 GB, is made in BOXNORM_SCRATCH and kept. The
-yardstick solves each row by ridge regression on the true column factors, in plain NumPy, and is
-tested on the same held-out cells.
+The store, of 5 million rows and 50,000 columns and about 6 GB, is made in BOXNORM_SCRATCH and
+kept. The yardstick solves each row by ridge regression on the true column factors, in plain NumPy,
+and is tested on the same held-out cells.
 """
 
 import argparse

@@ -2,8 +2,8 @@
 
     python jobs/speed_scale.py [--only workers,growth,search]
 
-The stores, about 1 GB, are made in BOXNORM_SCRATCH and kept. A fit is timed from the store to the model, on
-workers that are already running.
+The stores, about 1.3 GB, are made in BOXNORM_SCRATCH and kept. A fit is timed from the store to the
+model, on workers that are already running.
 """
 
 import argparse

@@ -134,3 +134,21 @@ def test_a_store_larger_than_the_workers_memory_is_fitted():
         model = MatrixCompletion(**settings, client=client).fit("big.zarr")
         assert client.run(os.getpid) == before
     assert model.objective_ == pytest.approx(expected.objective_, rel=1e-9)
+
+
+@pytest.mark.slow
+def test_many_workers_add_up_in_a_tree(monkeypatch, tmp_path):
+    monkeypatch.setattr("boxnorm.execution.cluster.FAN", 2)
+    pairs, values = planted()
+    ingest(Cells.from_ids(*pairs.T, values), "cells.zarr", 150)
+    settings = FIXED | {"tol": 1e-5}
+    with local_cluster(3) as client:
+        model = MatrixCompletion(**settings, client=client).fit("cells.zarr")
+        fetched = client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
+        (tmp_path / "cells.zarr/blocks/7/values/c/0").rename("aside")
+        with pytest.raises(StorageError, match="blocks/7/values is damaged"):
+            MatrixCompletion(**settings, client=client).fit("cells.zarr")
+    (tmp_path / "aside").rename("cells.zarr/blocks/7/values/c/0")
+    assert sum(fetched.values()) > 0
+    expected = MatrixCompletion(**settings).fit("cells.zarr")
+    assert model.objective_ == pytest.approx(expected.objective_, rel=1e-9)

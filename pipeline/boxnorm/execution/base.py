@@ -24,10 +24,10 @@ class Sharded(Generic[T]):
     changed in place, so running a task twice is harmless.
     """
 
-    def __init__(self, n_blocks: int, recipe: "Callable[[int], Call] | None" = None) -> None:
+    def __init__(self, n_blocks: int, recipe: "Call | None" = None) -> None:
         self.key = next(_keys)
         self.n_blocks = n_blocks
-        self.recipe = recipe  # how to make a block's piece again, where that is possible
+        self.recipe = recipe  # how to make any block's piece again, for one that is derived
         self.pieces: dict[int, T] = {}  # those that live in this process
 
 
@@ -55,14 +55,16 @@ class Executor(ABC):
 
     def scatter(self, pieces: Sequence[T]) -> Sharded[T]:
         """Hand out one piece to each block."""
-        return Sharded(len(pieces), lambda block: (identity, (pieces[block],)))
+        scattered: Sharded[T] = Sharded(len(pieces))
+        scattered.pieces.update(enumerate(pieces))
+        return scattered
 
     def derive(self, function: Callable[..., T], *args: Any) -> Sharded[T]:
         """function(*args) on each block: made when first needed, and again if it is lost.
 
         Whatever is as large as the cells should be derived, so that a full worker may drop it.
         """
-        return Sharded(count_blocks(args), lambda _: (function, args))
+        return Sharded(count_blocks(args), (function, args))
 
     def total(self, function: Callable[..., R], *args: Any) -> R:
         """The sum over the blocks of function(*args)."""
@@ -94,7 +96,7 @@ def count_blocks(args: Iterable[Any]) -> int:
     return next(arg.n_blocks for arg in args if isinstance(arg, Sharded))
 
 
-def share_out(blocks: Sequence[int], slots: int) -> list[list[int]]:
+def share_out(blocks: Sequence[T], slots: int) -> list[list[T]]:
     """Consecutive runs of nearly equal length, at most one per slot."""
     count = min(slots, len(blocks))
     return [

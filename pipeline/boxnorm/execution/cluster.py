@@ -21,19 +21,31 @@ from distributed.client import FutureCancelledError
 
 from boxnorm.errors import BoxnormError, ClusterError
 from boxnorm.execution import worker
-from boxnorm.execution.base import Call, Executor, R, Sharded, StateLost, T, add_up, count_blocks
+from boxnorm.execution.base import (
+    Call,
+    Executor,
+    R,
+    Sharded,
+    StateLost,
+    T,
+    add_up,
+    count_blocks,
+    identity,
+    share_out,
+)
 from boxnorm.execution.connect import connect
 from boxnorm.execution.roster import Roster, deal
 from boxnorm.execution.stopping import check
 from boxnorm.execution.threads import Threads
 from boxnorm.execution.waiting import LOOK_EVERY, check_connection, finished, started
-from boxnorm.execution.worker import Key, Sealed, Share
+from boxnorm.execution.worker import Key, Orders, Sealed
 
 log = logging.getLogger("boxnorm")
 
 # Sending the short factor as an argument is faster than scattering it.
 warnings.filterwarnings("ignore", "Sending large graph")
 
+FAN = 8  # the most workers that the driver, or any one worker, sends a factor to
 ATTEMPTS = 4  # at one round
 URGENT = 10  # the priority of a round, which many others wait for, over a sweep's long tasks
 
@@ -63,7 +75,9 @@ class Cluster(Executor):
         self.hands: dict[str, list[int]] = {}  # each worker's blocks
         self.dealt: tuple[int, dict[str, int]] | None = None  # how many blocks, and among whom
         self.leases: dict[str, Future] = {}
-        self.sent: set[int] = set()  # the handles whose recipes the workers have
+        self.sent: set[int] = (
+            set()
+        )  # the handles whose recipes or scattered pieces the workers have
         self.whole: set[int] = set()  # the handles without a recipe that have all their pieces
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None) -> Any:
@@ -145,30 +159,43 @@ class Cluster(Executor):
         unsent = self._unsent(args)
         if kept is not None:
             self.handles[kept.key] = kept
-        live, futures = set(self.handles), []
-        for address, blocks in self.hands.items():
-            recipes = {
-                key: {block: by_reference(handle.recipe(block)) for block in blocks}
-                for key, handle in unsent.items()
-                if handle.recipe
-            }
-            call = by_reference((function, args))
-            share = Share(blocks, call, kept and kept.key, recipes, live, Sharded(0).key)
-            futures.append(self._submit(address, worker.run, self.leases[address], Sealed(share)))
+        live, latest = set(self.handles), Sharded(0).key
+        recipes = {key: by_reference(one.recipe) for key, one in unsent.items() if one.recipe}
+        orders = Orders(by_reference((function, args)), kept and kept.key, recipes, live, latest)
+
+        def on_worker(address: str, common: Sealed | Future) -> Future:
+            blocks = self.hands[address]
+            scattered = {k: {b: h.pieces[b] for b in blocks} for k, h in unsent.items() if h.pieces}
+            own = Sealed((blocks, scattered))
+            return self._submit(address, worker.run, self.leases[address], common, own)
+
+        futures = self._tree(list(self.hands), Sealed(orders), on_worker)
         results = self._outcome(list(self.hands), self._fetch(futures))
         self.sent = (self.sent & live) | set(unsent)
         self.whole = (self.whole & live) | ({kept.key} if kept else set())
         return add_up(results)
+
+    def _tree(
+        self, addresses: list[str], common: Sealed | Future, task: Callable[[str, Any], Future]
+    ) -> list[Future]:
+        """Among many workers, a few pass the orders on and add up the results of the others."""
+        if len(addresses) <= FAN:
+            return [task(address, common) for address in addresses]
+        sums = []
+        for group in share_out(addresses, min(FAN, -(-len(addresses) // FAN))):
+            relayed = self._submit(group[0], identity, common)
+            sums.append(self._submit(group[0], worker.add, *self._tree(group, relayed, task)))
+        return sums
 
     def _unsent(self, args: tuple[Any, ...]) -> dict[int, Sharded]:
         """The handles among the arguments, and in their recipes, that the workers still lack."""
         unsent = {}
         for arg in args:
             if isinstance(arg, Sharded) and arg.key not in self.sent and arg.key not in self.whole:
-                if arg.recipe is None:
+                if not (arg.recipe or arg.pieces):
                     raise StateLost
                 self.handles[arg.key] = unsent[arg.key] = arg
-                unsent |= self._unsent(arg.recipe(0)[1])
+                unsent |= self._unsent(arg.recipe[1] if arg.recipe else ())
         return unsent
 
     def _submit(self, address: str, function: Any, *args: Any, priority: int = URGENT) -> Future:

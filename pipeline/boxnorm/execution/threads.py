@@ -89,7 +89,7 @@ def piece(arg: Any, block: int) -> Any:
     except KeyError:
         if arg.recipe is None:
             raise StateLost from None
-    function, args = arg.recipe(block)
+    function, args = arg.recipe
     arg.pieces[block] = made = function(*(piece(inner, block) for inner in args))
     return made
 

@@ -16,7 +16,7 @@ from distributed.worker import thread_state
 
 from boxnorm.errors import BoxnormError
 from boxnorm.execution.allocator import reuse_memory, trim
-from boxnorm.execution.base import Call, R, Sharded, StateLost, T
+from boxnorm.execution.base import Call, R, Sharded, StateLost, T, add_up
 from boxnorm.execution.shelf import Session, Shelf
 from boxnorm.execution.stopping import stopping_when
 from boxnorm.execution.threads import Threads, single_threaded_blas
@@ -39,13 +39,12 @@ class Sealed:
 
 
 @dataclass
-class Share:
-    """One worker's share of a round. Of the keys up to `latest`, only the `live` are needed."""
+class Orders:
+    """What all workers get for a round. Of the keys up to `latest`, only the `live` are needed."""
 
-    blocks: list[int]
     call: Call
     keep_as: int | None
-    recipes: dict[int, dict[int, Call]]
+    recipes: dict[int, Call]
     live: set[int]
     latest: int
 
@@ -54,9 +53,12 @@ def lease() -> Any:
     return thread_state.key
 
 
-def run(name: Any, sealed: Sealed) -> Any:
-    """The sum over the share's blocks. An expected failure is returned, so that Dask logs none."""
-    share: Share = sealed.value
+def run(name: Any, common: Sealed, own: Sealed) -> Any:
+    """The sum over this worker's blocks. An expected failure is returned, so that Dask logs none.
+
+    `common` holds the `Orders`, and `own` the blocks with any pieces that were scattered to them.
+    """
+    orders, (blocks, scattered) = common.value, own.value
     worker = get_worker()
     shelf, session = shelf_of(worker), session_of(name)
 
@@ -69,19 +71,28 @@ def run(name: Any, sealed: Sealed) -> Any:
 
     with session.busy, single_threaded_blas(), until_cancelled():
         with shelf.lock:
-            for key in [key for key in session.handles.keys() - share.live if key <= share.latest]:
+            for key in [
+                key for key in session.handles.keys() - orders.live if key <= orders.latest
+            ]:
                 del session.handles[key]
                 session.sizes.pop(key, None)
-            for key, calls in share.recipes.items():
-                resolved = {block: resolve(call) for block, call in calls.items()}
-                handle(key).recipe = partial(recipe_for, resolved)
-            kept = None if share.keep_as is None else handle(share.keep_as)
-            call = resolve(share.call)
+            for key, recipe in orders.recipes.items():
+                handle(key).recipe = resolve(recipe)
+            for key, pieces in scattered.items():
+                handle(key).pieces |= pieces
+            kept = None if orders.keep_as is None else handle(orders.keep_as)
+            call = resolve(orders.call)
         try:
             after = partial(shelf.make_room, session)
-            return threads_of(worker.state.nthreads).run_blocks(share.blocks, *call, kept, after)
+            return threads_of(worker.state.nthreads).run_blocks(blocks, *call, kept, after)
         except (StateLost, BoxnormError) as error:
             return error.with_traceback(None)
+
+
+def add(*results: Any) -> Any:
+    """Several workers' sums, or the first failure among them."""
+    failures = [result for result in results if isinstance(result, StateLost | BoxnormError)]
+    return failures[0] if failures else add_up(results)
 
 
 def run_alone(function: Callable[[T], R], item: Sealed) -> R | BoxnormError:
@@ -109,12 +120,6 @@ def take(name: Any, given: Sealed) -> None:
     with session.busy, shelf_of(get_worker()).lock:
         for key, own in given.value.items():
             session.handles.setdefault(key, Sharded(0)).pieces |= own
-
-
-def recipe_for(calls: dict[int, Call], block: int) -> Call:
-    if block not in calls:
-        raise StateLost
-    return calls[block]
 
 
 def until_cancelled() -> Any:

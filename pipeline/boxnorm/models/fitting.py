@@ -105,7 +105,7 @@ class Fitting(ABC):
         if isinstance(test, float):
             data, held = hold_out(data, test, self.seed, TEST)
         whole = self.bench(data)
-        judge = held and whole.held_out(held)
+        judge: Any = held and whole.held_out(held)
         if judge and not judge.count:
             raise InputError(f"a holdout of {test:g} of so few values holds none")
         facts = self.describe(whole) | {

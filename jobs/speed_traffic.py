@@ -1,0 +1,148 @@
+"""What a round on Dask costs in bytes and time, and from that a projection to larger clusters.
+
+    python jobs/speed_traffic.py
+
+It runs in a network namespace of its own, where the loopback's counters hold nothing but its own
+traffic. That takes Linux, `unshare` and iproute2. The delay is put into Dask's own transport.
+"""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from time import perf_counter
+
+import numpy as np
+import psutil
+
+from boxnorm import MatrixCompletion
+from boxnorm.execution import open_executor
+from boxnorm.execution.base import identity
+from boxnorm.execution.cluster import FAN, Cluster
+from harness import describe_machine, judge, keep
+from large import FIXED, store, warm_cluster
+
+ROWS, CELLS = 500_000, 100_000_000
+DELAY = 0.02  # seconds, each way
+PROJECTED = {"cells": 1e9, "bytes_per_second": 10e9 / 8, "delay": 0.00025}
+
+
+@contextmanager
+def counting():
+    """The number of rounds, the seconds that the driver waits for them, and the bytes sent."""
+    tally, run = {"rounds": 0, "waiting": 0.0}, Cluster.run
+
+    def counted(*args):
+        began = perf_counter()
+        result = run(*args)
+        tally["rounds"] += 1
+        tally["waiting"] += perf_counter() - began
+        return result
+
+    Cluster.run, began, before = counted, perf_counter(), psutil.net_io_counters().bytes_sent
+    try:
+        yield tally
+    finally:
+        Cluster.run = run
+    tally["bytes"] = psutil.net_io_counters().bytes_sent - before
+    tally["driver"] = perf_counter() - began - tally["waiting"]
+
+
+def empty_round(client, blocks: int) -> float:
+    with open_executor(client) as executor:
+        nothing, times = executor.scatter([0] * blocks), []
+        for _ in range(40):
+            began = perf_counter()
+            executor.total(identity, nothing)
+            times.append(perf_counter() - began)
+    return float(np.median(times))
+
+
+def task_cost(client) -> float:
+    """What one more task in a round adds, at the driver and the scheduler."""
+
+    def burst(count: int) -> float:
+        began = perf_counter()
+        client.gather([client.submit(identity, n, pure=False) for n in range(count)])
+        return perf_counter() - began
+
+    return (min(map(burst, [102] * 5)) - min(map(burst, [2] * 5))) / 100
+
+
+def delay_links(client) -> None:
+    """Hold back every message between two of the processes."""
+
+    def delay(seconds: float) -> None:
+        import asyncio
+
+        from distributed.comm.tcp import TCP
+
+        write = TCP.write
+
+        async def late(*args, **options):
+            await asyncio.sleep(seconds)
+            return await write(*args, **options)
+
+        TCP.write = late
+
+    client.run(delay, DELAY)
+    delay(DELAY)  # the driver's, and the scheduler's
+
+
+def project(fit: dict, empty: float, task: float, trips: float) -> None:
+    rounds, each = fit["rounds"], fit["bytes"] / fit["rounds"] / 4  # two workers, two hops each
+    work = 2 * (fit["waiting"] - rounds * empty) * PROJECTED["cells"] / CELLS
+
+    def seconds(workers: int) -> tuple[float, float]:
+        levels = max(int(np.ceil(np.log(workers) / np.log(FAN))), 1)
+        relays = 0 if workers <= FAN else 2 * np.ceil(workers / FAN)
+        link = levels * min(workers ** (1 / levels), FAN) * each / PROJECTED["bytes_per_second"]
+        fixed = levels * (empty + trips * PROJECTED["delay"]) + task * (workers + relays) + link
+        return work / workers, rounds * fixed + fit["driver"]
+
+    for workers in (2, 10, 100):
+        shared, serial = seconds(workers)
+        claim = (
+            f"projection for a billion cells on {workers} one-thread workers, 10 Gbit/s: "
+            f"{shared + serial:.0f} s, of which {serial:.0f} s do not divide"
+        )
+        print(claim)
+        keep(claim=claim, met=None)
+    limit = next(n for n in range(2, 10_000) if np.subtract(*seconds(n)) < 0)
+    print(
+        claim := f"projection: the driver and scheduler take half of the time from {limit} workers"
+    )
+    keep(claim=claim, met=None)
+
+
+def main() -> bool:
+    describe_machine()
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    fits = []
+    with warm_cluster(2) as client:
+        for cells in (CELLS // 10, CELLS):
+            data = store(ROWS, cells)
+            with counting() as tally:
+                MatrixCompletion(**FIXED, client=client).fit(data)
+            fits.append(tally)
+            print(f"{cells:,} cells: {tally}")
+        empty, task = empty_round(client, 2), task_cost(client)
+        delay_links(client)
+        trips = (empty_round(client, 2) - empty) / DELAY
+    print(
+        claim := (
+            f"an empty round takes {empty * 1e3:.0f} ms, each further task {task * 1e3:.1f} ms, "
+            f"and a link's delay counts {trips:.1f} times"
+        )
+    )
+    keep(claim=claim, met=None)
+    project(fits[1], empty, task, trips)
+    small, large = (fit["bytes"] / fit["rounds"] / 1e6 for fit in fits)
+    claim = f"a round on two workers sends {small:.0f} MB at 10M cells and {large:.0f} MB at 100M"
+    return judge(f"{claim} (no growth)", large <= 1.1 * small)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] != ["--inside"]:
+        os.execvp("unshare", ["unshare", "-rn", sys.executable, __file__, "--inside"])
+    sys.exit(not main())
