@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from boxnorm.models.regressors import KSupportRegressor, MatrixRegressor
     from boxnorm.norms import Box, KSupport, Ordered
     from boxnorm.workflows.autologging import autolog
+    from boxnorm.workflows.serving import publish
 
 # Each is imported when first used, so that the command line and Dask's workers start quickly.
 _HOMES = {
@@ -40,6 +41,7 @@ _HOMES = {
     "true_factors": "data.planted",
     "load": "models.loading",
     "autolog": "workflows.autologging",
+    "publish": "workflows.serving",
 }
 
 __all__ = [
@@ -62,6 +64,7 @@ __all__ = [
     "autolog",
     "load",
     "local_cluster",
+    "publish",
     "simulate",
     "true_factors",
 ]
