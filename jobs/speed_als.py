@@ -59,17 +59,17 @@ WORK = {
         ml_1m,
         {
             "boxnorm": ours((1, 2, 3), rank=14, lam=11),
-            "cmfrec": [{"k": 16, "lambda_": 14, "niter": n} for n in (3, 5, 8, 15)],
-            "Spark ALS": [{"rank": 16, "regParam": 0.065, "maxIter": n} for n in (5, 10, 15, 20)],
+            "cmfrec": [{"k": 10, "lambda_": 10, "niter": n} for n in (3, 5, 7, 10, 15, 25)],
+            "Spark ALS": [{"rank": 20, "regParam": 0.065, "maxIter": n} for n in (6, 10, 15, 20)],
         },
     ),
     "synthetic": (
         "20M synthetic cells",
         synthetic,
         {
-            "boxnorm": ours((1, 2, 3), rank=14, lam=7),
-            "cmfrec": [{"k": 16, "lambda_": 6, "niter": n} for n in (4, 8, 12)],
-            "Spark ALS": [{"rank": 18, "regParam": 0.05, "maxIter": n} for n in (5, 10)],
+            "boxnorm": ours((1,), rank=14, lam=7) + ours((1, 2), rank=16, lam=7),
+            "cmfrec": [{"k": 16, "lambda_": 6, "niter": n} for n in (4, 8, 14)],
+            "Spark ALS": [{"rank": 18, "regParam": 0.06, "maxIter": n} for n in (6, 12)],
         },
     ),
 }

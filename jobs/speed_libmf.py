@@ -30,10 +30,17 @@ from harness import (
 
 TARGET = 0.8445
 SETTINGS = {"norm": "trace", "pattern": 0, "rank": 14, "lam": 11}
-OURS = [SETTINGS | {"max_iter": rounds} for rounds in (1, 2, 3)]
+OURS = [
+    SETTINGS | {"max_iter": n, "refine": sweeps} for n, sweeps in ((1, 3), (1, 5), (2, 3), (3, 3))
+]
 LIBMF = [
-    {"dim": dim, "l2": 0.05, "lrate": 0.1, "niter": epochs}
-    for dim, ladder in ((32, (6, 12, 15, 20)), (64, (8, 10, 12)))
+    {"dim": dim, "l2": l2, "lrate": lrate, "niter": epochs}
+    for dim, l2, lrate, ladder in (
+        (32, 0.05, 0.1, (7, 12)),
+        (48, 0.04, 0.07, (9, 11)),
+        (48, 0.05, 0.1, (9, 10)),
+        (64, 0.05, 0.1, (9, 10)),
+    )
     for epochs in ladder
 ]
 

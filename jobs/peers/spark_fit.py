@@ -2,7 +2,6 @@
 
 RUNS is a JSON list of options. For each, prints the seconds from a cached DataFrame to a fitted
 model, and the test RMSE. Starting Java, warming it up and handing it the arrays are not timed.
-Spark's ALS has no offsets, so with the option `centre` the mean is taken off first.
 """
 
 import json
@@ -54,13 +53,12 @@ with TemporaryDirectory() as folder:
     ALS(maxIter=2, **blocks).fit(cells.limit(200_000))
 
     for options in json.loads(sys.argv[2]):
-        mean = float(values.mean()) * options.pop("centre", False)
         began = perf_counter()
-        model = ALS(**options, **blocks).fit(cells.withColumn("rating", cells.rating - mean))
+        model = ALS(**options, **blocks).fit(cells)
         seconds = perf_counter() - began
         left = factor(model.userFactors, rows.max() + 1)[rows]
         right = factor(model.itemFactors, cols.max() + 1)[cols]
-        predicted = np.nan_to_num(mean + np.einsum("ij,ij->i", left, right), nan=values.mean())
+        predicted = np.nan_to_num(np.einsum("ij,ij->i", left, right), nan=values.mean())
         misses = predicted.clip(values.min(), values.max()) - split["test_values"]
         print(seconds, np.sqrt(np.mean(misses**2)), flush=True)
     spark.stop()

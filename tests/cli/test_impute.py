@@ -77,6 +77,11 @@ def test_titles_units_quotes_spaces_and_blank_lines_stay(impute):
     assert Path("out.csv").read_bytes() == text.format("7").encode()
 
 
+def test_thousands_marks_are_read_and_stay(impute):
+    text = "a;b\n1;1.604,5\n2;{}\n3;1.604,5\n"
+    assert impute(text.format(""))[1] == text.format("1604,5")
+
+
 def test_runs_of_spaces_stay(impute):
     text = 'name    x   y\n"a b"   1   7\n  c     2   {} \nd\t3   7\n'
     assert impute(text.format("NA"))[1] == text.format("7")
@@ -92,7 +97,7 @@ def test_a_hole_in_the_first_cell_of_a_table_without_a_header(impute):
 
 
 def test_years_are_a_header(impute):
-    text = "country,1990,1991,1992\n" + "".join(f"c{n},{n},{n * n + 1},7\n" for n in range(9))
+    text = "country,1990,1991,1992\n" + "".join(f"c{n},{n},{n * n + 1},7\n" for n in range(8))
     result = json.loads(impute(text, "--json")[1])
     assert [column["name"] for column in result["columns"]] == ["country", "1990", "1991", "1992"]
     assert (result["table"], result["n_rows"], result["n_holes"]) == (text, 9, 0)

@@ -3,7 +3,7 @@
 import codecs
 import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -17,7 +17,16 @@ from boxnorm.data.cells import Floats
 from boxnorm.data.grid import Body, Grid, Line, ParquetGrid, TextGrid, open_grid
 from boxnorm.data.headers import after, find_column, first_full_line, is_id_name
 from boxnorm.data.lines import split_lines
-from boxnorm.data.numerals import BOOLEANS, MISSING, NUMBER, is_number, is_value, parse_numbers
+from boxnorm.data.numerals import (
+    BOOLEANS,
+    MINUS,
+    MISSING,
+    NUMBER,
+    WRITTEN,
+    Numerals,
+    is_number,
+    is_value,
+)
 from boxnorm.data.places import Place
 from boxnorm.data.tables import ArrowTable, Table
 from boxnorm.errors import InputError
@@ -48,7 +57,7 @@ def read_parquet(grid: ParquetGrid, layout: TableLayout) -> ArrowTable:
     table.leave_out(
         [*unused_columns(*named, layout), *(n for n, name in enumerate(names) if name in indexes)]
     )
-    table.values[np.isin(table.values, numeric_marks(layout))] = np.nan
+    table.values[np.isin(table.values, plain_numbers(layout.missing))] = np.nan
     return table
 
 
@@ -67,9 +76,11 @@ class TextTable(Table):
         used = [n for n in range(grid.width) if n not in unused and holds_numbers(texts[n])]
         if not used:
             raise InputError(f"{grid.name} has no column of numbers")
-        values = dict(zip(used, read_numbers(self.body, texts, used, layout), strict=True))
+        numerals = Numerals(layout.decimal)
+        values = dict(zip(used, read_numbers(numerals, self.body, texts, used), strict=True))
         self.words = {n: found for n in used if (found := boolean_words(texts[n]))}
-        self.decimal = layout.decimal or decimal_mark([texts[n] for n in used], grid.delimiter)
+        # Where no number has a mark, semicolons tell of a country with decimal commas.
+        self.decimal = numerals.decimal or ("," if grid.delimiter == ";" else ".")
         columns = range(grid.width)
         super().__init__(
             names,
@@ -77,7 +88,7 @@ class TextTable(Table):
             [values.get(n) for n in columns],
             [n in self.words for n in columns],
         )
-        self.values[np.isin(self.values, numeric_marks(layout))] = np.nan
+        self.values[np.isin(self.values, plain_numbers(layout.missing))] = np.nan
 
     def filled(self, estimates: Floats) -> pa.Table:
         """Numbers as numbers, and all else as text."""
@@ -164,7 +175,7 @@ def is_progression(line: Line, lower: Sequence[Sequence[str]]) -> bool:
     """Whether the line ends in evenly spaced numbers, such as years, as the lines below do not."""
 
     def is_even(fields: Sequence[str]) -> bool:
-        tail = [float(text.replace(",", ".")) for text in takewhile(is_number, fields[::-1])]
+        tail = plain_numbers(takewhile(is_number, fields[::-1]))
         steps = np.diff(tail)
         is_all = len(tail) == sum(map(is_number, fields)) >= 3
         return is_all and steps[0] < 0 and np.allclose(steps, steps[0])
@@ -190,16 +201,19 @@ def holds_numbers(texts: pa.ChunkedArray) -> bool:
     """Words among numbers are an error to be placed, unless they are the more various."""
     distinct = texts.unique()
     distinct = distinct.filter(pc.not_equal(distinct, ""))
+    signed = pc.replace_substring(distinct, MINUS, "-")
     is_flag = pc.is_in(pc.utf8_lower(distinct), pa.array(BOOLEANS))
-    numbers = pc.sum(pc.or_(matches(distinct, NUMBER), is_flag), min_count=0).as_py()
+    numbers = pc.sum(
+        pc.or_(matches(signed, f"^({WRITTEN.pattern})$"), is_flag), min_count=0
+    ).as_py()
     return numbers >= len(distinct) - numbers and not pc.any(matches(distinct, CODE)).as_py()
 
 
 def read_numbers(
-    body: Body, texts: list[pa.ChunkedArray], used: list[int], layout: TableLayout
+    numerals: Numerals, body: Body, texts: list[pa.ChunkedArray], used: list[int]
 ) -> Floats:
     try:
-        return parse_numbers(replace(body, columns=texts), used, layout.decimal)
+        return numerals.parse(replace(body, columns=texts), used)
     except InputError as error:
         hint = "; name a mark of holes with `missing`, or a column of text with `drop_column`"
         raise InputError(f"{error}{hint * str(error).endswith('is not a number')}") from None
@@ -214,14 +228,8 @@ def boolean_words(texts: pa.ChunkedArray) -> list[str] | None:
     return list(map(style, BOOLEANS))
 
 
-def decimal_mark(columns: Sequence[pa.ChunkedArray], delimiter: str) -> str:
-    """Where no number has one, semicolons tell of a country with decimal commas."""
-    used = (m for m in ".," if any(pc.any(pc.match_substring(c, m)).as_py() for c in columns))
-    return next(used, "," if delimiter == ";" else ".")
-
-
-def numeric_marks(layout: TableLayout) -> list[float]:
-    return [float(mark.replace(",", ".")) for mark in layout.missing if is_number(mark)]
+def plain_numbers(texts: Iterable[str]) -> list[float]:
+    return [float(text.replace(",", ".")) for text in texts if re.match(NUMBER, text)]
 
 
 def without(texts: pa.ChunkedArray, marks: Collection[str]) -> pa.ChunkedArray:
