@@ -1,5 +1,6 @@
 import gzip
 import zipfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -259,6 +260,7 @@ def test_many_ids_of_every_length_stay_apart(small_batches):
     ids = [
         f"{'é' * (n % 9)}{n // 2}" for n in np.random.default_rng(0).integers(10**5, size=60_000)
     ]
+    ids += ["".join(text) for n in (1, 2, 3, 7, 8) for text in product("09:", repeat=n)] * 2
     cells = read("".join(f"{one},1,1\n" for one in ids))
     assert cells.row_ids.labels[cells.rows].tolist() == ids
     assert len(cells.row_ids) == len(set(ids))

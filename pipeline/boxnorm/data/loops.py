@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Keys = NDArray[np.int32]
 Starts = NDArray[np.int64]
@@ -117,13 +117,26 @@ def tally(keys: Keys, counts: Starts) -> None:
 
 
 @njit(cache=True, nogil=True)
-def grouped(keys: Keys, n_keys: int) -> tuple[Starts, Starts]:
+def grouped(keys: Keys, n_keys: int) -> tuple[Starts, Keys]:
     """A stable counting sort, for few keys: where each starts, and the order."""
     counts = np.zeros(n_keys + 1, np.int64)
     tally(keys, counts[1:])
-    starts, order = counts.cumsum(), np.empty(len(keys), np.int64)
+    starts, order = counts.cumsum(), np.empty(len(keys), np.int32)
     next_place = starts.copy()
     for t in range(len(keys)):
         order[np.uint64(next_place[np.uint32(keys[t])])] = t
         next_place[np.uint32(keys[t])] += 1
     return starts, order
+
+
+def gathered(array: NDArray[Any], index: NDArray[Any], dtype: DTypeLike = None) -> NDArray[Any]:
+    """`array[index].astype(dtype)`, with no test of the indices and no copy in between."""
+    out = np.empty(len(index), dtype or array.dtype)
+    gather(array, index, out)
+    return out
+
+
+@njit(cache=True, nogil=True)
+def gather(array: NDArray[Any], index: NDArray[Any], out: NDArray[Any]) -> None:
+    for t in range(len(index)):
+        out[t] = array[np.uint64(index[t])]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from boxnorm.data.blocks import Block, Dataset, balanced_edges, content_hash, nothing_observed
 from boxnorm.data.cells import is_observed
 from boxnorm.data.ids import IdMap
-from boxnorm.data.loops import csr_order, grouped, tally
+from boxnorm.data.loops import csr_order, gathered, grouped, tally
 from boxnorm.data.narrow import narrowed
 from boxnorm.data.parallel import mapped
 
@@ -37,14 +37,27 @@ class Batch:
             for name in self.types:
                 file.write(np.ascontiguousarray(arrays[name]).data)
 
-    def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
-        arrays, offset = {}, 0
+    def read(self, start: int, stop: int, into: dict[str, NDArray[Any]]) -> None:
+        offset = 0
         with self.file.open("rb") as file:
             for name, kind in self.types.items():
                 file.seek(offset + start * kind.itemsize)
-                arrays[name] = np.frombuffer(file.read((stop - start) * kind.itemsize), kind)
                 offset += self.length * kind.itemsize
-        return arrays
+                if into[name].dtype == kind:
+                    file.readinto(into[name][: stop - start].data)
+                else:
+                    into[name][: stop - start] = np.fromfile(file, kind, stop - start)
+
+
+def read_slices(slices: Sequence[tuple[Batch, int, int]]) -> dict[str, NDArray[Any]]:
+    """Each batch from a start to a stop, joined."""
+    size, done = sum(stop - start for _, start, stop in slices), 0
+    types = [batch.types for batch, _, _ in slices]
+    arrays = {n: np.empty(size, np.result_type(*{own[n] for own in types})) for n in types[0]}
+    for batch, start, stop in slices:
+        batch.read(start, stop, {name: array[done:] for name, array in arrays.items()})
+        done += stop - start
+    return arrays
 
 
 @dataclass(frozen=True)
@@ -56,11 +69,12 @@ class SpilledBlock:
     n_cols: int
 
     def load(self) -> Block:
-        parts = [one.read(*one.starts[self.number : self.number + 2]) for one in self.batches]
-        arrays = {name: np.concatenate([part.pop(name) for part in parts]) for name in [*parts[0]]}
-        rows = arrays.pop("rows") - np.int32(self.first_row)
+        n = self.number
+        arrays = read_slices([(one, one.starts[n], one.starts[n + 1]) for one in self.batches])
+        rows = arrays.pop("rows")
+        rows -= self.first_row
         indptr, cols, order = csr_order(rows, self.n_rows, arrays.pop("cols"), self.n_cols)
-        measured = {name: array.take(order).astype(np.float64) for name, array in arrays.items()}
+        measured = {name: gathered(array, order, np.float64) for name, array in arrays.items()}
         return Block(self.first_row, indptr, cols, **measured)
 
 
@@ -104,11 +118,11 @@ class Spill:
         block_of = np.repeat(np.arange(len(edges) - 1, dtype=np.int32), np.diff(edges))
 
         def rearrange(batch: Batch) -> None:
-            arrays = batch.read(0, batch.length)
-            rows, cols = (positions[side].take(arrays[side]) for side in (long, short))
-            batch.starts, order = grouped(block_of.take(rows), len(edges) - 1)
+            arrays = read_slices([(batch, 0, batch.length)])
+            rows, cols = (gathered(positions[side], arrays[side]) for side in (long, short))
+            batch.starts, order = grouped(gathered(block_of, rows), len(edges) - 1)
             arrays |= {"rows": rows, "cols": cols}
-            batch.write({name: array.take(order) for name, array in arrays.items()})
+            batch.write({name: gathered(array, order) for name, array in arrays.items()})
 
         list(mapped(rearrange, self.batches))
         blocks = [
