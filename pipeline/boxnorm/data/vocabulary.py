@@ -124,7 +124,8 @@ def digits_place(key: np.uint64) -> np.uint64:
 def guess(keys: Words, table: Words, by_digits: Codes, codes: Codes) -> None:
     """The code of most known keys, or else -1. No branch waits on memory, so its delays overlap."""
     for t in range(len(keys)):
-        if place := digits_place(keys[t]):
+        place = digits_place(keys[t])
+        if place:
             codes[t] = by_digits[place] - 1
         else:
             slot = home(keys[t], len(table))
