@@ -42,6 +42,7 @@ MATRICES = (".mtx", ".npz")
 MAX_COLUMNS = 250_000
 SCAN_COLUMNS = 1000  # DuckDB sets aside memory for every column, and is slow for more than these
 BATCH_FIELDS = 3 << 20  # read at a time
+BATCH_TEXT = 32 << 20  # or about this many characters, where lines are long
 
 Columns = list[pa.Array]
 
@@ -226,7 +227,8 @@ class TextGrid(Grid):
 
     @property
     def batch_lines(self) -> int:
-        return max(BATCH_FIELDS // self.width, 64)
+        length = sum(len(field) for line in self.head for field in line.fields) // len(self.head)
+        return max(min(BATCH_FIELDS // self.width, BATCH_TEXT // (length + 1)), 16)
 
 
 @dataclass(frozen=True)

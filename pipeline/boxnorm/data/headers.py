@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from boxnorm.data.grid import Body, Grid, Line
-from boxnorm.data.numerals import is_number, is_value
+from boxnorm.data.numerals import is_numeral, is_value
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
@@ -89,10 +89,10 @@ def find_header(grid: Grid, wanted: set[str]) -> Line | None:
             continue
         known = sum(bool(role_of(name)) or name.lower() in wanted for name in line.fields)
         if known >= 2 or (
-            known and line.filled == grid.width and not any(map(is_number, line.fields))
+            known and line.filled == grid.width and not any(map(is_numeral, line.fields))
         ):
             return line
-        if any(map(is_number, line.fields)) and line.filled >= min(3, grid.width):
+        if any(map(is_numeral, line.fields)) and line.filled >= min(3, grid.width):
             break
     # No usual name: a header is then a line of words over a column of numbers.
     first = first_full_line(grid)
@@ -100,9 +100,9 @@ def find_header(grid: Grid, wanted: set[str]) -> Line | None:
         return first
     below = [line.fields for line in grid.head if line.index > first.index]
     below = [fields for fields in below if len(fields) == grid.width]
-    numeric = any(all(is_number(fields[n]) for fields in below[:5]) for n in range(grid.width))
+    numeric = any(all(is_numeral(fields[n]) for fields in below[:5]) for n in range(grid.width))
     recurs = any(fields[n] == first.fields[n] for fields in below for n in range(2))
-    words = not any(map(is_number, first.fields)) and first.fields[-1] != ""
+    words = not any(map(is_numeral, first.fields)) and first.fields[-1] != ""
     return first if words and numeric and not recurs else None
 
 
@@ -142,8 +142,8 @@ def body_start(grid: Grid, header: Line | None) -> Line:
 def first_full_line(grid: Grid) -> Line:
     """The first line that is not a title or a comment."""
     for line in grid.head:
-        is_title = line.filled == 1 and not is_number(line.fields[0])
-        is_prose = len(line.fields) != grid.width and not any(map(is_number, line.fields[:1]))
+        is_title = line.filled == 1 and not is_numeral(line.fields[0])
+        is_prose = len(line.fields) != grid.width and not any(map(is_numeral, line.fields[:1]))
         if not (
             is_title or is_prose or (line.fields[0].startswith("#") and line.filled < grid.width)
         ):

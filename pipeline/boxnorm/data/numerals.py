@@ -28,12 +28,17 @@ WRITTEN = re.compile("|".join([NUMBER, grouped(f",{GAPS}", "."), grouped(f".{GAP
 
 
 def is_number(text: str) -> bool:
+    return re.match(NUMBER, text) is not None
+
+
+def is_numeral(text: str) -> bool:
+    """A number, be it with thousands marks or a typographer's minus."""
     return WRITTEN.fullmatch(text.replace(MINUS, "-")) is not None
 
 
 def is_value(text: str) -> bool:
     """Whether a value's place may hold this text."""
-    return is_number(text) or text.lower() in MISSING + BOOLEANS
+    return is_numeral(text) or text.lower() in MISSING + BOOLEANS
 
 
 def parse_numbers(body: Body, columns: Sequence[int], decimal: str | None) -> Floats:
