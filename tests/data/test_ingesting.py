@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from boxnorm import InputError
-from boxnorm.data import grid
+from boxnorm.data import grid, scanning, spill
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.ingesting import ingest_sources
 from boxnorm.data.sources import read_sources
@@ -18,6 +18,8 @@ from boxnorm.settings import Layout
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(grid, "BATCH_FIELDS", 4 * 2048)
+    monkeypatch.setattr(scanning, "BLOCK", 8000)
+    monkeypatch.setattr(spill, "BATCH_CELLS", 2000)
 
 
 @pytest.mark.parametrize("layout", [Layout(), Layout(weight_column="w", missing=3)], ids=["", "w"])

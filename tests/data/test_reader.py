@@ -2,13 +2,16 @@ import gzip
 import zipfile
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import xlwt
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from boxnorm import InputError
-from boxnorm.data import grid, lines
+from boxnorm.data import grid, lines, scanning
 from boxnorm.data.features import Features
 from boxnorm.data.reader import read_cells, read_pairs
 from boxnorm.data.sources import read_sources
@@ -224,9 +227,14 @@ def test_a_bad_file_is_refused_with_its_cause(text, message):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(grid, "BATCH_FIELDS", 3 * 2048)
+    monkeypatch.setattr(scanning, "BLOCK", 1 << 14)
     monkeypatch.setattr(lines, "LEAP", 1000)
 
 
+FIELDS = st.sampled_from(
+    ["7", "", " é ", "a:b", "\t", '"a,b"', '"a\nb"', 'a"b', '"', '""', ' "a"', '"a" ', '"a""b"']
+)
+ENDS = st.sampled_from(["\n", "\r\n", "\r", ",\n", "\n \n", "\n,,\n", ""])
 MANY = "".join(f"{n % 501},{n % 97},{n % 5}\n" for n in range(20_000))
 
 
@@ -241,9 +249,34 @@ def test_a_late_fault_has_its_line(small_batches, above, bad, message):
 
 
 def test_no_line_is_lost_or_doubled_where_the_slow_reader_takes_over(small_batches):
-    many = MANY * 60
-    cells = read(f"{many}  \n1,1,9\r\n{MANY}")
-    assert cells.values.tolist() == [*range(5)] * 240_000 + [9] + [*range(5)] * 4000
+    cells = read(f"{MANY}  \n1,1,9\r\n{MANY}")
+    assert cells.values.tolist() == [*range(5)] * 4000 + [9] + [*range(5)] * 4000
+
+
+@pytest.mark.parametrize("plain_lines", range(1630, 1640))
+def test_a_quoted_line_break_at_the_edge_of_a_block(small_batches, plain_lines):
+    review = '2,2,2,"so\n3,3,3,so\n4,4,4,""bad"""\n'
+    cells = read("1,1,1,abc\n" * plain_lines + review + "5,5,5,\n" * 9)
+    assert cells.values.tolist() == [1] * plain_lines + [2] + [5] * 9
+
+
+@given(
+    st.sampled_from(lines.DELIMITERS),
+    st.lists(st.tuples(st.lists(FIELDS, min_size=3, max_size=3), ENDS), max_size=4),
+)
+@settings(max_examples=300)
+def test_the_scan_agrees_with_reading_line_by_line(delimiter, rows):
+    text = "1,2,3\n" * 9 + "".join(",".join(fields) + end for fields, end in rows)
+    Path("a.txt").write_bytes(text.replace(",", delimiter).encode())
+
+    def outcome(most_columns):
+        with patch.object(grid, "SCAN_COLUMNS", most_columns), grid.open_grid("a.txt", 3) as table:
+            try:
+                return [c.to_pylist() for c in table.read(table.head[0], range(3)).columns]
+            except InputError as error:
+                return str(error)
+
+    assert outcome(1000) == outcome(0)
 
 
 def test_batches_share_one_decimal_mark(small_batches):

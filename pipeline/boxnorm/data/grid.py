@@ -1,11 +1,10 @@
 """The one reader of tables: delimited text, a spreadsheet or Parquet, as columns of text.
 
-The layout is worked out from the first lines, and DuckDB then reads the whole file with every
-option spelled out. Left to guess, it rounds ratings, merges ids and skips rows without a word.
+The layout is worked out from the first lines (`lines.py`), and the rest is then only split
+(`scanning.py`). Nothing guesses at types, so `007` stays apart from `7`.
 """
 
 import csv
-import glob
 import re
 import shutil
 from abc import ABC, abstractmethod
@@ -13,24 +12,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from boxnorm.data.lines import (
     HEAD,
-    MAX_LINE,
     Line,
     find_delimiter,
     first_lines,
     lines_from,
-    split_lines,
+    offset_of,
     with_row_names,
 )
 from boxnorm.data.places import Place
+from boxnorm.data.scanning import Irregular, is_empty, scanned
 from boxnorm.data.unpacking import Unpacked, suffix, unpacked
 from boxnorm.errors import BoxnormError, InputError
 
@@ -40,8 +37,8 @@ if TYPE_CHECKING:
 SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods")
 MATRICES = (".mtx", ".npz")
 MAX_COLUMNS = 250_000
-SCAN_COLUMNS = 1000  # DuckDB sets aside memory for every column, and is slow for more than these
-BATCH_FIELDS = 3 << 20  # read at a time
+SCAN_COLUMNS = 1000  # with more, a block has too few lines to pay for its columns
+BATCH_FIELDS = 1 << 20  # at a time, from Parquet or line by line
 BATCH_TEXT = 32 << 20  # or about this many characters, where lines are long
 
 Columns = list[pa.Array]
@@ -127,7 +124,7 @@ class Grid(ABC):
         return Stacked.of(list(self.batches(first, columns)))
 
     def batches(self, first: Line, columns: Sequence[int]) -> Iterator[Body]:
-        """What `read` gives, a few million fields at a time."""
+        """What `read` gives, a part at a time."""
         start, filled = 0, (batch for batch in self._batches(first, columns) if len(batch[0][0]))
         for batch, following in pairwise(chain(filled, [None])):
             assert batch is not None
@@ -148,11 +145,6 @@ class Grid(ABC):
 class TextGrid(Grid):
     file: Unpacked
 
-    def with_commas(self) -> "TextGrid":
-        """A copy as CSV, line for line."""
-        rows = (line.fields for line in split_lines(self.file, self.delimiter))
-        return replace(self, delimiter=",", file=as_csv(self.file, rows))
-
     def place(self, first: Line, position: int) -> str:
         lines = lines_from(self.file, self.delimiter, first, position)
         return f"line {next(line.number for line in lines if line.filled)}"
@@ -169,43 +161,13 @@ class TextGrid(Grid):
             done += len(chosen[0])
             return chosen, gap
 
-        # DuckDB also refuses mixed line ends, lines of blanks and runs of spaces. Going on from
-        # there in Python either names a real fault, or gets past those.
+        # Where the scan gives up, going on line by line either names a fault or gets past.
         if self.width <= SCAN_COLUMNS:
-            with suppress(duckdb.Error, OSError, pa.ArrowException):
-                yield from map(kept, self._scanned(first))
+            with suppress(Irregular):
+                offset = offset_of(self.file, first)
+                yield from map(kept, scanned(self.file.path, offset, self.delimiter, self.width))
                 return
         yield from map(kept, self._split(first, done))
-
-    def _scanned(self, first: Line) -> Iterator[Columns]:
-        query = """
-            FROM read_csv($path, auto_detect = false, header = false, delim = $delimiter,
-                quote = '"', escape = '"', skip = $skip, columns = $columns,
-                compression = 'none', max_line_size = $longest)
-        """
-        options = {
-            "path": glob.escape(str(self.file.path.resolve())),
-            "delimiter": self.delimiter,
-            "skip": first.index,
-            "columns": {f"c{column}": "VARCHAR" for column in range(self.width)},
-            "longest": MAX_LINE,
-        }
-        offline: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
-        with duckdb.connect(config=offline) as connection:
-            connection.execute("SET streaming_buffer_size = '64MB'")
-            rows: Any = connection.sql(query, params=options)
-            batches = (
-                [trimmed(column) for column in batch.columns]
-                for batch in rows.to_arrow_reader(self.batch_lines)
-            )
-            # Odd line ends above the data make it skip too few lines, or all, and not say so.
-            opening = next(batches, [])
-            if [column[0].as_py() for column in opening] != first.fields:
-                raise duckdb.InvalidInputException("it began at another line")
-            for text in chain([opening], batches):
-                if self.delimiter == " " and any(is_empty(column).any() for column in text):
-                    raise duckdb.InvalidInputException("a run of spaces")
-                yield text
 
     def _split(self, first: Line, skip: int) -> Iterator[Columns]:
         def checked() -> Iterator[list[str]]:
@@ -339,17 +301,6 @@ def checked_width(name: str, width: int) -> int:
             "transpose it, or give a line for each value"
         )
     return width
-
-
-def trimmed(column: pa.Array) -> pa.Array:
-    """Most columns have no space and nothing beyond ASCII, which their bytes show at a glance."""
-    column = column.fill_null("") if column.null_count else column
-    is_plain = np.frombuffer(column.buffers()[2], np.int8).min(initial=127) > ord(" ")
-    return column if is_plain else pc.utf8_trim_whitespace(column)
-
-
-def is_empty(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return pc.binary_length(column).to_numpy() == 0
 
 
 def blank_lines(batch: Columns) -> np.ndarray:

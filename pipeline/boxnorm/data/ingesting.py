@@ -1,5 +1,6 @@
 """From whatever a user may name as data to a store."""
 
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +11,7 @@ from boxnorm.data.parallel import mapped
 from boxnorm.data.places import Place, is_url
 from boxnorm.data.reader import LongTables, is_matrix, report_missing
 from boxnorm.data.sources import Sources, files_of, is_store, listed, read_sources
-from boxnorm.data.spill import Spill
+from boxnorm.data.spill import Spill, joined
 from boxnorm.data.store import Progress, ingest, store_blocks, write_store
 from boxnorm.settings import Layout
 
@@ -31,7 +32,7 @@ def ingest_sources(
     beside = None if is_url(target) else next(filter(Path.is_dir, target.parents))
     with TemporaryDirectory(".spill", f".{target.name}.", beside) as folder:
         tables, spill = LongTables(layout), Spill(Path(folder))
-        for _ in mapped(spill.add, (batch for file in files for batch in tables.read(file)), 1):
+        for _ in mapped(spill.add, joined(chain.from_iterable(map(tables.read, files))), 1):
             say(f"reading: {spill.lines:,} lines")
         report_missing(files, spill.missing, spill.lines)
         say("sorting")

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -38,11 +37,11 @@ class Line:
 
 
 def split_lines(
-    file: Unpacked, delimiter: str, offset: int = 0, passed: int = 0, since: float = math.inf
+    file: Unpacked, delimiter: str, offset: int = 0, passed: int = 0, strict: bool = False
 ) -> Iterator[Line]:
     """Every line from the byte `offset` on, above which lie `passed` lines.
 
-    From the index `since` on, a quote that runs over a line's end must be closed as CSV demands.
+    If `strict`, a quote that runs over a line's end must be closed as CSV demands.
     Otherwise a stray one would swallow the lines below.
     """
     pending: list[str] = []
@@ -65,7 +64,7 @@ def split_lines(
         stream = io.TextIOWrapper(raw, "utf-8-sig", newline="")
         try:
             for index, fields in enumerate(split(prepared(stream)), passed):
-                if len(pending) > 1 and index >= since:
+                if len(pending) > 1 and strict:
                     next(split(pending, strict=True))
                 if delimiter == "::":
                     fields = [field.replace(single, delimiter) for field in fields]
@@ -82,30 +81,34 @@ def first_lines(file: Unpacked, delimiter: str) -> list[Line]:
 
 def lines_from(file: Unpacked, delimiter: str, first: Line, skip: int) -> Iterator[Line]:
     """The lines from `first` on, after the next `skip` of those that have content."""
-    offset, leapt = leap(file, first, skip)
+    offset, leapt = leap(file, offset_of(file, first), skip)
     skip -= leapt
-    passed = first.index + leapt if leapt else 0
-    for line in split_lines(file, delimiter, offset, passed, since=first.index):
-        if line.index >= first.index and not skip:
-            yield line
-        elif line.index >= first.index:
+    for line in split_lines(file, delimiter, offset, first.number - 1 + leapt, strict=True):
+        if skip:
             skip -= bool(line.filled)
+        else:
+            yield line
 
 
-def leap(file: Unpacked, first: Line, most: int) -> tuple[int, int]:
-    """(offset, count) after up to `most` lines from `first` on, counted without splitting them.
+def offset_of(file: Unpacked, line: Line) -> int:
+    with file.path.open(encoding="utf-8", newline="") as stream:
+        return sum(len(text.encode()) for text in islice(stream, line.number - 1))
+
+
+def leap(file: Unpacked, offset: int, most: int) -> tuple[int, int]:
+    """The offset after up to `most` lines, and their count, found without splitting them.
 
     That works while lines end in LF, begin with a letter or digit, and have no quote.
     """
-    offset = count = 0
+    count = 0
     with file.path.open("rb") as raw:
-        above = b"".join(raw.readline(MAX_LINE) for _ in range(first.index))
-        while first.number == first.index + 1 and (text := raw.read(LEAP) + raw.readline(MAX_LINE)):
-            data, both = np.frombuffer(text, np.uint8), above + text
+        raw.seek(offset)
+        while (text := raw.read(LEAP) + raw.readline(MAX_LINE)).endswith(b"\n"):
+            data = np.frombuffer(text, np.uint8)
             ends = np.flatnonzero(data == ord("\n"))
             plain = CONTENT[data[0]] and CONTENT[data[ends[:-1] + 1]].all() and b'"' not in text
-            lone_return = b"\r" in both and both.count(b"\r") != both.count(b"\r\n")
-            if count + len(ends) > most or not plain or lone_return or not text.endswith(b"\n"):
+            lone_return = b"\r" in text and text.count(b"\r") != text.count(b"\r\n")
+            if count + len(ends) > most or not plain or lone_return:
                 break
             offset, count = raw.tell(), count + len(ends)
     return offset, count

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from boxnorm.data.cells import LARGEST, Floats
-from boxnorm.data.grid import Body, is_empty
+from boxnorm.data.grid import Body
+from boxnorm.data.scanning import is_empty
 from boxnorm.errors import InputError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")

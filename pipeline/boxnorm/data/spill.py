@@ -4,9 +4,10 @@ Each batch is written out as it is read. Once the counts tell where the blocks' 
 batch is rearranged in place, block by block. A block is then a slice of every batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from boxnorm.data.ids import IdMap
 from boxnorm.data.loops import csr_order, gathered, grouped, tally
 from boxnorm.data.narrow import narrowed
 from boxnorm.data.parallel import mapped
+
+BATCH_CELLS = 1_000_000
 
 Positions = NDArray[np.int32]
 
@@ -76,6 +79,18 @@ class SpilledBlock:
         indptr, cols, order = csr_order(rows, self.n_rows, arrays.pop("cols"), self.n_cols)
         measured = {name: gathered(array, order, np.float64) for name, array in arrays.items()}
         return Block(self.first_row, indptr, cols, **measured)
+
+
+def joined(batches: Iterable[dict[str, NDArray[Any]]]) -> Iterator[dict[str, NDArray[Any]]]:
+    """In batches large enough for every block's slice of one to be worth a read."""
+    parts: list[dict[str, NDArray[Any]]] = []
+    size = 0
+    for batch in chain(batches, [{}]):
+        if parts and (size >= BATCH_CELLS or not batch):
+            yield {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            parts, size = [], 0
+        parts.append(batch)
+        size += len(batch.get("values", ()))
 
 
 class Spill:
