@@ -129,7 +129,9 @@ def grouped(keys: Keys, n_keys: int) -> tuple[Starts, Keys]:
     return starts, order
 
 
-def gathered(array: NDArray[Any], index: NDArray[Any], dtype: DTypeLike = None) -> NDArray[Any]:
+def gathered(
+    array: NDArray[Any], index: NDArray[Any], dtype: DTypeLike | None = None
+) -> NDArray[Any]:
     """`array[index].astype(dtype)`, with no test of the indices and no copy in between."""
     out = np.empty(len(index), dtype or array.dtype)
     gather(array, index, out)
