@@ -22,7 +22,7 @@ from boxnorm.problems.completion.point import COL, OFFSETS, ROW, Point
 from boxnorm.problems.completion.training import Training
 from boxnorm.search.completion.bench import CompletionChoice
 
-GATHERED = 1 << 23  # numbers of the long side that come to the driver together
+GATHERED = 1 << 22  # numbers of the long side that come to the driver together
 
 
 def export(
@@ -64,7 +64,7 @@ def export(
 
     diffuse = None
     if choice.threshold is None and objective.spread:
-        row_weights = np.empty(training.n_rows)
+        row_weights = np.empty(training.n_rows, objective.dtype)
         for span, part in gathered(training, 1, prior_weights, sides.priors):
             row_weights[span] = part
         diffuse = Diffuse(objective.spread / units.weight, (row_weights, sides.col_weights))
