@@ -11,7 +11,7 @@ from boxnorm import MatrixCompletion, MultitaskRegressor, load
 from samples import FIXED, planted, related_tasks, write_ratings
 
 PAIRS, VALUES = planted()
-UNTRACKED: list[str] = []
+UNTRACKED = ["--no-tracking"]
 
 
 @pytest.fixture(autouse=True)

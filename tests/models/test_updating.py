@@ -86,6 +86,16 @@ def test_with_a_pattern_the_gap_still_bounds_the_objective():
     assert model._fit.model.priors().pattern.n_cells == old.sum()
 
 
+def test_an_update_under_a_cap_is_as_stationary_as_a_refit():
+    pairs, values = planted(120, 50, rank=6)
+    old, settings = np.arange(len(pairs)) % 10 > 0, FIXED | {"rank": 3}
+    model = MatrixCompletion(**settings).fit(pairs[old], values[old])
+    model.partial_fit(pairs[~old], values[~old])
+    refit = MatrixCompletion(**settings, tol=1e-7).fit(pairs, values)
+    assert (model.stop_reason_, model.gap_, model.converged_) == ("rank_cap", None, True)
+    assert model.objective_ == pytest.approx(refit.objective_, rel=1e-3)
+
+
 def test_the_search_stands_until_the_data_outgrow_it():
     pairs, values = planted(100, 60)
     order = np.random.default_rng(0).permutation(len(values))

@@ -32,7 +32,10 @@ log = logging.getLogger("boxnorm")
 
 SEARCH_AGAIN = 1.5  # times the measurements that the settings were chosen on
 PATTERN_AGAIN = 1.1  # times the cells that the pattern's singular vectors were found from
-APPROACH_ROUNDS = 3
+
+# Of the first sweeps: plain steps take in the new cells, long ones follow the valley, and short
+# ones damp what those stir up.
+RELAXATIONS = (1.0, 1.3, 1.85, 1.85, 1.2, 1.0)
 
 # These say how a problem is solved, and not which.
 SOLVER_SETTINGS = ("tol", "refine", "max_iter", "max_time", "clip", "n_jobs", "client", "verbose")
@@ -117,9 +120,9 @@ class Updating(CompletionFitting):
             and self.settings.refine
             and self.earlier.facts["stop_reason"] == "rank_cap"
         ):
-            rounds = count(1)
+            problem.relaxations, sweeps = iter(RELAXATIONS), count(2, 2)
             starts.append(
-                approach(problem, starts.pop(), lambda _: next(rounds) >= APPROACH_ROUNDS)
+                approach(problem, starts.pop(), lambda _: next(sweeps) >= len(RELAXATIONS))
             )
         return super()._solve(problem, starts)
 
