@@ -115,7 +115,7 @@ def test_ids_keep_their_spelling_and_columns_their_roles():
     pairs, values = planted()
     frame = pd.read_csv(write_ratings("ratings.csv", pairs, values))
     model = MatrixCompletion(**FIXED).fit(frame[["item", "user"]], values)
-    Path("more.csv").write_text("user,item,rating\n70,3,4\n2.0,45,1\n")
+    Path("more.csv").write_text("user,item,rating\n70,3,4\n2.0,45.0,1\n")
     model.partial_fit("more.csv").partial_fit(pd.DataFrame({"user": [71], "item": [3]}), [2])
     assert model.row_ids_.tolist() == [*range(40), 45]
     assert model.col_ids_.tolist() == [*range(60), 70, 71]

@@ -15,7 +15,7 @@ from boxnorm.data.blocks import Block, BlockSource, Dataset, block_count, cut, s
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN, IdMap
 
-WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ def grown(old: IdMap, more: IdMap) -> IdMap:
     """Ids that came as whole numbers stay so, even if more of them come as text from a file."""
     new = more.labels[old.positions(more.text) == UNKNOWN]
     if old.labels.dtype.kind == "i" and all(WHOLE.fullmatch(str(label)) for label in new):
-        new = new.astype(np.int64)
+        new = np.array([int(str(label).removesuffix(".0")) for label in new], np.int64)
     return old.including(IdMap(new)) if len(new) else old
 
 
