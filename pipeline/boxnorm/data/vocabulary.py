@@ -134,7 +134,7 @@ def guess(keys: Words, table: Words, by_digits: Codes, codes: Codes) -> None:
 
 
 @njit(cache=True, nogil=True)
-def is_same(words: Words, start: int, end: int, known: Words, ends: Ends, code: int) -> bool:
+def is_same(words: Words, start: int, end: int, known: Words, ends: Ends, code: Any) -> bool:
     low, high = ends[code], ends[code + 1]
     same = high - low == end - start
     for n in range(0, end - start if same else 0, WORD):
