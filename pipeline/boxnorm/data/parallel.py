@@ -1,4 +1,4 @@
-"""Working ahead on a few threads, for writing stores. Fits have their own executors."""
+"""Working ahead on a few threads, for reading files and writing stores. Fits have their own executors."""
 
 import os
 from collections import deque
@@ -23,3 +23,12 @@ def mapped(work: Callable[[T], R], items: Iterable[T], most: int = MAX_THREADS) 
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def ahead(items: Iterator[T], depth: int = 4) -> Iterator[T]:
+    """The items, none of which is None, drawn on a thread of their own before they are needed."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = deque(pool.submit(next, items, None) for _ in range(depth))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(pool.submit(next, items, None))
+            yield item

@@ -14,8 +14,9 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from boxnorm.data.lines import MAX_LINE
+from boxnorm.data.parallel import ahead
 
-BLOCK = MAX_LINE // 2  # bytes at a time. A line may straddle two blocks, and no more.
+BLOCK = 4 << 20  # bytes at a time
 
 
 class Irregular(Exception):
@@ -27,15 +28,17 @@ def scanned(path: Path, offset: int, delimiter: str, width: int) -> Iterator[lis
     step = len(delimiter)  # to Arrow, a::b is three fields
     names = [str(n) for n in range(step * (width - 1) + 1)]
     options = (
-        pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK, use_threads=False),
         pyarrow.csv.ParseOptions(delimiter=delimiter[0]),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     try:
         with pa.OSFile(str(path)) as file:
             file.seek(offset)
-            for batch in pyarrow.csv.open_csv(file, *options):
+            for batch in ahead(iter(pyarrow.csv.open_csv(file, *options))):
                 columns = batch.columns
+                if longest_line(columns) >= MAX_LINE:
+                    raise Irregular
                 if step > 1 and not all(is_empty(between).all() for between in columns[1::2]):
                     raise Irregular
                 if delimiter == " " and any(is_empty(c).any() or holds(c, b"\t") for c in columns):
@@ -43,6 +46,11 @@ def scanned(path: Path, offset: int, delimiter: str, width: int) -> Iterator[lis
                 yield [trimmed(column) for column in columns[::step]]
     except pa.ArrowInvalid:
         raise Irregular from None
+
+
+def longest_line(columns: list[pa.Array]) -> int:
+    """In bytes, or a bound on that."""
+    return sum(int(pc.binary_length(column).to_numpy().max(initial=0)) + 1 for column in columns)
 
 
 def trimmed(column: pa.Array) -> pa.Array:
