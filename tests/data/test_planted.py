@@ -55,3 +55,9 @@ def test_what_cannot_be_done():
     ingest(open_store("s.zarr").cells(), "copy.zarr", None)
     with pytest.raises(InputError, match="not simulated"):
         true_factors("copy.zarr")
+
+
+def test_the_command(run):
+    status, out, _ = run("simulate", "s.zarr", "--rows", 40, "--cols", 20, "--cells", "3e2")
+    assert (status, out.split(";")[0]) == (0, "s.zarr: 300 values of a 40 x 20 matrix")
+    assert true_factors("s.zarr").shape == (20, 16)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from boxnorm import InputError
 from boxnorm.data import grid, lines, scanning
 from boxnorm.data.features import Features
+from boxnorm.data.ingesting import ingest_sources
 from boxnorm.data.reader import read_cells, read_pairs
 from boxnorm.data.sources import read_sources
 from boxnorm.settings import Layout
@@ -340,3 +341,17 @@ def test_real_files(name, layout, counts, mean, real_data):
 def test_real_feature_files(real_data):
     assert len(Features.of(real_data / "ml-latest-small/movies.csv", "movies").ids) == 9742
     assert len(Features.of(real_data / "ml-100k/u.item", "movies", "latin-1").ids) == 1682
+
+
+def test_real_stars_zeros_and_repeats(real_data):
+    for name, stars in [
+        ("ml-100k/u.data", [6110, 11_370, 27_145, 34_174, 21_201]),
+        ("ml-1m/ratings.csv.gz", [56_174, 107_557, 261_197, 348_971, 226_310]),
+    ]:
+        values = read_sources(real_data / name, Layout()).values
+        assert np.unique(values, return_counts=True)[1].tolist() == stars
+    jester = Layout(wide=True, missing=99, drop_column=["1"])
+    for n, zeros in ((1, 5383), (3, 1821)):
+        values = read_sources(real_data / f"jester{n}/jester-data-{n}.csv.gz", jester).values
+        assert np.count_nonzero(values == 0) == zeros
+    assert ingest_sources(real_data / "filmtrust/ratings.txt", Layout(), "s")["n_repeats"] == 3

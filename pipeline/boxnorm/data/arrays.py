@@ -7,6 +7,7 @@ import hashlib
 import json
 import platform
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from boxnorm.data.places import is_there, is_url, located, reaching
 from boxnorm.errors import StorageError
 
 CHUNK_ELEMENTS = 1 << 20
+TEXTS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def digest(array: NDArray[Any], like: str = "") -> str:
     Format 1 has SHA-256 throughout. Workers that are short of memory check a block in every pass.
     """
     if array.dtype.kind == "T":
-        return hashlib.sha256(json.dumps(array.tolist()).encode()).hexdigest()
+        return hash_texts(hashlib.sha256(), array, np.ndarray.tolist).hexdigest()
     kind = f"{array.dtype.str}{array.shape}".encode()
     content = np.ascontiguousarray(array).reshape(-1).data
     if len(like) != 64:
@@ -110,3 +112,13 @@ def digest(array: NDArray[Any], like: str = "") -> str:
     hashed = hashlib.sha256(kind)
     hashed.update(content)
     return hashed.hexdigest()
+
+
+def hash_texts(hashed: Any, texts: Any, as_list: Callable[[Any], list[str]]) -> Any:
+    """Adds the texts to a hash as one list in JSON, a piece at a time to spare memory."""
+    hashed.update(b"[")
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        piece = json.dumps(as_list(texts[start : start + TEXTS_AT_ONCE]))[1:-1]
+        hashed.update(b", " * bool(start) + piece.encode())
+    hashed.update(b"]")
+    return hashed

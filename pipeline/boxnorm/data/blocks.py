@@ -1,7 +1,6 @@
 """A matrix's cells as row blocks: the one form in which data reaches the solver."""
 
 import hashlib
-import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,8 +8,10 @@ from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from boxnorm.data.arrays import hash_texts
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import IdMap
 from boxnorm.data.loops import csr_order, merge_repeats, select
@@ -23,7 +24,6 @@ OPTIONAL = ("weights", "features")
 MEASURED = ("values", *OPTIONAL)
 PER_CELL = ("cols", *MEASURED)
 ARRAYS = ("indptr", *PER_CELL)
-IDS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -193,12 +193,8 @@ def fingerprint_of(ids: tuple[IdMap, IdMap], arrays: Callable[[str], Iterable[An
     `arrays` gives each block's array of a name, or None.
     """
     digest = hashlib.sha256()
-    for side in ids:  # as a list in JSON, a piece at a time
-        digest.update(b"[")
-        for start in range(0, len(side), IDS_AT_ONCE):
-            piece = json.dumps(side.text[start : start + IDS_AT_ONCE].to_pylist())[1:-1]
-            digest.update(b", " * bool(start) + piece.encode())
-        digest.update(b"]")
+    for side in ids:
+        hash_texts(digest, side.text, pa.Array.to_pylist)
     for name in ARRAYS:
         for array in arrays(name):
             if array is not None:

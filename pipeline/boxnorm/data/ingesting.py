@@ -39,5 +39,4 @@ def ingest_sources(
         data = spill.dataset(tables.id_maps(), store_blocks(len(spill), 1, block_cells))
         warn_of_doubles(data.row_ids, "row ids")
         warn_of_doubles(data.col_ids, "column ids")
-        del tables  # and with them the text of every id
         return write_store(data, path, say)

@@ -1,4 +1,4 @@
-"""Working ahead on a few threads, for reading files and writing stores. Fits have their own executors."""
+"""Working ahead on a few threads, to read files and write stores. Fits have their executors."""
 
 import os
 from collections import deque

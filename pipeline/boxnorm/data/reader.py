@@ -127,8 +127,10 @@ class LongTables:
                 log.warning(f"{grid.name}: every row id occurs just once{hint}")
 
     def id_maps(self) -> list[tuple[IdMap, NDArray[np.int32]]]:
-        """For the rows and the columns: the map, and the position of each code in it."""
-        return list(map(IdMap.of_distinct, (side.texts() for side in self.sides), self.names))
+        """For rows and columns: the map, and each code's position. This ends the reading."""
+        texts = [side.texts() for side in self.sides]
+        del self.sides  # whose tables are large
+        return list(map(IdMap.of_distinct, texts, self.names))
 
 
 def read_wide(grid: Grid, layout: Layout) -> Cells:
