@@ -97,7 +97,7 @@ def test_a_hole_in_the_first_cell_of_a_table_without_a_header(impute):
 
 
 def test_years_are_a_header(impute):
-    text = "country,1990,1991,1992\n" + "".join(f"c{n},{n},{n * n + 1},7\n" for n in range(8))
+    text = "country,1990,1991,1992\n" + "".join(f"c{n},{n},{n * n + 1},7\n" for n in range(9))
     result = json.loads(impute(text, "--json")[1])
     assert [column["name"] for column in result["columns"]] == ["country", "1990", "1991", "1992"]
     assert (result["table"], result["n_rows"], result["n_holes"]) == (text, 9, 0)
