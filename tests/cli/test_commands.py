@@ -172,3 +172,20 @@ def test_movielens_1m_on_two_workers(run, mlflow_client, real_data):
     result = json.loads(run("fit", "ml.zarr", "--workers", 2, "--holdout", 0.1, "--json")[1])
     assert result["converged"]
     assert mlflow_client.get_run(result["run_id"]).data.metrics["test_rmse"] < 0.83
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("su", "submit "), ("fit x --no-tr", "--no-tracking "), ("fit x --norm k", "k-support ")],
+)
+def test_bash_completes_commands_flags_and_values(typed, offered):
+    script = """
+        eval "$(boxnorm --shell-completion bash)"
+        COMP_LINE="boxnorm $1" COMP_TYPE=9
+        COMP_POINT=${#COMP_LINE}
+        _python_argcomplete boxnorm 2>/dev/null
+        printf %s "${COMPREPLY[@]}"
+    """
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    command = ["bash", "-c", script, "-", typed]
+    assert subprocess.check_output(command, env=environment, text=True) == offered

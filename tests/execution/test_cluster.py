@@ -75,9 +75,9 @@ def test_blocks_follow_threads_and_move_as_little_as_they_can():
 
 def test_another_version_on_a_worker_is_named(client):
     def pretend(version):
-        import boxnorm
+        from boxnorm import version as module
 
-        boxnorm.__version__, version = version, boxnorm.__version__
+        module.__version__, version = version, module.__version__
         return version
 
     odd = sorted(client.nthreads())[1]

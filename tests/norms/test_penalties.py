@@ -1,20 +1,58 @@
-"""The contract of a penalty. A new one joins `PENALTIES`."""
+"""The contract of a penalty. A new one joins `EXAMPLES`."""
+
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 
-from boxnorm.norms import Box, ElasticNet, Frobenius, KSupport, SquaredBox, Trace
+from boxnorm import MatrixCompletion, MultitaskRegressor
+from boxnorm.norms import NORMS, Trace
+from samples import planted, related_tasks
 
-PENALTIES = [
-    Trace(0.8),
-    ElasticNet(0.8, 0.3),
-    Frobenius(0.8),
-    SquaredBox(0.8, KSupport(1.5)),
-    SquaredBox(0.8, Box(2, 0.1, 2)),
-]
+EXAMPLES = {
+    "trace": (0.8,),
+    "elastic-net": (0.8, 0.3),
+    "frobenius": (0.8,),
+    "k-support": (0.8, 1.5),
+    "box": (0.8, 2, 0.1, 2),
+    "ordered": (0.8,),
+    "three-halves": (0.8,),  # from docs/norms.md
+}
 S = np.array([5.0, 2.0, 1.1, 0.4, 0.1])
 
-pytestmark = pytest.mark.parametrize("penalty", PENALTIES, ids=repr)
+
+@pytest.fixture(autouse=True)
+def the_example_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs/norms.md").read_text()
+    exec(re.search(r"```python\n(from dataclasses.*?)\nmodel = ", page, re.S)[1], {})
+
+
+@pytest.fixture(params=EXAMPLES)
+def penalty(request):
+    return NORMS[request.param].make(*EXAMPLES[request.param])
+
+
+def test_every_norm_has_an_example():
+    assert NORMS.keys() == EXAMPLES.keys()
+
+
+def test_a_new_penalty_is_solved_to_its_optimum_by_both_problems():
+    pairs, values = planted(12, 8)
+    plain = {"center": "none", "weighting": 0, "pattern": 0, "rank": None}
+    model = MatrixCompletion(norm="three-halves", lam=0.5, tol=1e-6, **plain).fit(pairs, values)
+
+    def objective(flat):
+        u, s, vt = np.linalg.svd(w := flat.reshape(12, 8), full_matrices=False)
+        errors = np.zeros_like(w)
+        errors[*pairs.T] = w[*pairs.T] - values
+        return np.sum(errors**2) / 2 + np.sum(s**1.5) / 3, (errors + u * s**0.5 @ vt / 2).ravel()
+
+    best = minimize(objective, np.ones(96), jac=True, method="BFGS").fun
+    assert (model.stop_reason_, model.objective_) == ("gap", pytest.approx(best, rel=1e-5))
+    X, y, task, _ = related_tasks()
+    assert MultitaskRegressor(norm="three-halves").fit(X, y, task=task).gap_ <= 1e-3
 
 
 def test_ridge_weights_give_the_gradient(penalty):

@@ -11,7 +11,15 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from boxnorm.data.blocks import Block, BlockSource, Dataset, block_count, cut, sort_into_rows
+from boxnorm.data.blocks import (
+    Block,
+    BlockSource,
+    Dataset,
+    block_count,
+    cut,
+    sort_into_rows,
+    weights_of,
+)
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN, IdMap
 
@@ -53,9 +61,7 @@ class AmendedBlock:
 
         weights = None
         if old.weights is not None or new.weights is not None:
-            weights = merged(
-                *(np.ones(len(b.cols)) if b.weights is None else b.weights for b in (old, new))
-            )
+            weights = merged(*map(weights_of, (old, new)))
         values = merged(old.values, new.values)
         return Block(new.first_row, indptr, merged(cols, new.cols), values, weights)
 

@@ -42,7 +42,7 @@ class Block:
 
     def rows(self) -> NDArray[np.int64]:
         """The row of each cell, counted from the block's first."""
-        return np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
+        return owners(self.indptr)
 
     def take(self, mask: NDArray[np.bool_]) -> "Block":
         indptr, cols, values = select(self.indptr, self.cols, self.values, mask)
@@ -131,6 +131,14 @@ class Dataset:
         rows, cols = self.oriented(whole.rows().astype(np.int32), whole.cols.astype(np.int32))
         measured = picked(whole, slice(None), MEASURED)
         return Cells(self.row_ids, self.col_ids, rows, cols, **measured, schema=self.schema)
+
+
+def owners(indptr: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+
+
+def weights_of(measured: Block | Cells) -> Floats:
+    return np.ones(len(measured.values)) if measured.weights is None else measured.weights
 
 
 def stacked(blocks: Sequence[Block]) -> Block:

@@ -70,10 +70,7 @@ class Cells:
     ) -> "Cells":
         """Examples from a column of task labels. Each task's are numbered in the order given."""
         task_ids, rows = IdMap.encode(tasks)
-        if len(rows) != len(features):
-            raise InputError(
-                f"task must hold {len(features)} labels, one per example; got {len(rows)}"
-            )
+        check_labels(rows, features)
         counts, cols = np.bincount(rows), np.empty_like(rows)
         cols[np.argsort(rows, kind="stable")] = np.arange(len(rows)) - np.repeat(
             counts.cumsum() - counts, counts
@@ -165,6 +162,13 @@ def id_columns(pairs: Any, names: Sequence[str | None] = ()) -> tuple[Any, Any]:
     first, second = pairs.columns if isinstance(pairs, pa.Table) else (table[:, 0], table[:, 1])
     swapped = None not in names and column_names(pairs)[::-1] == list(names) != column_names(pairs)
     return (second, first) if swapped else (first, second)
+
+
+def check_labels(tasks: NDArray[Any], features: Floats) -> None:
+    if len(tasks) != len(features):
+        raise InputError(
+            f"task must hold {len(features)} labels, one per example; got {len(tasks)}"
+        )
 
 
 def numbers(values: Any, name: str, length: int) -> Floats:

@@ -20,6 +20,7 @@ from boxnorm.data.ids import IdMap
 from boxnorm.data.loops import csr_order, gathered, grouped, tally
 from boxnorm.data.narrow import narrowed
 from boxnorm.data.parallel import mapped
+from boxnorm.data.places import reaching
 
 BATCH_CELLS = 1_000_000
 
@@ -36,7 +37,8 @@ class Batch:
     starts: NDArray[np.int64] = field(init=False)
 
     def write(self, arrays: dict[str, NDArray[Any]]) -> None:
-        with self.file.open("r+b" if self.file.exists() else "wb") as file:
+        mode = "r+b" if self.file.exists() else "wb"
+        with reaching(self.file, "write"), self.file.open(mode) as file:
             for name in self.types:
                 file.write(np.ascontiguousarray(arrays[name]).data)
 

@@ -39,11 +39,11 @@ def examiner(places: Sequence[str]) -> Any:
 
         def fault() -> str | None:
             try:
-                import boxnorm
+                from boxnorm.version import __version__ as theirs
             except ImportError:
                 return "does not have boxnorm installed"
-            if boxnorm.__version__ != version:
-                return f"has boxnorm {boxnorm.__version__}, and this machine has {version}"
+            if theirs != version:
+                return f"has boxnorm {theirs}, and this machine has {version}"
             from boxnorm.execution import nodes
 
             if nodes.source_hash() != source:

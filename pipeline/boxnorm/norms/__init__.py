@@ -1,10 +1,12 @@
 """Norms, their duals and their proxes, and the penalties that the solver builds from them."""
 
 from boxnorm.norms.box import Box, KSupport
+from boxnorm.norms.names import NORMS, named
 from boxnorm.norms.ordered import Ordered
 from boxnorm.norms.penalties import ElasticNet, Frobenius, Penalty, SquaredBox, SquaredNorm, Trace
 
 __all__ = [
+    "NORMS",
     "Box",
     "ElasticNet",
     "Frobenius",
@@ -14,4 +16,5 @@ __all__ = [
     "SquaredBox",
     "SquaredNorm",
     "Trace",
+    "named",
 ]

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from boxnorm.norms.box import Box, KSupport
+from boxnorm.norms.names import named
+from boxnorm.norms.ordered import Ordered
 from boxnorm.norms.theta import ThetaNorm, Vector
 
 
@@ -56,6 +58,7 @@ class Penalty(ABC):
         return self, 0.0
 
 
+@named("trace", has_level=True)
 @dataclass(frozen=True)
 class Trace(Penalty):
     """lam * sum s."""
@@ -116,6 +119,7 @@ class Quadratic(Penalty):
         return slope / (curvature + 2 * self.conjugate(s))
 
 
+@named("frobenius")
 @dataclass(frozen=True)
 class Frobenius(Quadratic):
     """(lam / 2) * sum s^2."""
@@ -166,3 +170,23 @@ class SquaredBox(SquaredNorm):
         if size is not None and k >= size:
             return None, b / self.lam
         return SquaredBox(self.lam / (b - a), KSupport(k)), a / self.lam
+
+
+@named("elastic-net", has_level=True)
+def elastic_net(lam: float, gamma: float) -> Penalty:
+    return ElasticNet(lam, gamma) if gamma else Trace(lam)
+
+
+@named("k-support", has_level=True)
+def k_support(lam: float, k: float) -> Penalty:
+    return SquaredBox(lam, KSupport(k))
+
+
+@named("box", has_level=True)
+def box(lam: float, k: float, a: float, b: float) -> Penalty:
+    return SquaredBox(lam, Box(k, a, b))
+
+
+@named("ordered", for_matrices=False)  # on singular values it is the trace norm
+def ordered(lam: float) -> Penalty:
+    return SquaredNorm(lam, Ordered())

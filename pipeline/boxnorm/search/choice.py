@@ -3,16 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from boxnorm.norms import (
-    Box,
-    ElasticNet,
-    Frobenius,
-    Ordered,
-    Penalty,
-    SquaredBox,
-    SquaredNorm,
-    Trace,
-)
+from boxnorm.norms import NORMS, Penalty
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,10 +29,5 @@ class Choice:
         return asdict(self) | {"rank": rank}
 
     def penalty(self) -> Penalty:
-        if self.k is not None:
-            return SquaredBox(self.lam, Box(self.k, self.a or 0.0, self.b or 1.0))
-        if self.gamma:
-            return ElasticNet(self.lam, self.gamma)
-        if self.norm == "ordered":
-            return SquaredNorm(self.lam, Ordered())
-        return Frobenius(self.lam) if self.norm == "frobenius" else Trace(self.lam)
+        norm = NORMS[self.norm]
+        return norm.make(self.lam, *(getattr(self, name) for name in norm.shape))

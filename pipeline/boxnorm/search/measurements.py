@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import aslinearoperator
 
-from boxnorm.data.blocks import Dataset
+from boxnorm.data.blocks import Dataset, weights_of
 from boxnorm.errors import NothingToTrainOn
 from boxnorm.linalg.factors import Array
 from boxnorm.norms import Penalty
@@ -31,7 +31,7 @@ class MeasurementBench:
         if not len(cells):
             raise NothingToTrainOn("no measurements are left to train on")
         rows, y = cells.cols, cells.values
-        c = np.ones(len(y)) if cells.weights is None else cells.weights
+        c = weights_of(cells)
         self.measurements, self.low, self.high, self.mass = len(y), y.min(), y.max(), float(c.sum())
         root, share = np.sqrt(c), c / self.mass
 

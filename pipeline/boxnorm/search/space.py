@@ -14,12 +14,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from boxnorm.norms import Penalty
+from boxnorm.norms import NORMS, Penalty
 from boxnorm.norms.theta import Vector
 from boxnorm.search.choice import Choice
 from boxnorm.search.levelled import Levelled
 from boxnorm.settings import AUTO, FitSettings
-from boxnorm.settings.shared import VECTOR_NORMS
 
 Position = dict[str, Any]
 
@@ -50,7 +49,7 @@ class Space:
         self.settings, self.scales = settings, scales
         given = {name: getattr(settings, name, None) for name in self.starts} | settled
         given |= {
-            name: None for name in ("k", "a", "gamma") if name not in VECTOR_NORMS[settings.norm]
+            name: None for name in ("k", "a", "gamma") if name not in NORMS[settings.norm].shape
         }
         self.auto = {name for name, value in given.items() if value == AUTO}
         lists = {name: value for name, value in given.items() if isinstance(value, list)}
@@ -60,7 +59,7 @@ class Space:
         self.start = given | {name: self.starts[name] for name in self.auto} | self.grid[0]
         if "a" in self.auto and settings.threshold is not None:
             self.start["a"] = 1.0  # it undoes some shrinkage there, which changes the best level
-        self.has_level = settings.norm not in ("frobenius", "ordered")
+        self.has_level = NORMS[settings.norm].has_level
 
     @property
     def is_fixed(self) -> bool:
@@ -85,7 +84,7 @@ class Space:
         if "a" in self.auto:
             values["a"] = min(spread * values["lam"], 0.9 * settings.b)
 
-        b = settings.b if settings.norm == "box" else None
+        b = settings.b if "b" in NORMS[settings.norm].shape else None
         threshold = settings.threshold if isinstance(settings.threshold, int) else None
         choice = self.choice_type(norm=settings.norm, b=b, threshold=threshold, **values)
         if "lam" in self.auto and choice.k is not None:

@@ -3,12 +3,11 @@
 from boxnorm.settings.completion import CompletionSettings
 from boxnorm.settings.fields import AUTO, Settings
 from boxnorm.settings.layout import Layout
-from boxnorm.settings.shared import NORMS, FitSettings
+from boxnorm.settings.shared import FitSettings
 from boxnorm.settings.supervised import TaskSettings
 
 __all__ = [
     "AUTO",
-    "NORMS",
     "CompletionSettings",
     "FitSettings",
     "Layout",

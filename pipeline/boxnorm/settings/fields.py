@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from inspect import cleandoc
 from typing import Any, Self
@@ -18,6 +18,7 @@ class Kind:
 
     described: str
     parse: Callable[[Any], Any]
+    words: tuple[str, ...] = ()  # for a shell to offer
 
     def __or__(self, other: "Kind") -> "Kind":
         def parse(value: Any) -> Any:
@@ -26,11 +27,13 @@ class Kind:
             except (TypeError, ValueError):
                 return other.parse(value)
 
-        return Kind(f"{self.described}, or {other.described}", parse)
+        return Kind(f"{self.described}, or {other.described}", parse, self.words + other.words)
 
     def check(self, name: str, value: Any) -> Any:
         try:
             return self.parse(value)
+        except InputError:
+            raise
         except (TypeError, ValueError, OverflowError):
             raise InputError(f"{name} must be {self.described}; got {value!r}") from None
 
@@ -68,7 +71,7 @@ def whole(least: int) -> Kind:
 
 def one_of(*words: str) -> Kind:
     described = " or ".join(map(repr, words))
-    return satisfying(described, lambda x: isinstance(x, str) and x in words)
+    return replace(satisfying(described, lambda x: isinstance(x, str) and x in words), words=words)
 
 
 def listing(kind: Kind, least: int = 1) -> Kind:
@@ -85,7 +88,7 @@ def listing(kind: Kind, least: int = 1) -> Kind:
 def searchable(kind: Kind) -> Kind:
     """One value, "auto", or a list to choose from."""
     either = kind | one_of(AUTO) | listing(kind)
-    return Kind(f"{kind.described}, a list of such, or {AUTO!r}", either.parse)
+    return Kind(f"{kind.described}, a list of such, or {AUTO!r}", either.parse, either.words)
 
 
 POSITIVE = satisfying("a number above 0", lambda x: 0 < x < math.inf, to_float)

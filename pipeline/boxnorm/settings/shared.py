@@ -22,15 +22,7 @@ from boxnorm.settings.fields import (
     whole,
 )
 
-# Each norm's settings besides lam.
-NORMS = {
-    "box": ("k", "a", "b"),
-    "k-support": ("k",),
-    "trace": (),
-    "elastic-net": ("gamma",),
-    "frobenius": (),
-}
-VECTOR_NORMS = {**NORMS, "ordered": ()}
+USUAL_NORMS = ("box", "k-support", "trace", "elastic-net", "frobenius")
 UNSET = {"k": AUTO, "a": AUTO, "b": 1.0, "gamma": AUTO}
 
 SPLITTER = satisfying("a scikit-learn splitter", lambda x: hasattr(x, "get_n_splits"))
@@ -40,6 +32,20 @@ SPLITS = satisfying(
 CLIENT = satisfying(
     "a Dask client or address", lambda x: isinstance(x, str) or hasattr(x, "submit")
 )
+
+
+def norms() -> dict[str, Any]:
+    from boxnorm.norms import NORMS  # with NumPy, which `--help` does without
+
+    return NORMS
+
+
+def norm_name(for_matrices: bool) -> Kind:
+    def parse(name: Any) -> str:
+        known = [n for n, norm in norms().items() if norm.for_matrices or not for_matrices]
+        return str(one_of(*known).check("norm", name))
+
+    return Kind("a norm's name", parse, USUAL_NORMS)
 
 
 def shape(kind: Kind, doc: str) -> Any:
@@ -53,7 +59,9 @@ def shape(kind: Kind, doc: str) -> Any:
 @dataclass(eq=False, repr=False, kw_only=True)
 class FitSettings(Settings):
     norm: str = setting(
-        "box", one_of(*NORMS), f"The penalty on singular values: {', '.join(NORMS)}."
+        "box",
+        norm_name(for_matrices=True),
+        f"The penalty on singular values: {', '.join(USUAL_NORMS)}.",
     )
     lam: Any = setting(AUTO, searchable(POSITIVE), "The penalty's weight.")
     k: Any = shape(number(1), "Box and k-support: from 1, the trace norm, up towards Frobenius.")
@@ -95,7 +103,7 @@ class FitSettings(Settings):
 
     def check_together(self) -> None:
         for name, unset in UNSET.items():
-            if name not in VECTOR_NORMS[self.norm] and getattr(self, name) != unset:
+            if name not in norms()[self.norm].shape and getattr(self, name) != unset:
                 raise InputError(f"the {self.norm} norm has no setting {name}; leave it out")
         for a in options(self.a):
             if a >= self.b:

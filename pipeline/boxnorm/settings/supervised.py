@@ -15,7 +15,7 @@ from boxnorm.settings.fields import (
     setting,
     whole,
 )
-from boxnorm.settings.shared import VECTOR_NORMS, FitSettings
+from boxnorm.settings.shared import FitSettings, norm_name
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -34,8 +34,8 @@ class FeatureSettings(MatrixSettings):
 class VectorSettings(FeatureSettings):
     norm: str = setting(
         "k-support",
-        one_of(*VECTOR_NORMS),
-        "The penalty on the coefficients' sizes. trace is the lasso.",
+        norm_name(for_matrices=False),
+        "The penalty on the coefficients' sizes. trace is the lasso; ordered is offered too.",
     )
 
 

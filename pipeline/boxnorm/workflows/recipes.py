@@ -10,10 +10,11 @@ from typing import Any
 from boxnorm.data.places import located
 from boxnorm.data.sources import holds_tasks, is_published, listed
 from boxnorm.errors import InputError, without_secrets
-from boxnorm.settings import NORMS, CompletionSettings, FitSettings, Settings, TaskSettings
+from boxnorm.norms import NORMS
+from boxnorm.settings import CompletionSettings, FitSettings, Settings, TaskSettings
 from boxnorm.settings.fields import POSITIVE, refuse_unknown
 from boxnorm.settings.recipe import Data, Simulation, SingleFit, Split, Sweep
-from boxnorm.settings.shared import UNSET
+from boxnorm.settings.shared import UNSET, USUAL_NORMS
 
 Table = dict[str, Any]
 
@@ -145,14 +146,16 @@ def read_models(kind: type[FitSettings], shared: Table, listed: Table) -> list[M
         with inside(f"[models.{label}]"):
             own = ({"norm": label} if label in NORMS else {}) | as_table(label, table)
             if "norm" not in own | shared:
-                raise InputError(f"{label!r} is not a norm ({', '.join(NORMS)}); give it a `norm`")
+                raise InputError(
+                    f"{label!r} is not a norm ({', '.join(USUAL_NORMS)}); give it a `norm`"
+                )
             published = own.pop("published", None)
             norm = checked(kind, {"norm": own.get("norm", usual)}).norm
-            fitting = {n: v for n, v in shared.items() if n not in UNSET or n in NORMS[norm]}
+            fitting = {n: v for n, v in shared.items() if n not in UNSET or n in NORMS[norm].shape}
             figure = None if published is None else POSITIVE.check("published", published)
             models.append(Model(label, checked(kind, fitting | own), figure))
     for name in UNSET.keys() & shared.keys():
-        if not any(name in NORMS[model.settings.norm] for model in models):
+        if not any(name in NORMS[model.settings.norm].shape for model in models):
             raise InputError(f"[settings]: none of the models' norms has a setting {name}")
     return models
 

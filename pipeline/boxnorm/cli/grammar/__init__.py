@@ -1,6 +1,7 @@
 """The commands and their flags. All of it is quick to import, for `--help`."""
 
-from argparse import ArgumentParser
+import os
+from argparse import Action, ArgumentParser
 from typing import Any, NoReturn
 
 from boxnorm.cli.grammar import fitting, imputing, jobs, simulating, studies, using
@@ -19,12 +20,28 @@ class Parser(ArgumentParser):
         self.exit(2, f"boxnorm: {message} (see `{self.prog} --help`)\n")
 
 
+class ShellCode(Action):
+    def __call__(
+        self, parser: ArgumentParser, namespace: Any, values: Any, option_string: Any = None
+    ) -> None:
+        from argcomplete import shellcode
+
+        print(shellcode(["boxnorm"], shell=values))
+        parser.exit()
+
+
 def build_parser() -> Parser:
     parser = Parser(
         prog="boxnorm",
         description="Matrix completion and multitask learning with the k-support and box norms.",
     )
     parser.add_argument("--version", action="version", version=f"boxnorm {__version__}")
+    parser.add_argument(
+        "--shell-completion",
+        action=ShellCode,
+        choices=("bash", "zsh", "fish"),
+        help='Print the code for Tab completion: eval "$(boxnorm --shell-completion bash)"',
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> ArgumentParser:
@@ -39,4 +56,8 @@ def build_parser() -> Parser:
 
     for group in (fitting, simulating, using, imputing, studies, jobs):
         group.declare(command)
+    if "_ARGCOMPLETE" in os.environ:  # the shell is asking what Tab should offer
+        from argcomplete import autocomplete
+
+        autocomplete(parser, always_complete_options=False)
     return parser

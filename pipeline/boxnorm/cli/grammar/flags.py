@@ -2,6 +2,7 @@
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -95,8 +96,14 @@ def add_settings(
             how["action"] = "append"
         if default:
             doc = f"{doc} [{'on' if default is True else default}]"
-        group.add_argument(flag(field.name), default=SUPPRESS, help=doc, **how)
+        action: Any = group.add_argument(flag(field.name), default=SUPPRESS, help=doc, **how)
+        action.completer = partial(offer, field.metadata["kind"].words)
     return group
+
+
+def offer(words: tuple[str, ...], **_: Any) -> tuple[str, ...]:
+    """What the shell completes a setting's value with."""
+    return words
 
 
 def names(settings: type[Settings]) -> set[str]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse
 
-from boxnorm.data.blocks import Dataset, sort_into_rows
+from boxnorm.data.blocks import Dataset, sort_into_rows, weights_of
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN
 from boxnorm.errors import InputError
@@ -47,7 +47,7 @@ def with_new_rows(fit: Fit, cells: Cells) -> FactoredModel:
     solved = prior.of(cells.row_ids, counts, pulled, table)
 
     row_weights, diffuse = prior.weighting.of(counts), None
-    weights = np.ones(len(own)) if block.weights is None else block.weights
+    weights = weights_of(block)
     data = Dataset.from_cells(cells)
     if model.diffuse:
         known = model.observed.data.oriented(*model.diffuse.weights)[1]

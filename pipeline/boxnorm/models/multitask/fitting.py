@@ -89,9 +89,5 @@ def block_tasks(
 ) -> list[tuple[Array, Array, Array]]:
     """Loadings, intercepts for features not centred by task, and which tasks have examples."""
     loadings = tasks.loadings @ turn
-    intercepts = (
-        tasks.intercepts
-        + examples.levels
-        - np.sum(examples.centres @ directions * loadings, axis=1)
-    )
+    intercepts = examples.uncentred(tasks.intercepts, loadings @ directions.T)
     return [(loadings, intercepts, examples.masses > 0)]

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from boxnorm.data.archive import Archive, ArchiveWriter
-from boxnorm.data.blocks import Dataset
-from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.blocks import Dataset, weights_of
+from boxnorm.data.cells import Cells, Floats, check_labels
 from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
@@ -57,10 +57,7 @@ class TaskModel:
     def scores(self, tasks: Any, features: Floats) -> tuple[Floats, int]:
         """Each example's score, and how many have a task that the model does not know."""
         rows = self.ids.positions(tasks)
-        if len(rows) != len(features):
-            raise InputError(
-                f"task must hold {len(features)} labels, one per example; got {len(rows)}"
-            )
+        check_labels(rows, features)
         scores = (
             np.einsum("ij,ij->i", self.map(features), self.weights[rows]) + self.intercepts[rows]
         )
@@ -70,9 +67,10 @@ class TaskModel:
         cells = cells.observed()
         assert cells.features is not None
         scores, unknown = self.scores(cells.row_ids.text.take(cells.rows), cells.features)
-        c = np.ones(len(cells)) if cells.weights is None else cells.weights
         y, predictions = targets(cells.values, self.classes), LOSSES[self.loss].predict(scores)
-        return TaskErrors.by_task(cells.rows, y, predictions, c, bool(self.classes)), unknown
+        return TaskErrors.by_task(
+            cells.rows, y, predictions, weights_of(cells), bool(self.classes)
+        ), unknown
 
     def coefficients(self) -> tuple[Floats, Floats]:
         """A row for each task in the features' own units, and the intercepts. Not for a kernel."""
@@ -103,7 +101,7 @@ class TaskModel:
         for _ in range(1 if loss.is_quadratic else NEWTON_STEPS):
             tasks, _ = passes.solve_tasks(examples, tasks, turn, directions, 1 / variances)
         weights = tasks.loadings @ directions.T
-        intercepts = tasks.intercepts + examples.levels - np.sum(examples.centres * weights, axis=1)
+        intercepts = examples.uncentred(tasks.intercepts, weights)
         left = tasks.loadings[:, 1 : 1 + len(self.spectrum)] / self.spectrum
 
         ids = self.ids.including(cells.row_ids)

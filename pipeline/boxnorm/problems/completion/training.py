@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from boxnorm.data.blocks import BlockSource, Dataset
+from boxnorm.data.blocks import BlockSource, Dataset, weights_of
 from boxnorm.errors import NothingToTrainOn
 from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.loops import compiled
 from boxnorm.problems.completion.rows import Rows, column_sums
+from boxnorm.problems.moments import pooled
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Census(Summed):
     hidden_loss: float
     col_counts: NDArray[np.int64]
     row_histogram: list[NDArray[np.int64]]
-    moments: list[tuple[float, float, float, float, float]]
+    moments: list[tuple[float, float, float]]
+    extremes: list[float]
 
 
 class Training:
@@ -53,13 +55,12 @@ class Training:
         self.n_cells = int(self.col_counts.sum())
         self._row_histograms = census.row_histogram
 
-        mass, means, squares, lows, highs = np.array(census.moments).T
-        self.low, self.high = float(lows.min()), float(highs.max())
-        self.mean = float(np.clip(mass @ means / mass.sum(), self.low, self.high))
-        self.spread = float(np.sqrt((squares.sum() + mass @ (means - self.mean) ** 2) / mass.sum()))
+        mass, mean, variance = pooled(census.moments)
+        self.low, self.high = min(census.extremes), max(census.extremes)
+        self.mean, self.spread = float(np.clip(mean, self.low, self.high)), float(variance**0.5)
         origin = 0.0 if center == "none" else self.mean
         size = float(np.hypot(self.spread, self.mean - origin))
-        self.units = Units(origin, size or 1.0, float(mass.sum()) / self.n_cells)
+        self.units = Units(origin, size or 1.0, mass / self.n_cells)
         self.dtype: np.dtype[Any] = np.dtype(
             np.float64 if precise or size > 100 * self.spread else np.float32
         )
@@ -77,16 +78,13 @@ class Training:
 def take_census(source: BlockSource, n_cols: int) -> Census:
     measured = source.load()
     block, hidden_loss = measured.merged()
-    moments: list[Any] = []
+    moments, extremes = [], []
     if len(block.values):
-        mass = len(block.values) if block.weights is None else block.weights.sum()
-        mean, squares = spread_of(
-            block.values, np.ones(0) if block.weights is None else block.weights
-        )
-        moments = [(mass, mean, squares, measured.values.min(), measured.values.max())]
+        moments = [moments_of(block.values, np.ones(0) if block.weights is None else block.weights)]
+        extremes = [float(measured.values.min()), float(measured.values.max())]
     col_counts = column_sums(block.cols, np.ones(0), n_cols).astype(np.int64)
     histogram = np.array(np.unique(np.diff(block.indptr), return_counts=True))
-    return Census(len(measured.values), hidden_loss, col_counts, [histogram], moments)
+    return Census(len(measured.values), hidden_loss, col_counts, [histogram], moments, extremes)
 
 
 def load_rows(source: BlockSource, n_cols: int, units: Units, dtype: DTypeLike) -> Rows:
@@ -96,14 +94,13 @@ def load_rows(source: BlockSource, n_cols: int, units: Units, dtype: DTypeLike) 
     if block.weights is None and units.weight == 1:
         weights = values[:0]
     else:
-        given = np.ones(len(values)) if block.weights is None else block.weights
-        weights = (given / units.weight).astype(dtype)
+        weights = (weights_of(block) / units.weight).astype(dtype)
     return Rows(block.first_row, n_cols, block.indptr, block.cols, values, weights)
 
 
 @compiled
-def spread_of(values: Array, weights: Array) -> tuple[float, float]:
-    """The weighted mean, and the weighted squares about it. No weights stand for all ones."""
+def moments_of(values: Array, weights: Array) -> tuple[float, float, float]:
+    """The summed weight, the mean and the variance. No weights stand for all ones."""
     total = mass = squares = 0.0
     for t in range(len(values)):
         weight = weights[t] if len(weights) else 1.0
@@ -111,7 +108,7 @@ def spread_of(values: Array, weights: Array) -> tuple[float, float]:
     mean = total / mass
     for t in range(len(values)):
         squares += (weights[t] if len(weights) else 1.0) * (values[t] - mean) ** 2
-    return mean, squares
+    return mass, mean, squares / mass
 
 
 @compiled

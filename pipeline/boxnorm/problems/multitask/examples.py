@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from boxnorm.data.blocks import owners
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.linalg.groups import gram_factors, row_products, weighted_sums
 from boxnorm.problems.multitask.losses import Loss
@@ -75,6 +76,6 @@ class Examples:
     def sums(self, values: Array) -> Array:
         return np.bincount(self.task, values, len(self))
 
-
-def owners(indptr: Array) -> Array:
-    return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+    def uncentred(self, intercepts: Array, coefficients: Array) -> Array:
+        """The tasks' intercepts for the features as they were given."""
+        return intercepts + self.levels - np.sum(self.centres * coefficients, axis=1)

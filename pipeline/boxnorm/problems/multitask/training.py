@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from boxnorm.data.blocks import Block, BlockSource, Dataset
+from boxnorm.data.blocks import BlockSource, Dataset, weights_of
 from boxnorm.data.schema import MAX_FEATURES
 from boxnorm.data.splits import scramble
 from boxnorm.errors import InputError, NothingToTrainOn
 from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
+from boxnorm.problems.moments import pooled
 from boxnorm.problems.multitask.examples import Examples
 from boxnorm.problems.multitask.feature_map import FeatureMap
 from boxnorm.problems.multitask.losses import LOSSES, Loss
@@ -48,14 +49,8 @@ class TaskTraining:
             raise NothingToTrainOn("no examples are left to train on")
         self.measurements = census.measurements
         self.low, self.high = min(census.extremes), max(census.extremes)
-        masses, means, variances = map(np.array, zip(*census.moments, strict=True))
-        mean = np.average(means, axis=0, weights=masses)
-        variance = np.average(variances + (means - mean) ** 2, axis=0, weights=masses)
-        self.mass, self.mean, self.spread = (
-            float(masses.sum()),
-            float(mean[0]),
-            float(variance[0] ** 0.5),
-        )
+        self.mass, mean, variance = pooled(census.moments)
+        self.mean, self.spread = float(mean[0]), float(variance[0] ** 0.5)
         self.classes = None if self.loss.is_quadratic else classes or (self.low, self.high)
         if self.classes and len({*census.extremes, *self.classes}) != 2:
             raise InputError("the logistic loss needs a target with two values")
@@ -93,10 +88,6 @@ def distinct_sample(features: Array, count: int, seed: int) -> Array:
     keys = np.random.default_rng(seed).integers(2**63, size=features.shape[1], dtype=np.uint64)
     hashes = scramble((features + 0.0).view(np.uint64) + keys).sum(axis=1)
     return features[np.unique(hashes, return_index=True)[1][:count]]
-
-
-def weights_of(block: Block) -> Array:
-    return np.ones(len(block.values)) if block.weights is None else block.weights
 
 
 def targets(values: Array, classes: Classes) -> Array:
