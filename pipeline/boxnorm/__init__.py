@@ -23,25 +23,25 @@ if TYPE_CHECKING:
     from boxnorm.models.regressors import KSupportRegressor, MatrixRegressor
     from boxnorm.norms import Box, KSupport, Ordered
     from boxnorm.workflows.autologging import autolog
-    from boxnorm.workflows.serving import publish
+    from boxnorm.workflows.publishing import publish
 
 # Each is imported when first used, so that the command line and Dask's workers start quickly.
 _HOMES = {
-    "Box": "norms",
-    "KSupport": "norms",
-    "Ordered": "norms",
     "MatrixCompletion": "models.completion.estimator",
     "Imputer": "models.imputing.estimator",
     "MultitaskRegressor": "models.multitask.estimators",
     "MultitaskClassifier": "models.multitask.estimators",
     "KSupportRegressor": "models.regressors",
     "MatrixRegressor": "models.regressors",
+    "Box": "norms",
+    "KSupport": "norms",
+    "Ordered": "norms",
+    "load": "models.loading",
+    "autolog": "workflows.autologging",
+    "publish": "workflows.publishing",
     "local_cluster": "execution.connect",
     "simulate": "data.planted",
     "true_factors": "data.planted",
-    "load": "models.loading",
-    "autolog": "workflows.autologging",
-    "publish": "workflows.serving",
 }
 
 __all__ = [

@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -69,14 +68,6 @@ def test_damage_is_noticed(store, damage):
     DAMAGE[damage](store)
     with pytest.raises(StorageError, match=r"cells\.zarr.* damaged"):
         open_store(store).cells()
-
-
-def test_a_newer_format_is_refused(store):
-    root = json.loads((store / "zarr.json").read_text())
-    root["attributes"]["boxnorm"]["format"] += 1
-    (store / "zarr.json").write_text(json.dumps(root))
-    with pytest.raises(StorageError, match="upgrade boxnorm"):
-        open_store(store)
 
 
 @pytest.mark.parametrize("theirs", ["folder/notes.txt", "cells.zarr/blocks/notes.txt", "file"])

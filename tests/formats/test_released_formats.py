@@ -1,27 +1,90 @@
-"""Each archive here holds a store and models of made-up data, as a release wrote them."""
+"""Each archive here holds made-up data, as a release wrote them. `make_sample.py` makes one."""
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from boxnorm import load
+from boxnorm import StorageError, load
+from boxnorm.data.archive import FORMATS, Archive
 from boxnorm.data.store import open_store
+from boxnorm.workflows.courier import backlog, read_outbox
+
+SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("*.zip")), ids=lambda p: p.stem)
-def test_it_opens_whole(path):
-    shutil.unpack_archive(path)
-    expected = json.loads(Path("expected.json").read_text())
+def holding(*kinds):
+    chosen = [path for path in SAMPLES if all(kind in path.stem for kind in kinds)]
+    return pytest.mark.parametrize("expected", chosen, indirect=True, ids=lambda path: path.stem)
+
+
+@pytest.fixture
+def expected(request, own_folder):
+    shutil.unpack_archive(request.param)
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_every_version_has_a_sample(kind):
+    for version in range(1, FORMATS[kind] + 1):
+        assert any(f"{kind}-{version}" in path.stem for path in SAMPLES)
+
+
+@holding("store")
+def test_a_store_opens_whole(expected):
     cells = open_store("store").cells()
-    ids = cells.row_ids.labels[cells.rows], cells.col_ids.labels[cells.cols]
+    ids = cells.row_ids.labels[cells.rows], map(int, cells.col_ids.labels[cells.cols])
     written = zip(expected["pairs"], expected["values"], expected["weights"], strict=True)
     assert sorted(zip(*ids, cells.values, cells.weights, strict=True)) == sorted(
         (*pair, value, weight) for pair, value, weight in written
     )
+
+
+@holding("model")
+def test_models_answer_as_they_did(expected):
     model = load("model")
     assert model.predict(expected["pairs"]) == pytest.approx(expected["predictions"], rel=1e-5)
     assert (model.objective_, len(model.search_results_)) == (expected["objective"], 2)
-    for name, (arguments, predictions) in expected["others"].items():
-        assert load(name).predict(*arguments) == pytest.approx(predictions)
+    for name, (arguments, answers) in expected["others"].items():
+        method = getattr(load(name), "transform" if name == "imputer" else "predict")
+        assert method(*arguments) == pytest.approx(np.array(answers))
+
+
+@holding("model-2")
+def test_a_model_serves_a_new_row_as_it_did(expected):
+    scores = load("model").recommend_new({1: 5, 2: 1}).score
+    assert scores.tolist() == pytest.approx(expected["new_row"], rel=1e-5)
+
+
+@holding("checkpoint", "job")
+def test_a_job_goes_on_from_its_checkpoint(expected, run):
+    (job,) = Path("jobs").iterdir()
+    assert run("resume", job.name, "--jobs", "jobs")[0] == 0
+    assert "going on from" in run("logs", job.name, "--jobs", "jobs")[1]
+    assert load("resumed").objective_ == pytest.approx(expected["job_objective"], rel=1e-3)
+    ((_, waiting, _),) = read_outbox(backlog(Path("undelivered")))
+    assert waiting.latest["objective"] == expected["job_objective"]
+
+
+@holding("checkpoint", "job")
+@pytest.mark.parametrize(
+    ("kind", "pattern"),
+    [("store", "store"), ("model", "model"), ("checkpoint", "jobs/*/checkpoints/*")],
+)
+def test_a_newer_archive_is_refused(expected, kind, pattern):
+    (folder,) = Path().glob(pattern)
+    root = json.loads((folder / "zarr.json").read_text())
+    root["attributes"]["boxnorm"]["format"] = FORMATS[kind] + 1
+    (folder / "zarr.json").write_text(json.dumps(root))
+    with pytest.raises(StorageError, match=f"{kind} format {FORMATS[kind] + 1}.*upgrade"):
+        Archive.open(folder, kind)
+
+
+@holding("job")
+def test_a_newer_job_is_refused(expected, run):
+    (file,) = Path().glob("jobs/*/job.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": FORMATS["job"] + 1}))
+    status, _, err = run("resume", file.parent.name, "--jobs", "jobs")
+    assert (status, "upgrade" in err) == (1, True)

@@ -178,7 +178,7 @@ def test_a_recipe_is_stored_whole():
     ("old", "new", "message"),
     [
         ("[fit]", "[split]\n[fit]", "a single fit has one model"),
-        ("holdout = 0.1", "holdout = 0.1\ntest = 't.csv'", "not both"),
+        ("holdout = 0.1", "holdout = 0.1\ntest = 't.csv'", "not on both"),
         ('"ratings.csv"', '"s3://ann:pass@bucket/r.zarr"', "s3://bucket/r.zarr is given with a"),
     ],
 )

@@ -21,7 +21,7 @@ from boxnorm import (
     StorageError,
     load,
 )
-from boxnorm.workflows.serving import publish
+from boxnorm.workflows.publishing import publish
 from boxnorm.workflows.tracking import import_mlflow
 from samples import FIXED, every_pair, planted, related_tasks
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from boxnorm.cli.common import aligned, show
 from boxnorm.cli.notes import Notes
 from boxnorm.errors import without_secrets
-from boxnorm.workflows.serving import publish
+from boxnorm.workflows.publishing import publish
 from boxnorm.workflows.tracking import default_uri
 
 

@@ -56,11 +56,13 @@ class KSupportRegressor(VectorSettings, LinearEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to a row of features in `X` for each target in `y`."""
         settings = VectorSettings.parse(self.values())
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         return self._solve(settings, X, X.shape[1:], y, sample_weight)
 
     def predict(self, X: Any) -> Floats:
+        """X @ coef_ + intercept_."""
         check_is_fitted(self)
         return validate_data(self, X, dtype=np.float64, reset=False) @ self.coef_ + self.intercept_
 
@@ -105,6 +107,7 @@ class MatrixRegressor(MatrixSettings, LinearEstimator):
         return self._solve(settings, source, shape, y, sample_weight)  # type: ignore[arg-type]
 
     def predict(self, X: Any) -> Floats:
+        """<W, X_i> + intercept, for measurements given as in `fit`."""
         check_is_fitted(self)
         source, _ = flattened(X)
         if source.shape[1] != self.coef_.size:

@@ -98,8 +98,8 @@ SWITCH = Kind("true or false", lambda x: bool((False, True, "false", "true").ind
 TEXT = satisfying("text", lambda x: isinstance(x, str))
 
 
-def setting(default: Any, kind: Kind, doc: str, flag: bool = True) -> Any:
-    """A dataclass field. Without `flag`, it is for Python alone and not for flags or recipes."""
+def setting(default: Any, kind: Kind, doc: str, flag: str | None = "X") -> Any:
+    """A dataclass field. `flag` is what `--help` calls the value, or None for Python alone."""
     return field(default=default, metadata={"kind": kind, "doc": doc, "flag": flag})
 
 

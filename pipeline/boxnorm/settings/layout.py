@@ -34,7 +34,7 @@ ENCODING = Kind("the name of a text encoding", text_encoding)
 
 def column(holds: str) -> str | None:
     kind = Kind("a column's name, or its number from 1", lambda x: x and COLUMN.parse(x))
-    return setting(None, kind, f"The column of {holds}, by name or by number from 1.")
+    return setting(None, kind, f"The column of {holds}, by name or by number from 1.", "COLUMN")
 
 
 @dataclass(eq=False, repr=False)
@@ -50,7 +50,7 @@ class Layout(Settings):
         False, SWITCH, "The table has a line for each row and a field for each column."
     )
     drop_column: Sequence[str] = setting(
-        (), listing(COLUMN, 0), "A column of a wide or multitask table to leave out."
+        (), listing(COLUMN, 0), "A column of a wide or multitask table to leave out.", "COLUMN"
     )
     missing: float | None = setting(
         None, number() | NONE, "A number that stands for a missing value."
@@ -60,7 +60,10 @@ class Layout(Settings):
     )
 
     encoding: str | None = setting(
-        None, ENCODING | NONE, "That of text files that are not UTF-8, such as cp1252 or utf-16."
+        None,
+        ENCODING | NONE,
+        "That of text files that are not UTF-8, such as cp1252 or utf-16.",
+        "NAME",
     )
 
     def check_together(self) -> None:

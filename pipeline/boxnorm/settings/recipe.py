@@ -29,28 +29,33 @@ class Sweep(Settings):
     error: str = setting("rmse", one_of(*ERRORS), "The test error that the report shows.")
 
 
+def side_features(side: str) -> Any:
+    doc = f"Side features: a {side} id, then numbers, categories or tags|like|these."
+    return setting(None, TEXT | NONE, doc, "FILE")
+
+
 @dataclass(eq=False, repr=False)
 class Data(Layout):
     source: Any = setting(
         None, TEXT | NONE | listing(TEXT), "A file or several, a store, or a data set's name."
     )
-    row_features: str | None = setting(None, TEXT | NONE, "A file of side features for the rows.")
-    col_features: str | None = setting(
-        None, TEXT | NONE, "A file of side features for the columns."
-    )
+    row_features: str | None = side_features("row")
+    col_features: str | None = side_features("column")
 
 
 @dataclass(eq=False, repr=False)
 class SingleFit(Settings):
     """In place of a sweep: one model, fitted by all the workers together, and kept."""
 
-    test: str | None = setting(None, TEXT | NONE, "Test on the cells of this file.")
-    holdout: float | None = setting(None, FRACTION | NONE, "Test on this share of the data.")
-    out: str | None = setting(None, TEXT | NONE, "Save the model in this folder.")
+    test: str | None = setting(None, TEXT | NONE, "Test on the cells of this file.", "FILE")
+    holdout: float | None = setting(
+        None, FRACTION | NONE, "Test on this share of the data.", "FRACTION"
+    )
+    out: str | None = setting(None, TEXT | NONE, "Save the model in this folder.", "MODEL")
 
     def check_together(self) -> None:
         if self.test and self.holdout:
-            raise InputError("give test or holdout, and not both")
+            raise InputError("a fit is tested on a file or on a holdout, and not on both")
 
 
 @dataclass(eq=False, repr=False)

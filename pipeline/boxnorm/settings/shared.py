@@ -93,7 +93,7 @@ class FitSettings(Settings):
         "Threads. -1 is one for each core.",
     )
     client: Any = setting(
-        None, NONE | CLIENT, "A Dask client, or its scheduler's address.", flag=False
+        None, NONE | CLIENT, "A Dask client, or its scheduler's address.", flag=None
     )
     verbose: bool = setting(
         False,

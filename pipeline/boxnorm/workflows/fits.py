@@ -13,6 +13,7 @@ from boxnorm.data.cells import Cells
 from boxnorm.data.features import Features
 from boxnorm.data.places import located
 from boxnorm.data.sources import open_source, read_sources
+from boxnorm.models.completion.priors import Tables, tables_of
 from boxnorm.models.fit import Fit, Listener, Progress, describe_round, describe_trial
 from boxnorm.models.fitting import Inputs
 from boxnorm.models.kinds import fitting
@@ -94,12 +95,8 @@ class Keeper(Listener):
         self.attempt.offer(partial(write_progress, progress))
 
 
-def side_features(data: Data) -> tuple[Features | None, Features | None]:
-    rows, cols = data.row_features, data.col_features
-    return (
-        Features.of(rows, "row_features", data.encoding) if rows else None,
-        Features.of(cols, "col_features", data.encoding) if cols else None,
-    )
+def side_features(data: Data) -> Tables:
+    return tables_of(data.row_features, data.col_features, data.encoding)
 
 
 def fingerprint_of(

@@ -13,7 +13,8 @@ from boxnorm.cli.grammar.flags import (
     names,
 )
 from boxnorm.settings import CompletionSettings, FitSettings, Layout, TaskSettings
-from boxnorm.settings.fields import FRACTION, whole
+from boxnorm.settings.fields import whole
+from boxnorm.settings.recipe import Data, SingleFit
 
 
 def declare(command: Command) -> None:
@@ -35,18 +36,7 @@ def declare(command: Command) -> None:
 
     fit = command("fit", "fit a model, choosing whatever is not given on validation cells")
     fit.add_argument("data", nargs="+", metavar="DATA", help=f"Several files, or {DATA}.")
-    testing = fit.add_mutually_exclusive_group()
-    testing.add_argument("--test", metavar="FILE", help="Test on these cells.")
-    testing.add_argument(
-        "--holdout", type=checked(FRACTION), metavar="FRACTION", help="Test on this share of DATA."
-    )
-    fit.add_argument("--out", metavar="MODEL", help="Save the model in this folder.")
-    for side in ("row", "col"):
-        fit.add_argument(
-            f"--{side}-features",
-            metavar="FILE",
-            help=f"Side features: a {side} id, then numbers, categories or tags|like|these.",
-        )
+    add_settings(fit, SingleFit, "testing and saving")
     add_cluster(fit)
     add_job(fit)
     add_settings(
@@ -68,4 +58,4 @@ def declare(command: Command) -> None:
         default=SUPPRESS,
         help="Have no shared, mean task.",
     )
-    add_settings(fit, Layout, "reading files")
+    add_settings(fit, Data, "reading files", only=names(Data) - {"source"})

@@ -87,9 +87,7 @@ def add_settings(
         if only and field.name not in only:
             continue
         default, doc = field.default, field.metadata["doc"]
-        how: dict[str, Any] = {
-            "metavar": "COLUMN" if field.name.endswith(("column", "task", "target")) else "X"
-        }
+        how: dict[str, Any] = {"metavar": field.metadata["flag"]}
         if isinstance(default, bool):
             how = {"action": BooleanOptionalAction if default else "store_true"}
         elif isinstance(default, tuple):
@@ -97,7 +95,8 @@ def add_settings(
         if default:
             doc = f"{doc} [{'on' if default is True else default}]"
         action: Any = group.add_argument(flag(field.name), default=SUPPRESS, help=doc, **how)
-        action.completer = partial(offer, field.metadata["kind"].words)
+        if how.get("metavar") not in ("FILE", "MODEL"):  # for those the shell offers paths
+            action.completer = partial(offer, field.metadata["kind"].words)
     return group
 
 

@@ -194,6 +194,7 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
         return np.stack([expit(-scores), expit(scores)], axis=-1)
 
     def predict(self, X: Any, task: Any = None) -> Any:
+        """The likelier class."""
         chosen = (self._scores(X, task) > 0).astype(int)
         return self.classes_[chosen]
 

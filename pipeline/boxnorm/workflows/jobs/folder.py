@@ -77,8 +77,8 @@ class Job:
     folder: Path
     recipe: Recipe
     tracking: Tracking | None
-    fresh: bool = False
-    checkpoint_every: float = 10.0
+    fresh: bool
+    checkpoint_every: float
 
     @classmethod
     def open(cls, folder: Path) -> "Job":
