@@ -3,35 +3,47 @@
     python jobs/speed_scale.py [--only workers,growth,search]
 
 The stores, about 1.3 GB, are made in BOXNORM_SCRATCH and kept. A fit is timed from the store to the
-model, on workers that are already running.
+model, on workers that are already running. Two threads and two workers take turns, and their
+medians count.
 """
 
 import argparse
 import multiprocessing
-import resource
 import sys
 import warnings
+from typing import Any
+
+import numpy as np
+import psutil
 
 from boxnorm import ConvergenceWarning, MatrixCompletion
 from harness import describe_machine, judge, timed
-from large import FIXED, store, warm_cluster, warm_up
+from large import FIXED, peak_memory, store, warm_cluster, warm_up
 
 ROWS, CELLS = 500_000, 100_000_000
+TURNS = 3
 
 
 def workers() -> list[bool]:
-    data, seconds = store(ROWS, CELLS), {}
-    for count in (1, 2):
-        with warm_cluster(count) as client:
-            seconds[count], model = timed(MatrixCompletion(**FIXED, client=client).fit, data)
-        print(f"{count} workers {seconds[count]:6.1f} s  {model.rounds_} rounds")
+    def fit(**where: Any) -> float:
+        seconds = timed(MatrixCompletion(**FIXED, **where).fit, store(ROWS, CELLS))[0]
+        print(f"{where}: {seconds:.1f} s")
+        return seconds
+
     warm_up()
-    threads, model = timed(MatrixCompletion(**FIXED, n_jobs=2).fit, data)
-    print(f"2 threads {threads:6.1f} s  {model.rounds_} rounds")
-    gain, cost = seconds[1] / seconds[2], seconds[2] / threads
+    with warm_cluster(2) as client:
+        turns = [(fit(n_jobs=2), fit(client=client)) for _ in range(TURNS)]
+    with warm_cluster(1) as client:
+        one = fit(client=client)
+    threads, two = np.median(turns, axis=0)
+    gain, cost = one / two, two / threads
+    claim = f"100M cells on two workers: {two:.1f} s, {cost:.2f} times as long as on two threads"
     return [
-        judge(f"two workers are {gain:.2f} times as fast as one (at least 1.7)", gain >= 1.7),
-        judge(f"they take {cost:.2f} times as long as two threads (at most 1.2)", cost <= 1.2),
+        judge(
+            f"two workers are {gain:.2f} times as fast as one (at least 1.7)",
+            gain >= 1.7,
+        ),
+        judge(f"{claim} (at most 1.2)", cost <= 1.2),
     ]
 
 
@@ -39,10 +51,10 @@ def one_size(data: str) -> tuple[float, float]:
     """Seconds for each sweep, with its share of a round's other work; and GB beyond imports."""
     warnings.simplefilter("ignore", ConvergenceWarning)
     warm_up()
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    model = MatrixCompletion(**FIXED, max_iter=3, tol=1e-4, n_jobs=2).fit(data)
-    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return model.history_.seconds.diff().iloc[2:].min() / model.refine, grown / 1e6
+    before = psutil.Process().memory_info().rss / 1e9
+    with peak_memory() as peaks:
+        model = MatrixCompletion(**FIXED, max_iter=3, tol=1e-4, n_jobs=2).fit(data)
+    return model.history_.seconds.diff().iloc[2:].min() / model.refine, peaks["driver"] - before
 
 
 def growth() -> list[bool]:
@@ -75,9 +87,8 @@ def search() -> list[bool]:
     print(f"defaults {searched:.1f} s, {model.trials_} trials, choosing {chosen}")
     print(", ".join(f"cold with refine={n} {seconds:.1f} s" for n, seconds in colds.items()))
     cost = searched / min(colds.values())
-    return [
-        judge(f"search and fit take {cost:.1f} times the fastest cold fit (at most 4)", cost <= 4)
-    ]
+    claim = f"100M cells with defaults: {searched:.0f} s, {cost:.1f} times the fastest cold fit"
+    return [judge(f"{claim} (at most 4)", cost <= 4)]
 
 
 def main() -> bool:

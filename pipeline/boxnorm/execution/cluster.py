@@ -38,7 +38,7 @@ from boxnorm.execution.roster import Roster, deal
 from boxnorm.execution.stopping import check
 from boxnorm.execution.threads import Threads
 from boxnorm.execution.waiting import LOOK_EVERY, check_connection, finished, started
-from boxnorm.execution.worker import Key, Orders, Sealed
+from boxnorm.execution.worker import Key, Orders, Packed, Sealed
 
 log = logging.getLogger("boxnorm")
 
@@ -228,4 +228,4 @@ class Cluster(Executor):
 
 def by_reference(call: Call) -> Call:
     function, args = call
-    return function, tuple(Key(a.key) if isinstance(a, Sharded) else a for a in args)
+    return function, tuple(Key(a.key) if isinstance(a, Sharded) else Packed.of(a) for a in args)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from threading import current_thread, main_thread
 from typing import Any
 
+import dask
 from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
@@ -17,6 +18,16 @@ from boxnorm.errors import ClusterError, InputError
 
 LEAST_MEMORY = 400e6  # bytes; its libraries alone take over half of that
 CONNECT_WAIT = 4  # seconds
+
+# Dask's watch on itself wakes each process hundreds of times a second, on the cores that the
+# workers need.
+CALM = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
 
 
 def connect(address: str) -> Client:
@@ -63,7 +74,7 @@ def local_cluster(workers: int, memory: str | None = None) -> Iterator[Client]:
             limit = 0
         if limit < LEAST_MEMORY:
             raise InputError(f"a worker needs a memory limit from 400MB up; got {memory or limit}")
-        with deaf_to_ctrl_c():
+        with deaf_to_ctrl_c(), dask.config.set(CALM):
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
@@ -73,7 +84,7 @@ def local_cluster(workers: int, memory: str | None = None) -> Iterator[Client]:
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)
-        yield stack.enter_context(Client(cluster, set_as_default=False))
+        yield stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
 
 
 @contextmanager

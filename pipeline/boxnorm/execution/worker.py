@@ -11,6 +11,7 @@ from threading import Thread
 from time import sleep
 from typing import Any
 
+import numpy as np
 from distributed import get_worker
 from distributed.worker import thread_state
 
@@ -20,8 +21,11 @@ from boxnorm.execution.base import Call, R, Sharded, StateLost, T, add_up
 from boxnorm.execution.shelf import Session, Shelf
 from boxnorm.execution.stopping import stopping_when
 from boxnorm.execution.threads import Threads, single_threaded_blas
+from boxnorm.linalg import factors
+from boxnorm.linalg.factors import Array
 
 TIDY_EVERY = 0.5  # seconds
+PACKED_FROM = 1 << 16  # bytes
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,27 @@ class Key:
     """Stands for a `Sharded` in a task."""
 
     key: int
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Stands for a large factor in a task. It travels without its padding, and is laid out again
+    once, and not by every block."""
+
+    columns: Array
+    width: int
+
+    @classmethod
+    def of(cls, arg: Any) -> Any:
+        if not (factors.is_factor(arg) and arg.nbytes >= PACKED_FROM):
+            return arg
+        used = len(np.trim_zeros(arg[0], "b"))
+        used = arg.shape[1] if arg[:, used:].any() else used
+        return cls(np.ascontiguousarray(arg[:, :used]), arg.shape[1])
+
+    def unpacked(self) -> Array:
+        padding = np.broadcast_to(0, (len(self.columns), self.width - self.columns.shape[1]))
+        return factors.join(self.columns, padding)
 
 
 class Sealed:
@@ -65,9 +90,13 @@ def run(name: Any, common: Sealed, own: Sealed) -> Any:
     def handle(key: int) -> Sharded:
         return session.handles.setdefault(key, Sharded(0))
 
+    def argument(arg: Any) -> Any:
+        if isinstance(arg, Packed):
+            return arg.unpacked()
+        return handle(arg.key) if isinstance(arg, Key) else arg
+
     def resolve(call: Call) -> Call:
-        function, args = call
-        return function, tuple(handle(a.key) if isinstance(a, Key) else a for a in args)
+        return call[0], tuple(map(argument, call[1]))
 
     with session.busy, single_threaded_blas(), until_cancelled():
         with shelf.lock:

@@ -47,11 +47,15 @@ def join(*parts: Array, dtype: DTypeLike | None = None) -> Array:
     return out
 
 
+def is_factor(x: Any) -> bool:
+    if not (isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind == "f" and x.flags.carray):
+        return False
+    return x.shape[1] == padded(x.shape[1], x.dtype) and not x.__array_interface__["data"][0] % LINE
+
+
 def laid_out(matrix: Array) -> Array:
-    """The matrix as a factor, copied only if it is not one yet, as after a trip over a network."""
-    misplaced = matrix.__array_interface__["data"][0] % LINE
-    fits = matrix.shape[1] == padded(matrix.shape[1], matrix.dtype) and not misplaced
-    return matrix if fits and matrix.flags.carray else join(matrix)
+    """The matrix as a factor, copied only if it is not one yet."""
+    return matrix if is_factor(matrix) else join(matrix)
 
 
 def product(factor: Array, mix: Array) -> Array:

@@ -112,8 +112,9 @@ def error_sums(fitted: Fitted) -> tuple[float, float]:
 
 def recentre(local: Local, fitted: Fitted, shift: float) -> Fitted:
     """The residuals once the mean has grown by `shift`."""
-    weights = local.rows.weights if len(local.rows.weights) else 1
-    return replace(fitted, residual=fitted.residual - shift * weights)
+    residual, weights = np.empty_like(fitted.residual), local.rows.weights
+    shifts = np.multiply(weights, shift, out=residual) if len(weights) else shift
+    return replace(fitted, residual=np.subtract(fitted.residual, shifts, out=residual))
 
 
 def image_of(local: Local, fitted: Fitted, directions: Array) -> Array:
@@ -128,7 +129,7 @@ def project(local: Local, fitted: Fitted, image: Array) -> Projection:
         prior.features_adjoint(image),
         factors.inner(fitted.left, image),
         rows.transposed_times(fitted.residual, fitted.left),
-        float(np.einsum("i,i", fitted.residual, rows.values, dtype=np.float64)),
+        sum_of_products(fitted.residual, rows.values),
     )
 
 
@@ -155,6 +156,24 @@ def try_step(
     """The left factor A @ mixes[0] + K X @ mixes[1], its moments, and sum weight * change^2."""
     left = factors.product(fitted.left, mixes[0])
     left += local.prior.kernel_times(factors.product(image, mixes[1]), raw)
-    change = residuals(local.rows, left, right, mean).residual - fitted.residual
-    unweighted = change / local.rows.weights if len(local.rows.weights) else change
-    return left, (local.prior.moments(left), float(change @ unweighted))
+    moved = residuals(local.rows, left, right, mean).residual
+    change = squared_change(moved, fitted.residual, local.rows.weights)
+    return left, (local.prior.moments(left), change)
+
+
+@loops.compiled
+def sum_of_products(x: Array, y: Array) -> float:
+    total = 0.0
+    for t in range(len(x)):
+        total += np.float64(x[t]) * y[t]
+    return total
+
+
+@loops.compiled
+def squared_change(new: Array, old: Array, weights: Array) -> float:
+    """sum weight * change^2, between two arrays of weight * error."""
+    total = 0.0
+    for t in range(len(new)):
+        change = new[t] - old[t]
+        total += change * (change / weights[t] if len(weights) else change)
+    return total
