@@ -47,6 +47,7 @@ def files(own_folder):
     table = pd.DataFrame(X, columns=list("abcd"))
     table.assign(shop=task, sales=y).to_csv("table.csv", index=False)
     table.assign(respondent=task, profile=1, rating=y).to_csv("survey.csv", index=False)
+    table[:3].to_csv("profiles.csv", index=False)
     table.mask(X < -1).assign(batch=task).to_csv("samples.csv", index=False)
     shutil.copytree(ROOT / "conf", "conf")
 

@@ -2,7 +2,10 @@ import csv
 import gzip
 import io
 import json
+import os
+import re
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import openpyxl
@@ -107,8 +110,38 @@ def test_booleans_codes_and_empty_columns(impute):
     rows = "".join(f"{n},{'TRUE' if n > 9 else 'FALSE'},0{n},\n" for n in range(20))
     _, out, err = impute(f"x,big,zip,none\n{rows}18,,,\n")
     assert out.endswith("\n18,TRUE,,\n")
-    assert "left as it is: no values" in err
-    assert "filled 1 of 22 holes in 21 rows" in err
+    assert "not filled: no values" in err
+    assert "filled 1 of 22 holes in 21 rows; 1 in other columns stay" in err
+
+
+def test_signs_and_words_are_filled_in_their_own_spelling(impute):
+    rows = "".join(
+        f"{n},{n}%,${n},{'Yes' if n > 9 else 'No'},{n},202401{n + 1:02}\n" for n in range(20)
+    )
+    text = f"x,share,price,big,Sample No,day\n{rows}18,,,,,\n"
+    assert re.search(r"\n18,1[\d.]+%,\$1[\d.]+,Yes,,\n$", impute(text)[1])
+    impute(text, "--out", "out.parquet")
+    assert pd.read_parquet("out.parquet").iloc[[0, -1]].big.tolist() == ["No", "Yes"]
+    assert pd.read_parquet("out.parquet").share[3] == "3%"
+
+
+def test_a_detection_limit_holds(impute):
+    text = "x,y\n" + "".join(f"{n},{n if n > 3 else '<3.5'}\n" for n in range(20, 0, -1))
+    assert impute(text, "--missing", "<3.5")[1].endswith("\n3,3.5\n2,3.5\n1,3.5\n")
+
+
+def test_a_workbook_keeps_its_dates_and_is_not_replaced(run):
+    days = pd.date_range("2020", periods=40)
+    pd.DataFrame(HOLES, columns=list("abc")).assign(day=days).to_excel("in.xlsx", index=False)
+    assert "is being read" in run("impute", "in.xlsx/Sheet1", "--out", "in.xlsx")[2]
+    assert run("impute", "in.xlsx/Sheet1", "--out", "out.xlsx", *QUICK)[0] == 0
+    assert pd.read_excel("out.xlsx").day.tolist() == days.tolist()
+
+
+def test_a_pipe_is_read(impute, run):
+    os.mkfifo("pipe")
+    Thread(target=Path("pipe").write_text, args=[table()]).start()
+    assert run("impute", "pipe", *QUICK)[1] == impute(table())[1]
 
 
 def test_the_report(impute):
@@ -155,9 +188,12 @@ def test_parquet_keeps_its_types_and_index(impute, run, expected):
         (table(hole="?"), [], "'?' is not a number; name a mark of holes with --missing"),
         (table() + "Total,1,,2,3\n", [], "line of totals"),
         (table(), ["--drop-column", "d"], "no column 'd'"),
+        (table(hole="-999"), [], "-999 lies far from the rest of column 'a'"),
+        ("id,x,y\nA,n.d.,n.d.\nB,1,2\nC,2,3\n", [], "line 2: 'n.d.' is not a number"),
+        ("x,y\n<0.1,<0.1\n1,2\n2,3\n", [], "line 2: '<0.1' is not a number"),
         ("a,b\nx,y\nz,w\n", [], "no column of numbers"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_refusals_take_one_line_and_lose_nothing(impute, text, flags, message):
     Path("link.csv").symlink_to("in.csv")

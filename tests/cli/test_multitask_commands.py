@@ -1,3 +1,4 @@
+import io
 import json
 from pathlib import Path
 
@@ -37,6 +38,42 @@ def test_a_table_a_store_and_the_estimator_give_one_fit(run, client):
         answer = json.loads(run("predict", "model", "test.csv", "--json")[1])
         assert answer["prediction"] == pytest.approx(predictions)
         assert load("model").predict(FEATURES[200:], TABLE.shop[200:]) == pytest.approx(predictions)
+
+
+def test_coefficients_and_new_profiles_for_every_task(run):
+    TABLE.assign(size=TABLE["size"].map({"L": "$1,099", "S": "$499"})).to_csv(
+        "table.csv", index=False
+    )
+    run("fit", "table.csv", *COLUMNS, "--out", "model", *FIXED)
+    table = pd.read_csv(io.StringIO(run("coefficients", "model", "--clusters", 2)[1]), index_col=0)
+    assert table.pop("(cluster)").tolist() == load("model").task_clusters(2).tolist()
+    assert table.to_numpy() == pytest.approx(load("model").coefficients().to_numpy())
+
+    Path("new.csv").write_text("size,price\n1099,0\n$499,2\n")
+    assert "--every-task" in run("predict", "model", "new.csv")[2]
+    answer = pd.read_csv(io.StringIO(run("predict", "model", "new.csv", "--every-task")[1]))
+    found = answer.pivot(index="task", columns="example", values="prediction").loc[table.index]
+    expected = table["size=$1,099"], table["size=$499"] + 2 * table.price
+    assert pytest.approx(np.array(expected) + table["(intercept)"].to_numpy()) == found.to_numpy().T
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags", "remark"),
+    [
+        ({"sales": np.where(TASK == 3, "-", Y)}, ["--missing", "-"], "mean task: s3"),
+        ({"sales": np.where(np.arange(240) < 2, 999, Y)}, [], "the target 999 lies far"),
+        ({"size": ["M", *TABLE["size"][1:]]}, [], "level 'M' on only 1 line"),
+        (
+            {"price": TASK % 4, "size": TASK % 2, "id": [f"p{t % 4}" for t in TASK]},
+            [],
+            "'id' settles",
+        ),
+    ],
+)
+def test_likely_slips_are_pointed_out(run, changes, flags, remark):
+    TABLE.assign(**changes).to_csv("table.csv", index=False)
+    status, _, err = run("fit", "table.csv", *COLUMNS, *FIXED, *flags)
+    assert (status, remark in err) == (0, True)
 
 
 def test_a_text_target_is_classified(run):

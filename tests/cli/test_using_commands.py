@@ -87,7 +87,7 @@ def test_predict_takes_the_task_column_of_a_model_made_in_python(run):
     frame.assign(shop=task).to_csv("table.csv", index=False)
     found = table(run, "predict", "tasks", "table.csv", "--task", "shop")
     assert found.prediction.to_numpy() == pytest.approx(tasks.predict(frame, task))
-    assert "needs a completion" in run("recommend", "tasks")[2]
+    assert "needs one fitted to cells" in run("recommend", "tasks")[2]
 
 
 @pytest.mark.parametrize(

@@ -149,3 +149,13 @@ def test_a_store_is_updated_on_a_cluster(client):
         model.fit("cells.zarr").partial_fit(pairs[:60], values[:60])
     there, here = (model.recommend_new({1: 3, 5: 0}) for model in models)
     pd.testing.assert_frame_equal(there, here, atol=1e-3)
+
+
+def test_swapped_ids_are_refused_and_a_wild_value_is_pointed_out(caplog):
+    pairs, values = planted()
+    ids = np.char.add(["u", "item"], pairs.astype(str))
+    model = MatrixCompletion(norm="trace", lam=3, rank=3, pattern=0).fit(ids, values)
+    with pytest.raises(InputError, match="swapped"):
+        model.partial_fit(ids[:3, ::-1], values[:3])
+    model.partial_fit(ids[:1], [500])
+    assert "500 lies far outside" in caplog.text

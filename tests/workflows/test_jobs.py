@@ -70,6 +70,20 @@ def test_ctrl_c_leaves_a_checkpoint_and_the_run_goes_on(run, mlflow_client, monk
     assert "has finished" in run("resume", job, "--jobs", home)[2]
 
 
+def test_a_job_does_not_replace_a_model_that_was_updated_meanwhile(run, monkeypatch):
+    command = "ratings.csv", *FLAGS, "--no-tracking", "--out", "model"
+    run("fit", *command)
+    job = interrupted(run, monkeypatch, "on_round", *command)
+    Path("more.csv").write_text("user,item,rating\nnew,1,4\n")
+    run("update", "model", "more.csv", "--no-tracking")
+    assert "has been updated since" in run("resume", job)[2]
+    assert "new" in load("model").row_ids_
+    assert run("fit", *command)[0] == 0  # which knows what it replaces
+    shutil.rmtree("model")
+    assert run("resume", job)[0] == 0
+    assert run("logs", job)[1].count("trial 1:") == 1
+
+
 def test_a_multitask_fit_goes_on_too(run, monkeypatch):
     X, y, task, _ = related_tasks()
     pd.DataFrame(X, columns=list("abcd")).assign(shop=task, y=y).to_csv("tasks.csv", index=False)

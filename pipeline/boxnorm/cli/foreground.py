@@ -8,6 +8,7 @@ from boxnorm.cli.common import client_for, show, tracking_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import summary
+from boxnorm.models.storage import update_at
 from boxnorm.workflows.courier import backlog, deliver
 from boxnorm.workflows.jobs.attempt import Attempt
 from boxnorm.workflows.jobs.control import carry_out
@@ -19,7 +20,8 @@ log = logging.getLogger("boxnorm")
 
 def new_job(args: Namespace, recipe: Recipe) -> Job:
     folder, fresh = jobs_home(args.jobs) / new_id(), getattr(args, "fresh", False)
-    return Job(folder, recipe, tracking_from(args), fresh, args.checkpoint_every)
+    replaces = update_at(recipe.fit.out) if recipe.fit else None
+    return Job(folder, recipe, tracking_from(args), fresh, args.checkpoint_every, replaces)
 
 
 def run_here(job: Job, last: State | None, args: Namespace, notes: Notes) -> None:

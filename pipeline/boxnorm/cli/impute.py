@@ -46,7 +46,8 @@ def run(args: Namespace, notes: Notes) -> None:
             sys.stdout.writelines(as_text(table, estimates, ","))
     result |= {
         "n_rows": len(estimates),
-        "n_holes": int(model.scores.holes.sum()),
+        "n_holes": int(model.scores.holes[table.numeric].sum()),
+        "n_other_holes": int(model.scores.holes[~table.numeric].sum()),
         "n_filled": int(np.count_nonzero(~np.isnan(estimates))),
         "columns": column_reports(model, table),
     }
@@ -68,17 +69,17 @@ def column_reports(model: TableModel, table: Table) -> list[dict[str, Any]]:
     names = model.names or [f"column {n + 1}" for n in range(len(table.numeric))]
     scores = {key: values.tolist() for key, values in vars(model.scores).items()}
     return [
-        {"name": name, "used": bool(table.numeric[n]), "filled": bool(model.fillable[n])}
+        {"name": name, "left_out": table.left_out.get(n), "filled": bool(model.fillable[n])}
         | {key: None if np.isnan(values[n]) else values[n] for key, values in scores.items()}
         for n, name in enumerate(names)
     ]
 
 
 def describe(result: dict[str, Any]) -> str:
-    rows: list[tuple[str, ...]] = [("column", "holes", "held out", "RMSE", "of the mean", "")]
+    rows: list[tuple[str, ...]] = [("column", "holes", "held out", "RMSE", "mean's RMSE", "")]
     for column in result["columns"]:
         name = "".join(c if c.isprintable() else " " for c in column["name"][:40])
-        counts = (f"{column[key]:,}" * column["used"] for key in ("holes", "held_out"))
+        counts = f"{column['holes']:,}", f"{column['held_out']:,}" * column["filled"]
         errors = ("" if column[k] is None else f"{column[k]:.4g}" for k in ("rmse", "mean_rmse"))
         rows.append((name, *counts, *errors, remark(column)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -87,12 +88,15 @@ def describe(result: dict[str, Any]) -> str:
         for name, *numbers, note in rows
     )
     total = "filled {n_filled:,} of {n_holes:,} holes in {n_rows:,} rows".format(**result)
+    total += "; {n_other_holes:,} in other columns stay".format(**result) * bool(
+        result["n_other_holes"]
+    )
     return "\n".join([*lines, total + f"; wrote {result['out']}" * bool(result["out"])])
 
 
 def remark(column: dict[str, Any]) -> str:
     if not column["filled"]:
-        return "left as it is: " + ("no values" if column["used"] else "text, an id, or dropped")
+        return f"not filled: {column['left_out'] or 'no values'}"
     if column["rmse"] is None:
-        return "not tested: one value throughout, or too few"
-    return "little or no better than the mean" * (column["rmse"] > USEFUL * column["mean_rmse"])
+        return "not tested"
+    return "hardly beats the mean" * (column["rmse"] > USEFUL * column["mean_rmse"])

@@ -1,6 +1,8 @@
 """`boxnorm jobs`, and finding a job for the commands that name one."""
 
 import logging
+import shutil
+import sys
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,9 +28,15 @@ def run(args: Namespace, notes: Notes) -> None:
     folders = sorted((f for home in homes for f in job_folders(home)), key=lambda f: f.name)
     with ThreadPoolExecutor(16) as pool:
         jobs = [facts for facts in pool.map(described, folders) if facts]
-    rows = [list(SHOWN), *([job[name][:70] for name in SHOWN] for job in jobs)]
-    none = f"There are no jobs in {', '.join(map(str, homes))}."
-    show(args, {"jobs": jobs}, as_columns(rows, left=len(SHOWN)) if jobs else none)
+    rows = [list(SHOWN), *([job[name] for name in SHOWN] for job in jobs)]
+    lines = as_columns(rows, left=len(SHOWN)).splitlines()
+    if sys.stdout.isatty():
+        width = shutil.get_terminal_size().columns
+        lines = [line if len(line) <= width else f"{line[: width - 3]}..." for line in lines]
+    none = (
+        f"There are no jobs in {', '.join(map(str, homes))}; --jobs or BOXNORM_JOBS names a folder."
+    )
+    show(args, {"jobs": jobs}, "\n".join(lines) if jobs else none)
 
 
 def described(folder: Path) -> dict[str, Any] | None:
@@ -41,14 +49,18 @@ def described(folder: Path) -> dict[str, Any] | None:
         log.warning(error)
         return None
     result = state.result or {}
-    tested = result.get("test_rmse") and f"test RMSE {result['test_rmse']:.4g}"
-    last_line = state.log[-1].split(" ", 2)[2] if state.log else ""
+    errors = [
+        f"{on} RMSE {result[key]:.4g}"
+        for on in ("test", "validation")
+        if result.get(key := f"{on}_rmse")
+    ]
+    last_line = state.log[-1].split(" ", 2)[2].partition("\n")[0] if state.log else ""
     return {
         "job": job.id,
         "kind": "fit" if job.recipe.fit else "sweep",
         "status": state.shown,
         "name": job.recipe.sweep.name,
-        "latest": state.reason or (tested or "" if result else last_line),
+        "latest": state.reason or [*errors, last_line][0],
         "reason": state.reason,
         "scheduler": state.scheduler,
         "folder": str(folder),

@@ -15,6 +15,8 @@ from boxnorm.workflows.jobs.folder import BEAT, Job
 
 log = logging.getLogger("boxnorm")
 
+STOPPED = ("lost", "interrupted", "cancelled", "failed")
+
 
 def run(args: Namespace, notes: Notes) -> None:
     job, lines = job_from(args), []
@@ -24,7 +26,8 @@ def run(args: Namespace, notes: Notes) -> None:
             print(line, flush=True)
     deliver(backlog(job.folder.parent))
     state = job.state()
-    last = f"\n{summary(state.result)}" if state.result else f"\nThe job is {state.shown}."
+    advice = f" `boxnorm resume {job.id}` goes on." * (state.shown in STOPPED and not args.follow)
+    last = f"\n{summary(state.result)}" if state.result else f"\nThe job is {state.shown}.{advice}"
     show(args, (described(job.folder) or {}) | {"log": lines}, last)
     if args.follow and state.status != "finished":
         raise BoxnormError(f"job {job.id} did not finish; `boxnorm resume {job.id}` goes on")

@@ -5,6 +5,7 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from boxnorm.cli.grammar.flags import settings_from
@@ -24,7 +25,9 @@ log = logging.getLogger("boxnorm")
 def run(args: Namespace, notes: Notes) -> None:
     fit = load_fit(args.model)
     if fit.model.kind not in PREDICTORS:
-        raise InputError(f"{args.model} was fitted to arrays; predict from it in Python")
+        raise InputError(
+            f"{args.model} is a model of the kind {fit.model.kind!r}; load it in Python"
+        )
     columns, unknown = PREDICTORS[fit.model.kind](fit, args, settings_from(args, Layout))
     table = pa.table(columns)
     if unknown:
@@ -36,8 +39,8 @@ def run(args: Namespace, notes: Notes) -> None:
 
 
 def of_pairs(fit: Fit, args: Namespace, layout: Layout) -> tuple[dict[str, Any], int]:
-    if args.task_column:
-        raise InputError(f"--task is for a multitask model, and {args.model} is a completion")
+    if args.task_column or args.every_task:
+        raise InputError(f"{args.model} has no tasks; leave out --task and --every-task")
     rows, cols = read_pairs(args.pairs, layout, fit.model.id_names)
     predictions, unknown = fit.model.predict(rows, cols, n_jobs=-1)
     return {"row": rows, "col": cols, "prediction": predictions}, unknown
@@ -46,9 +49,13 @@ def of_pairs(fit: Fit, args: Namespace, layout: Layout) -> tuple[dict[str, Any],
 def of_tasks(fit: Fit, args: Namespace, layout: Layout) -> tuple[dict[str, Any], int]:
     model = fit.model
     schema = replace(model.schema, task=args.task_column or model.schema.task)
-    tasks, features = read_questions(args.pairs, layout, schema)
-    columns, unknown = answers(model, tasks, features)
-    return {"task": tasks} | columns, unknown
+    tasks, features = read_questions(args.pairs, layout, schema, has_tasks=not args.every_task)
+    asked = {"task": tasks}
+    if args.every_task:
+        whose, lines = np.indices((len(model.ids), len(features))).reshape(2, -1)
+        asked, features = {"task": model.ids.labels[whose], "example": lines + 1}, features[lines]
+    columns, unknown = answers(model, asked["task"], features)
+    return asked | columns, unknown
 
 
 PREDICTORS = {"completion": of_pairs, "multitask": of_tasks}

@@ -16,5 +16,5 @@ def run(args: Namespace, notes: Notes) -> None:
     store = (
         "" if args.out else f"MLFLOW_TRACKING_URI={shlex.quote(without_secrets(default_uri()))} "
     )
-    serve = f"{store}mlflow models serve -m {shlex.quote(uri)} --env-manager local"
+    serve = f"{store}mlflow models serve -m {shlex.quote(uri)} --env-manager local --port 5001"
     show(args, {"uri": uri}, aligned({"published": uri, "serve it": serve}))

@@ -1,5 +1,6 @@
 """`boxnorm recommend`."""
 
+import logging
 from argparse import Namespace
 from typing import Any
 
@@ -16,6 +17,8 @@ from boxnorm.models.completion.relevance import ranking_scores
 from boxnorm.models.storage import load_completion
 from boxnorm.settings import CompletionSettings, Layout
 
+log = logging.getLogger("boxnorm")
+
 
 def run(args: Namespace, notes: Notes) -> None:
     if args.relevant is not None and not args.test:
@@ -23,6 +26,9 @@ def run(args: Namespace, notes: Notes) -> None:
     fit, layout = load_completion(args.model), settings_from(args, Layout)
     model, n_jobs = fit.model, settings_from(args, CompletionSettings).n_jobs
     names, ids = model.id_names, args.row
+    was_held_out = "n_test" in fit.facts and "n_test_unknown" not in fit.facts
+    if was_held_out and not (args.test or args.new) and args.similar is None:
+        log.warning("the model has not seen its --holdout, so it may offer those rated columns")
 
     def columns(path: str | None) -> Any:
         return read_id_list(path, "col", model.cols.ids, layout) if path else None

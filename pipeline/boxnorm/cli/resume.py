@@ -6,6 +6,7 @@ from boxnorm.cli.foreground import run_here
 from boxnorm.cli.jobs import job_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
+from boxnorm.errors import ClusterError
 from boxnorm.workflows.jobs.control import prepare_resume
 
 
@@ -18,6 +19,10 @@ def run(args: Namespace, notes: Notes) -> None:
     if scheduler and not (args.here or args.workers):
         from boxnorm.cli.submit import hand_over  # Dask is slow to import
 
-        hand_over(job, scheduler, args, is_new=False)
+        try:
+            hand_over(job, scheduler, args, is_new=False)
+        except ClusterError as error:
+            error.add_note("--scheduler names another cluster, and --here needs none")
+            raise
     else:
         run_here(job, last, args, notes)

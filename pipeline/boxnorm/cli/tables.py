@@ -25,7 +25,7 @@ def print_tables(
     if args.json:
         show(args, pa.concat_tables([first, *tables]).to_pydict() | facts, "")
         return
-    print(",".join(first.column_names))
+    print(",".join(fields(pa.array(first.column_names)).to_pylist()))
     for table in chain([first], tables):
         for batch in table.to_batches(BATCH):
             lines = pc.binary_join_element_wise(*map(fields, batch.columns), ",")

@@ -3,18 +3,20 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from boxnorm.data.cells import Cells, Floats
-from boxnorm.data.doubles import warn_of_doubles
 from boxnorm.data.features import typed_column
 from boxnorm.data.grid import Body, Grid, Line, Stacked, open_grid
-from boxnorm.data.headers import after, find_column, find_header
-from boxnorm.data.numerals import BOOLEANS, MISSING, parse_numbers
+from boxnorm.data.headers import after, find_column, find_header, shortened
+from boxnorm.data.numerals import BOOLEANS, MISSING, parse_numbers, without
 from boxnorm.data.places import Place
 from boxnorm.data.schema import Schema
+from boxnorm.data.slips import likely_mark, warn_of_doubles
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
@@ -46,23 +48,58 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
                 for name, levels in schema.columns
             )
             log.info(f"{path}: {len(schema.names)} features, from {shortened(', '.join(kinds))}")
+            warn_of_categories(columns)
         weights = parse_numbers(body, special[2:], layout.decimal)[0] if special[2:] else None
         if missing := int(np.isnan(values).sum()):
             log.warning(f"{missing:,} of {len(values):,} lines have no target, and are left out")
         tasks, features = body.ids(special[0], "task"), read_features(body, header, schema, layout)
     cells = Cells.from_examples(tasks, features, values, weights, schema)
     warn_of_doubles(cells.row_ids, "tasks")
+    if mark := likely_mark(values):
+        log.warning(
+            f"the target {mark:.0f} lies far from the rest; if it is no answer, set `missing`"
+        )
+    answers = np.bincount(cells.rows[~np.isnan(cells.values)], minlength=len(cells.row_ids))
+    if silent := cells.row_ids.labels[answers == 0].tolist():
+        log.warning(
+            f"tasks with no target get the mean task: {shortened(', '.join(map(str, silent)))}"
+        )
     return cells
 
 
-def read_questions(path: Place, layout: Layout, schema: Schema) -> tuple[Any, Floats]:
-    """The task and the features on each line, to predict from."""
+def warn_of_categories(columns: dict[str, Any]) -> None:
+    """Stray levels, and labels of whole profiles, leave predictions sound and coefficients not."""
+    codes = {name: pa.array(column).dictionary_encode() for name, column in columns.items()}
+    numbers = {name: code.indices.to_numpy().astype(np.int64) for name, code in codes.items()}
+    for name in (name for name, column in columns.items() if isinstance(column, list)):
+        own, counts = numbers[name], np.bincount(numbers[name])
+        if counts.min() <= 2 and len(counts) < len(own) / 20:
+            rare = codes[name].dictionary[counts.argmin()].as_py()
+            log.warning(f"{name!r} has the level {rare!r} on only {counts.min()} line(s)")
+        example = np.empty(len(counts), np.int64)
+        example[own] = np.arange(len(own))
+        if len(columns) > 2 and all(
+            (other[example[own]] == other).all() for other in numbers.values()
+        ):
+            log.warning(
+                f"{name!r} settles every other feature, and so takes part of their coefficients; "
+                "if it only labels the lines, leave it out with `drop_column`"
+            )
+
+
+def read_questions(
+    path: Place, layout: Layout, schema: Schema, has_tasks: bool = True
+) -> tuple[Any, Floats]:
+    """The task, if the table `has_tasks`, and the features on each line, to predict from."""
     task = schema.task or "task"
-    with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
-        header, body = read_tables([grid], [task, schema.columns[0][0]])
-        return body.ids(find_column(grid, header, task), "task"), read_features(
-            body, header, schema, layout
-        )
+    with open_grid(path, least_width=1 + has_tasks, encoding=layout.encoding) as grid:
+        header, body = read_tables([grid], [task, *(name for name, _ in schema.columns[:2])])
+        try:
+            tasks = body.ids(find_column(grid, header, task), "task") if has_tasks else None
+        except InputError as error:
+            hint = "; --every-task predicts each line for all tasks" * ("no column" in str(error))
+            raise InputError(f"{error}{hint}") from None
+        return tasks, read_features(body, header, schema, layout)
 
 
 def read_tables(grids: Sequence[Grid], named: list[str]) -> tuple[Line, Body]:
@@ -88,9 +125,10 @@ def read_features(body: Body, header: Line, schema: Schema, layout: Layout) -> F
             body.columns[n].to_pylist() if levels else parse_numbers(body, [n], layout.decimal)[0]
         )
         if not levels and np.isnan(columns[name]).any():
-            raise body.error(
-                int(np.isnan(columns[name]).argmax()), f"the feature {name!r} is missing"
-            )
+            position = int(np.isnan(columns[name]).argmax())
+            word = body.columns[n][position].as_py()
+            hint = f"; if {word!r} is a level, write the others as text too" * bool(word)
+            raise body.error(position, f"the feature {name!r} is missing{hint}")
     return schema.encode(columns)
 
 
@@ -99,6 +137,11 @@ def read_target(
 ) -> tuple[Floats, Any]:
     """Numbers, or 0 and 1 for a text target's two classes, with those classes."""
     classes = schema.classes if schema else None
+    if isinstance(layout.missing, str):
+        body, column = (
+            replace(body, columns=[without(body.columns[column], [layout.missing.lower()])]),
+            0,
+        )
     words = {text.lower() for text in body.columns[column].unique().to_pylist()} - set(MISSING)
     if words <= set(BOOLEANS):
         return parse_numbers(body, [column], None)[0], [False, True]
@@ -115,7 +158,3 @@ def read_target(
         )
     codes = {classes[0]: 0.0, classes[1]: 1.0}
     return np.array([codes.get(text, np.nan) for text in typed]), classes
-
-
-def shortened(text: str) -> str:
-    return text if len(text) <= 160 else f"{text[:157]}..."

@@ -64,7 +64,8 @@ def choose_columns(
     if unnamed and (in_doubt or len(free) < len(unnamed)):
         raise InputError(
             f"{grid.name}: cannot tell which of its {grid.width} columns is the {unnamed[0]}; set "
-            f"`{unnamed[0]}_column`, or `wide` if it has a column for each item"
+            f"`{unnamed[0]}_column`, `wide` if it has a column for each item, or `task` and "
+            "`target` for a regression by task"
         )
     found |= dict(zip(unnamed, free, strict=False))
     if len(set(found.values())) < len(found):
@@ -166,7 +167,7 @@ def find_column(grid: Grid, header: Line | None, name: str) -> int:
         return names.index(name.lower())
     if name.isdigit() and 1 <= int(name) <= grid.width:
         return int(name) - 1
-    has = ", ".join(header.fields[:10]) if header else f"no header and {grid.width} columns"
+    has = shortened(", ".join(header.fields)) if header else f"no header and {grid.width} columns"
     raise InputError(f"{grid.name} has no column {name!r}; it has {has}")
 
 
@@ -174,3 +175,7 @@ def role_of(name: str) -> str | None:
     plain = re.sub(r"[^a-z0-9]", "", name.lower())
     spellings = {plain, plain.removesuffix("id")}
     return next((role for role, names in NAMES.items() if spellings & set(names.split())), None)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= 160 else f"{text[:157]}..."

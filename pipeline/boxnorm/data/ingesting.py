@@ -6,10 +6,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from boxnorm.data.archive import check_replaceable
-from boxnorm.data.doubles import warn_of_doubles
 from boxnorm.data.parallel import mapped
 from boxnorm.data.places import Place, is_url
 from boxnorm.data.reader import LongTables, is_matrix, report_missing
+from boxnorm.data.slips import warn_of_doubles
 from boxnorm.data.sources import Sources, files_of, is_store, listed, read_sources
 from boxnorm.data.spill import Spill, joined
 from boxnorm.data.store import Progress, ingest, store_blocks, write_store

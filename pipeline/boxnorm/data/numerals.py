@@ -1,7 +1,7 @@
 """Numbers as people write them in tables."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -42,6 +42,11 @@ def is_value(text: str) -> bool:
     return is_numeral(text) or text.lower() in MISSING + BOOLEANS
 
 
+def without(texts: pa.ChunkedArray, marks: Collection[str]) -> pa.ChunkedArray:
+    """With nothing in place of the marks, which are in lower case."""
+    return pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(sorted(marks))), "", texts)
+
+
 def parse_numbers(body: Body, columns: Sequence[int], decimal: str | None) -> Floats:
     """The columns as the rows of a matrix, with NaN where a value is missing."""
     return Numerals(decimal).parse(body, columns)
@@ -63,7 +68,8 @@ def parse_times(body: Body, column: int) -> Floats:
 class Numerals:
     """Parses the batches of a table in turn, and holds them all to one decimal mark."""
 
-    def __init__(self, decimal: str | None) -> None:
+    def __init__(self, decimal: str | None, missing: float | str | None = None) -> None:
+        self.missing = [*MISSING, *[str(missing).lower()] * isinstance(missing, str)]
         self.decimal, self.is_certain = decimal, decimal is not None
         self.has_thousands = decimal is not None  # whether the other mark may part them
         self.doubt: Callable[[], InputError] | None = None
@@ -114,7 +120,7 @@ class Numerals:
         texts, lower = written, pc.ascii_lower(written)
         for number, word in enumerate(BOOLEANS):
             texts = pc.if_else(pc.equal(lower, word), str(number), texts)
-        missing = pc.is_in(lower, value_set=pa.array(MISSING))
+        missing = pc.is_in(lower, value_set=pa.array(self.missing))
         wrong = pc.invert(pc.or_(missing, pc.match_substring_regex(texts, NUMBER)))
         if pc.any(wrong).as_py():
             refuse(pc.match_substring_regex(lower, r"^[+-]?inf(inity)?$"), "is infinite")
@@ -135,7 +141,8 @@ class Numerals:
                 problem = "may have a decimal mark or a thousands mark; set `decimal`"
                 self.doubt = self.doubt or fault(unclear, problem)
             other = "," if mark == "." else "."
-            refuse(marked[other], f"has {other!r} where {mark!r} is the decimal mark")
+            hint = "; if one of the two parts thousands, set `decimal`" * (not self.has_thousands)
+            refuse(marked[other], f"has {other!r} where {mark!r} is the decimal mark{hint}")
 
         pointed = pc.if_else(missing, "nan", pc.replace_substring(texts, ",", "."))
         values = pointed.cast(pa.float64()).to_numpy()

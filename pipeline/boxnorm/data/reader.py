@@ -10,12 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from boxnorm.data.cells import Cells, Floats
-from boxnorm.data.doubles import warn_of_doubles
 from boxnorm.data.grid import MATRICES, Grid, open_grid
 from boxnorm.data.headers import body_start, choose_columns, find_column, keyed_header, locate
 from boxnorm.data.ids import IdMap
 from boxnorm.data.numerals import Numerals, is_value, parse_numbers, parse_times
 from boxnorm.data.places import Place
+from boxnorm.data.slips import warn_of_doubles
 from boxnorm.data.unpacking import inner_suffix
 from boxnorm.data.vocabulary import Vocabulary
 from boxnorm.errors import InputError
@@ -56,15 +56,15 @@ def read_file(path: Place, layout: Layout, timed: bool) -> Cells:
         joined: Batch = {name: np.concatenate([b[name] for b in batches]) for name in batches[0]}
         (row_ids, rows), (col_ids, cols) = tables.id_maps()
         return Cells(row_ids, col_ids, rows[joined.pop("rows")], cols[joined.pop("cols")], **joined)
-    return replace(cells, values=without(cells.values, layout.missing))
+    return replace(cells, values=unmarked(cells.values, layout.missing))
 
 
 def is_matrix(path: Place) -> bool:
     return inner_suffix(path) in MATRICES
 
 
-def without(values: Floats, missing: float | None) -> Floats:
-    return values if missing is None else np.where(values == missing, np.nan, values)
+def unmarked(values: Floats, missing: float | str | None) -> Floats:
+    return np.where(values == missing, np.nan, values) if isinstance(missing, float) else values
 
 
 def report_missing(paths: Sequence[Any], missing: int, lines: int, warn: bool = True) -> None:
@@ -110,11 +110,16 @@ class LongTables:
             first, columns, names = choose_columns(grid, roles, self.layout)
             self.names = self.names or names
             hint, before = " (or is the table `wide`?)" * (grid.width > 3), len(self.sides[0])
-            numerals = {role: Numerals(self.layout.decimal) for role in roles[2:]}
+            numerals = {
+                role: Numerals(
+                    self.layout.decimal, self.layout.missing if role == "value" else None
+                )
+                for role in roles[2:]
+            }
             for body in grid.batches(first, columns):
                 rows = self.sides[0].codes(body.ids(0, "row id").chunk(0))
                 cols = self.sides[1].codes(body.ids(1, "column id", hint).chunk(0))
-                values = without(numerals["value"].parse(body, [2])[0], self.layout.missing)
+                values = unmarked(numerals["value"].parse(body, [2])[0], self.layout.missing)
                 batch = {"rows": rows, "cols": cols, "values": values}
                 for n, role in enumerate(self.extras, 3):
                     dated = role == "time" and not is_value(body.columns[n][0].as_py())

@@ -1,6 +1,7 @@
 """How the columns of a table of examples become features."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -66,11 +67,16 @@ class Schema:
             if name not in columns:
                 raise InputError(f"the column {name!r} is missing")
             if levels is not None:
-                place = {level(one): n for n, one in enumerate(levels)}
-                codes = np.array([place.get(level(entry), -1) for entry in columns[name]])
-                if unseen := np.count_nonzero(codes < 0):
+                place = {spell(one): n for spell in (amount, level) for n, one in enumerate(levels)}
+                texts = list(map(level, columns[name]))
+                codes = np.array(
+                    [place[x] if x in place else place.get(amount(x), -1) for x in texts]
+                )
+                if len(unseen := np.flatnonzero(codes < 0)):
                     log.warning(
-                        f"{unseen:,} of {len(codes):,} examples have a new level of {name!r}"
+                        f"{len(unseen):,} of {len(codes):,} examples have a new level of {name!r}, "
+                        f"such as {texts[unseen[0]]!r}, which counts as none of "
+                        f"{', '.join(levels[:6])}{', ...' * (len(levels) > 6)}"
                     )
                 parts.append(codes[:, None] == np.arange(len(levels)))
             elif isinstance(columns[name], np.ndarray) and np.isfinite(columns[name]).all():
@@ -83,3 +89,9 @@ class Schema:
 def level(entry: Any) -> str:
     """Spellings that differ only in letter case or Unicode form are one level."""
     return unicodedata.normalize("NFKC", spelling(entry) or "").strip().casefold()
+
+
+def amount(entry: Any) -> str:
+    """$1,099 is the level that a spreadsheet gives as 1099."""
+    found = re.fullmatch(r"[$€£¥]\s?(\d{1,3}(,?\d{3})*(\.\d+)?)", text := level(entry))
+    return found[1].replace(",", "") if found else text

@@ -6,36 +6,43 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice, takewhile
-from typing import cast
+from itertools import islice, product, starmap, takewhile
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from boxnorm.data.cells import Floats
-from boxnorm.data.grid import Body, Grid, Line, ParquetGrid, TextGrid, open_grid
+from boxnorm.data.grid import SPREADSHEETS, Body, Grid, Line, ParquetGrid, TextGrid, open_grid
 from boxnorm.data.headers import after, find_column, first_full_line, is_id_name
 from boxnorm.data.lines import split_lines
 from boxnorm.data.numerals import (
     BOOLEANS,
-    MINUS,
     MISSING,
     NUMBER,
-    WRITTEN,
     Numerals,
     is_number,
     is_value,
+    without,
 )
 from boxnorm.data.places import Place
+from boxnorm.data.scanning import is_empty
+from boxnorm.data.spellings import Spelling, matches, other_than_numbers
 from boxnorm.data.tables import ArrowTable, Table
+from boxnorm.data.unpacking import split_member, suffix
 from boxnorm.errors import InputError
 from boxnorm.settings.imputing import TableLayout
 
 log = logging.getLogger("boxnorm")
 
-CODE = r"^(0\d+|-?\d{16,})$"  # labels such as 007, and whole numbers that a float would change
 INTEGER = r"^-?(0|[1-9]\d{0,14})$"
+ISO_DAY = r"^(\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?)?$"
+LIMIT = re.compile(r"([<>\u2264\u2265])=? ?(-?\d*[.,]?\d+)")  # as in <0.01
+ID_NAME = re.compile(
+    r".*((^|[\W_])(id|Id|ID)|[a-z](Id|ID))|(?i:barcode|"
+    r"(sample|specimen|patient|subject|participant|record|serial)[\W_]*(id|no|nr|number|code|#)?\.?)"
+)
 DIGITS = 5  # of an estimate, from the leading digit of its column's range
 
 
@@ -55,9 +62,10 @@ def read_parquet(grid: ParquetGrid, layout: TableLayout) -> ArrowTable:
     named = replace(grid, width=len(names)), Line(0, 0, names)
     indexes = (stored.schema.pandas_metadata or {}).get("index_columns", [])
     table.leave_out(
-        [*unused_columns(*named, layout), *(n for n, name in enumerate(names) if name in indexes)]
+        unused_columns(*named, layout)
+        | {n: "an id" for n, name in enumerate(names) if name in indexes}
     )
-    table.values[np.isin(table.values, plain_numbers(layout.missing))] = np.nan
+    take_out_marks(table, grid, layout)
     return table
 
 
@@ -71,37 +79,58 @@ class TextTable(Table):
         if not pc.any(pc.equal(self.body.columns[0], "")).as_py():
             self.body.ids(0, "label")  # which refuses a line of totals
         names = self.header.fields if self.header else []
-        unused = unused_columns(grid, self.header, layout)
         texts = [without(column, marks) for column in self.body.columns]
-        used = [n for n in range(grid.width) if n not in unused and holds_numbers(texts[n])]
-        if not used:
+        self.blanks = [is_empty(column).sum() for column in texts]
+        self.spellings = list(map(Spelling.of, texts))
+        texts = list(map(Spelling.bare, self.spellings, texts))
+        left = {n: kind for n, kind in enumerate(map(other_than_numbers, texts)) if kind}
+        left |= unused_columns(grid, self.header, layout)
+        if not (used := [n for n in range(grid.width) if n not in left]):
             raise InputError(f"{grid.name} has no column of numbers")
         numerals = Numerals(layout.decimal)
         values = dict(zip(used, read_numbers(numerals, self.body, texts, used), strict=True))
-        self.words = {n: found for n in used if (found := boolean_words(texts[n]))}
         # Where no number has a mark, semicolons tell of a country with decimal commas.
         self.decimal = numerals.decimal or ("," if grid.delimiter == ";" else ".")
-        columns = range(grid.width)
-        super().__init__(
-            names,
-            len(texts[0]),
-            [values.get(n) for n in columns],
-            [n in self.words for n in columns],
-        )
-        self.values[np.isin(self.values, plain_numbers(layout.missing))] = np.nan
+        columns = [values.get(n) for n in range(grid.width)]
+        super().__init__(names, len(texts[0]), columns, [bool(s.words) for s in self.spellings])
+        self.leave_out(left)
+        self.limits = [found for mark in marks if (found := LIMIT.fullmatch(mark))]
+        take_out_marks(self, grid, layout)
+
+    def blank_counts(self) -> Sequence[int]:
+        return self.blanks
+
+    def within_limits(self, estimates: Floats) -> Floats:
+        for limit, n in product(self.limits, np.flatnonzero(self.numeric).tolist()):
+            marked = pc.equal(self.body.columns[n], limit[0]).to_numpy()
+            nearer = np.minimum if limit[1] in "<\u2264" else np.maximum
+            estimates[marked, n] = nearer(estimates[marked, n], plain_numbers([limit[2]])[0])
+        return estimates
 
     def filled(self, estimates: Floats) -> pa.Table:
-        """Numbers as numbers, and all else as text."""
-        values = np.where(np.isnan(estimates), self.values, estimates)
-        columns = []
-        for n, texts in enumerate(self.body.columns):
-            numbers = pa.array(values[:, n], from_pandas=True)
-            if n in self.words:
-                columns.append(numbers.cast(pa.bool_()))
-            elif np.isnan(estimates[:, n]).all() and pc.all(matches(texts, INTEGER)).as_py():
-                columns.append(texts.cast(pa.int64()))
-            else:
-                columns.append(numbers if self.numeric[n] else texts)
+        """Numbers as numbers, a sheet's dates as dates, and all else as text."""
+        values, decimals = np.where(np.isnan(estimates), self.values, estimates), self._decimals()
+        is_sheet = suffix(split_member(self.grid.name)[0]) in SPREADSHEETS
+
+        def column(n: int, texts: pa.ChunkedArray) -> Any:
+            numbers, holes = pa.array(values[:, n], from_pandas=True), ~np.isnan(estimates[:, n])
+            if not holes.any() and pc.all(matches(texts, INTEGER)).as_py():
+                return texts.cast(pa.int64())
+            if not self.numeric[n]:
+                if is_sheet and pc.all(matches(texts, ISO_DAY)).as_py():
+                    return pc.if_else(is_empty(texts), None, texts).cast(pa.timestamp("s"))
+                return texts
+            if (spelling := self.spellings[n]) == Spelling():
+                return numbers
+            if spelling.words and spelling.words[0].lower() in BOOLEANS:
+                return numbers.cast(pa.bool_())
+            written = texts.to_numpy()
+            written[holes] = [
+                spelling.written(x, decimals[n], self.decimal) for x in values[holes, n]
+            ]
+            return pa.array(written)
+
+        columns = list(starmap(column, enumerate(self.body.columns)))
         return pa.table(columns, self.names or [f"column {n + 1}" for n in range(len(columns))])
 
     def filled_text(self, estimates: Floats) -> Iterator[str]:
@@ -139,13 +168,7 @@ class TextTable(Table):
         return [max(DIGITS - int(np.log10(x) // 1), 0) if x > 0 else None for x in ranges]
 
     def _spelled(self, value: float, column: int, decimals: int | None) -> str:
-        if column in self.words:
-            return self.words[column][int(value)]
-        number = float(value) if decimals is None else round(float(value), decimals)
-        text = repr(number + 0.0).removesuffix(".0")
-        if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):  # or it might pass for thousands
-            text += "0"
-        text = text.replace(".", self.decimal)
+        text = self.spellings[column].written(value, decimals, self.decimal)
         return f'"{text}"' if self.grid.delimiter in text else text
 
 
@@ -163,12 +186,25 @@ def find_heading(grid: Grid, header: str, marks: Collection[str]) -> tuple[Line 
 
     if header == "no":
         return None, first
+
+    def is_sample(line: Line) -> bool:
+        """Marks such as n.d. look like units, but units have no label and name no limit."""
+        labels = [
+            text for text, is_numeric in zip(line.fields, numeric, strict=False) if not is_numeric
+        ]
+        return any(map(LIMIT.fullmatch, line.fields)) or bool(labels and all(labels))
+
     headings = list(takewhile(is_heading, lines[:3]))
+    if headings and all(headings[0].fields):
+        headings[1:] = takewhile(lambda line: not is_sample(line), headings[1:])
     named = not any(map(is_number, first.fields[:1])) and is_id_name(first.fields[0], leading=True)
     if not (headings := headings or [first] * (header == "yes" or named)):
         log.info(f"{grid.name}: line {first.number} is taken for a row; else set --header yes")
         return None, first
-    return max(headings, key=lambda line: line.filled), after(grid, headings[-1])
+    names = max(headings, key=lambda line: line.filled)
+    for line in (line for line in headings if line is not names):
+        log.info(f"{grid.name}: line {line.number} is taken for units or headings, and is no row")
+    return names, after(grid, headings[-1])
 
 
 def is_progression(line: Line, lower: Sequence[Sequence[str]]) -> bool:
@@ -187,26 +223,24 @@ def is_known_value(text: str) -> bool:
     return is_number(text) or text.lower() in BOOLEANS
 
 
-def unused_columns(grid: Grid, header: Line | None, layout: TableLayout) -> set[int]:
-    """Those that were dropped, and those that the header calls ids or leaves unnamed."""
-    unused = {find_column(grid, header, name) for name in layout.drop_column}
-    for n, name in enumerate(header.fields if header else ()):
-        is_id = re.search(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$", name) is not None
-        if is_id or (n == 0 and (not name or is_id_name(name, leading=True))):
-            unused.add(n)
-    return unused
+def unused_columns(grid: Grid, header: Line | None, layout: TableLayout) -> dict[int, str]:
+    """Those that the header calls ids or leaves unnamed, and those that were dropped."""
+    ids = {
+        n: "an id"
+        for n, name in enumerate(header.fields if header else ())
+        if ID_NAME.fullmatch(name) or (n == 0 and (not name or is_id_name(name, leading=True)))
+    }
+    return ids | {find_column(grid, header, name): "dropped" for name in layout.drop_column}
 
 
-def holds_numbers(texts: pa.ChunkedArray) -> bool:
-    """Words among numbers are an error to be placed, unless they are the more various."""
-    distinct = texts.unique()
-    distinct = distinct.filter(pc.not_equal(distinct, ""))
-    signed = pc.replace_substring(distinct, MINUS, "-")
-    is_flag = pc.is_in(pc.utf8_lower(distinct), pa.array(BOOLEANS))
-    numbers = pc.sum(
-        pc.or_(matches(signed, f"^({WRITTEN.pattern})$"), is_flag), min_count=0
-    ).as_py()
-    return numbers >= len(distinct) - numbers and not pc.any(matches(distinct, CODE)).as_py()
+def take_out_marks(table: Table, grid: Grid, layout: TableLayout) -> None:
+    """A likely mark stops the reading, until the user has said which marks there are."""
+    table.values[np.isin(table.values, plain_numbers(layout.missing))] = np.nan
+    if suspect := table.likely_mark():
+        problem = f"{grid.name}: {suspect}; name it with `missing` or, if it is real, name NA"
+        if not layout.missing:
+            raise InputError(problem)
+        log.warning(f"{grid.name}: {suspect}, and is taken as real")
 
 
 def read_numbers(
@@ -219,22 +253,5 @@ def read_numbers(
         raise InputError(f"{error}{hint * str(error).endswith('is not a number')}") from None
 
 
-def boolean_words(texts: pa.ChunkedArray) -> list[str] | None:
-    """False and true in the column's own letter case, if it holds nothing else."""
-    words = [word for word in texts.unique()[:8].to_pylist() if word]
-    if not words or any(word.lower() not in BOOLEANS for word in words):
-        return None
-    style = str.upper if words[0].isupper() else str.title if words[0].istitle() else str.lower
-    return list(map(style, BOOLEANS))
-
-
 def plain_numbers(texts: Iterable[str]) -> list[float]:
     return [float(text.replace(",", ".")) for text in texts if re.match(NUMBER, text)]
-
-
-def without(texts: pa.ChunkedArray, marks: Collection[str]) -> pa.ChunkedArray:
-    return pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(sorted(marks))), "", texts)
-
-
-def matches(texts: pa.Array | pa.ChunkedArray, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(texts, pattern)

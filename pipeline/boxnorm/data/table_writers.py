@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boxnorm.data.places import Place, is_url, located
+from boxnorm.data.unpacking import split_member
 from boxnorm.errors import InputError, StorageError
 
 TEXT = (".csv", ".tsv", ".txt", ".dat", ".data", ".gz")
@@ -26,8 +27,8 @@ def check_target(path: Path, source: Place) -> None:
     """Refuse, before any work is done, a file that must not or cannot be written."""
     if path.suffix.lower() not in (*TEXT, *TYPED):
         raise InputError(f"cannot tell the format of {path}; end it in .csv, .xlsx or .parquet")
-    is_local = not is_url(source) and located(source).exists()
-    if path.exists() and is_local and path.samefile(located(source)):
+    outer = located(split_member(source)[0])
+    if path.exists() and not is_url(source) and outer.exists() and path.samefile(outer):
         raise StorageError(f"{path} is the table that is being read; choose another name")
     if path.is_dir() or not path.parent.is_dir():
         cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"

@@ -1,7 +1,8 @@
 """Tables with holes, in memory: their numbers as one matrix, and the way back to their own kind."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from boxnorm.data.cells import LARGEST, Floats
+from boxnorm.data.slips import likely_mark
 from boxnorm.errors import InputError
+
+log = logging.getLogger("boxnorm")
 
 NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 
@@ -29,6 +33,7 @@ class Table(ABC):
         self.names = list(names) if names and all(isinstance(n, str) for n in names) else None
         self.numeric = np.array([column is not None for column in columns], bool)
         self.whole = np.array(whole, bool)
+        self.left_out = {n: "text" for n, column in enumerate(columns) if column is None}
         self.values: Floats = np.full((height, len(columns)), np.nan)
         for n in np.flatnonzero(self.numeric).tolist():
             self.values[:, n] = columns[n]
@@ -42,12 +47,29 @@ class Table(ABC):
     def filled(self, estimates: Floats) -> Any:
         """A copy of the table as it came, with the estimates that are not NaN in their cells."""
 
-    def leave_out(self, columns: Sequence[int]) -> None:
+    @abstractmethod
+    def blank_counts(self) -> Sequence[int]:
+        """Each column's empty cells, be it one of numbers or not."""
+
+    def within_limits(self, estimates: Floats) -> Floats:
+        """Held to what a hole's own mark says of it, as <0.01 does."""
+        return estimates
+
+    def leave_out(self, reasons: Mapping[int, str]) -> None:
         """These columns are neither filled nor learned from."""
-        self.values[:, columns], self.numeric[columns] = np.nan, False
+        self.values[:, list(reasons)], self.numeric[list(reasons)] = np.nan, False
+        self.left_out |= reasons
 
     def count_holes(self) -> NDArray[np.int64]:
-        return np.isnan(self.values).sum(axis=0) * self.numeric
+        return np.where(self.numeric, np.isnan(self.values).sum(axis=0), self.blank_counts())
+
+    def likely_mark(self) -> str | None:
+        """Tells of a value such as -999 that lies far from the rest of its column."""
+        for n in np.flatnonzero(self.numeric).tolist():
+            if mark := likely_mark(self.values[:, n]):
+                name = repr(self.names[n]) if self.names else n + 1
+                return f"{mark:.0f} lies far from the rest of column {name}, as a hole's mark would"
+        return None
 
 
 class ArrayTable(Table):
@@ -57,6 +79,9 @@ class ArrayTable(Table):
         self.array = array
         columns = list(array.T if array.dtype.kind in "biuf" else map(object_numbers, array.T))
         super().__init__([], len(array), columns, [False] * len(columns))
+
+    def blank_counts(self) -> Sequence[int]:
+        return pd.isna(self.array).sum(axis=0).tolist()
 
     def filled(self, estimates: Floats) -> NDArray[Any]:
         copy, given = self.array.copy(), ~np.isnan(estimates)
@@ -70,6 +95,9 @@ class PandasTable(Table):
         series = [column for _, column in frame.items()]
         whole = [column.dtype.kind in "biu" or is_object_flags(column) for column in series]
         super().__init__(list(frame.columns), len(frame), list(map(series_numbers, series)), whole)
+
+    def blank_counts(self) -> Sequence[int]:
+        return self.frame.isna().sum().tolist()
 
     def filled(self, estimates: Floats) -> pd.DataFrame:
         copy = self.frame.copy()
@@ -91,6 +119,9 @@ class ArrowTable(Table):
         whole = [pa.types.is_integer(kind) or pa.types.is_boolean(kind) for kind in types]
         columns = list(map(arrow_numbers, table.columns))
         super().__init__(table.column_names, len(table), columns, whole)
+
+    def blank_counts(self) -> Sequence[int]:
+        return [column.null_count for column in self.table.columns]
 
     def filled(self, estimates: Floats) -> Any:
         table = self.table
@@ -133,7 +164,14 @@ def frame_table(source: Any) -> Table | None:
 def series_numbers(column: pd.Series) -> Floats | None:
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan)
-    return object_numbers(column.to_numpy()) if column.dtype == object else None
+    numbers = object_numbers(column.to_numpy()) if column.dtype == object else None
+    if numbers is None and column.dtype.kind == "O" and column.hasnans:
+        parsed = pd.to_numeric(column.dropna()[:100].astype(str), errors="coerce")
+        if parsed.notna().mean() > 0.5:
+            log.warning(
+                f"the column {column.name!r} holds its numbers as text, so it is not filled"
+            )
+    return numbers
 
 
 def object_numbers(column: NDArray[Any]) -> Floats | None:

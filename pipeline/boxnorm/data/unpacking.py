@@ -50,6 +50,9 @@ def unpacked(place: Place) -> Iterator[Unpacked]:
         try:
             if not path.exists():
                 raise InputError(f"there is no file {name}")
+            if path.is_fifo():  # which can be read only once
+                with path.open("rb") as pipe, (path := scratch / path.name).open("wb") as copy:
+                    shutil.copyfileobj(pipe, copy)
             if suffix(path) == ".zip":
                 path, member = extract(outer, path, member, scratch), ""
             if suffix(path) in COMPRESSIONS:

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from boxnorm.data.amending import Amended, amended
-from boxnorm.data.archive import Archive, ArchiveWriter, writing
+from boxnorm.data.archive import Archive, ArchiveWriter, read_manifest, writing
 from boxnorm.data.blocks import Dataset
+from boxnorm.data.places import located
 from boxnorm.data.store import read_cells, read_ids, reopen, write_cells, write_ids
 from boxnorm.errors import InputError, StorageError
 from boxnorm.execution.base import identity
@@ -72,10 +73,16 @@ def load_fit(path: str | os.PathLike[str], lasting: bool = False) -> Fit:
     )
 
 
+def update_at(path: str | None) -> str | None:
+    """The seal of the model at this place, if an update made it. Only it holds the added cells."""
+    manifest = (path and read_manifest(located(path))) or {}
+    return manifest["seal"] if "n_added" in manifest.get("facts", {}).get("summary", {}) else None
+
+
 def load_completion(path: str | os.PathLike[str]) -> Fit:
     fit = load_fit(path)
     if fit.model.kind != FactoredModel.kind:
-        raise InputError(f"{path} is a {fit.model.kind} model, and this needs a completion")
+        raise InputError(f"{path} is a {fit.model.kind} model, and this needs one fitted to cells")
     return fit
 
 

@@ -7,6 +7,7 @@ from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
     NONE,
     SWITCH,
+    TEXT,
     Kind,
     Settings,
     listing,
@@ -52,8 +53,8 @@ class Layout(Settings):
     drop_column: Sequence[str] = setting(
         (), listing(COLUMN, 0), "A column of a wide or multitask table to leave out.", "COLUMN"
     )
-    missing: float | None = setting(
-        None, number() | NONE, "A number that stands for a missing value."
+    missing: float | str | None = setting(
+        None, number() | NONE | TEXT, "A number or word that stands for a missing value."
     )
     decimal: str | None = setting(
         None, one_of(".", ",") | NONE, "The decimal mark, where the values leave it in doubt."
@@ -67,6 +68,8 @@ class Layout(Settings):
     )
 
     def check_together(self) -> None:
+        if self.wide and isinstance(self.missing, str):  # a first line of them would pass for names
+            raise InputError("in a wide table, `missing` must be a number")
         if bool(self.task) != bool(self.target):
             raise InputError("a multitask table needs both `task` and `target`")
         if self.task and (self.wide or self.row_column or self.col_column or self.value_column):

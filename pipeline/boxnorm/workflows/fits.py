@@ -13,11 +13,12 @@ from boxnorm.data.cells import Cells
 from boxnorm.data.features import Features
 from boxnorm.data.places import located
 from boxnorm.data.sources import open_source, read_sources
+from boxnorm.errors import StorageError
 from boxnorm.models.completion.priors import Tables, tables_of
 from boxnorm.models.fit import Fit, Listener, Progress, describe_round, describe_trial
 from boxnorm.models.fitting import Inputs
 from boxnorm.models.kinds import fitting
-from boxnorm.models.storage import save_fit
+from boxnorm.models.storage import save_fit, update_at
 from boxnorm.search.choice import Choice
 from boxnorm.search.completion.bench import CompletionChoice
 from boxnorm.search.trials import Trial
@@ -60,8 +61,9 @@ class FitWork:
             attempt.run.files["recipe.toml"] = self.recipe.text
         if self.out:
             attempt.run.tags["saved"] = str(located(self.out))
-        own = Keeper(attempt), Saver(self.out), Recorder(attempt.run, attempt.post)
         progress = read_progress(checkpoint, choice_type) if checkpoint else None
+        saver = Saver(self.out, attempt.job.replaces)
+        own = Keeper(attempt, progress or Progress(0)), saver, Recorder(attempt.run, attempt.post)
         fit = fitting(settings, self.inputs).run([*listeners, *own], progress)
         return fit.summary() | {"run_id": None, "model": self.out}
 
@@ -69,10 +71,13 @@ class FitWork:
 class Saver(Listener):
     """Put it before a `Recorder`, so that a run counts as finished only once its model is saved."""
 
-    def __init__(self, out: str | None) -> None:
-        self.out = out
+    def __init__(self, out: str | None, replaces: str | None) -> None:
+        """`replaces` is what `update_at` gave when the work began."""
+        self.out, self.replaces = out, replaces
 
     def on_finish(self, fit: Fit) -> None:
+        if update_at(self.out) not in (None, self.replaces):
+            raise StorageError(f"{self.out} has been updated since this began; move it away first")
         if self.out:
             save_fit(fit, self.out)
         if shortfall := fit.shortfall():
@@ -80,16 +85,18 @@ class Saver(Listener):
 
 
 class Keeper(Listener):
-    """Keeps a fit's log and checkpoints."""
+    """Keeps a fit's log and checkpoints. An `earlier` attempt's records are logged already."""
 
-    def __init__(self, attempt: Attempt) -> None:
-        self.attempt = attempt
+    def __init__(self, attempt: Attempt, earlier: Progress) -> None:
+        self.attempt, self.earlier = attempt, earlier
 
     def on_trial(self, trial: Trial) -> None:
-        self.attempt.say(describe_trial(trial))
+        if trial not in self.earlier.trials:
+            self.attempt.say(describe_trial(trial))
 
     def on_round(self, record: Round) -> None:
-        self.attempt.say(describe_round(record))
+        if record not in self.earlier.rounds:
+            self.attempt.say(describe_round(record))
 
     def on_progress(self, progress: Progress) -> None:
         self.attempt.offer(partial(write_progress, progress))

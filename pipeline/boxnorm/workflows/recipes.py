@@ -76,6 +76,10 @@ def read_recipe(
     path: Path, source: str | None = None, repeats: int | None = None, out: str | None = None
 ) -> Recipe:
     """Paths in a recipe start from its folder. The other arguments replace the recipe's values."""
+    if path.suffix.lower() in (".csv", ".zarr", ".parquet", ".xlsx"):
+        raise InputError(
+            f"{path} is data; give a TOML recipe such as conf/single-fit.toml, and --data"
+        )
     try:
         with inside(str(path)):
             return parse(path.read_text(encoding="utf-8-sig"), path, source, repeats, out)

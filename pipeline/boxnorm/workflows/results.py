@@ -1,6 +1,7 @@
 """What the tracked runs say: a table in the papers' form, with standard errors."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, replace
 from statistics import fmean, median, stdev
 from typing import Any
@@ -79,7 +80,12 @@ def find_studies(tracker: Tracker, names: list[str]) -> list[Study]:
     studies = [sweep_study(parent, finished(tracker.runs(parent.id))) for parent in chosen]
     if not names:
         fits = finished(tracker.runs(kind="fit"))[:MAX_FITS]
-        lines = [line_of(run.name, {"": run}, {}, "rmse", None) for run in fits]
+        uses = Counter(run.name for run in fits)
+        labels = (run.name + f" ({str(run.id)[:6]})" * (uses[run.name] > 1) for run in fits)
+        lines = [
+            line_of(label, {"": run}, {}, "rmse", None)
+            for label, run in zip(labels, fits, strict=True)
+        ]
         studies.append(Study("single fits", "rmse", lines, None, is_sweep=False))
     return [study for study in studies if study.lines]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -146,4 +147,8 @@ class Tracker:
             raise
         except Exception as error:  # each of MLflow's back ends raises its own kinds
             cause = str(error).strip().splitlines()[0][:200] if str(error).strip() else repr(error)
+            refusal = re.search(
+                r"Connection refused|timed out|Name or service not known", str(error)
+            )
+            cause = refusal[0] if refusal else cause
             raise TrackingError(without_secrets(f"MLflow at {self.uri} failed: {cause}")) from error

@@ -40,7 +40,9 @@ def declare(command: Command) -> None:
     add_cluster(fit)
     add_job(fit)
     add_settings(
-        fit, FitSettings, "the model (auto, or a list such as 1,2,5, is chosen by validation)"
+        fit,
+        FitSettings,
+        "the model (auto, or numbers such as 1,2,5, are validated; `sweep` compares norms)",
     )
     add_settings(
         fit, CompletionSettings, "completion", only=names(CompletionSettings) - names(FitSettings)

@@ -91,7 +91,7 @@ def add_settings(
         if isinstance(default, bool):
             how = {"action": BooleanOptionalAction if default else "store_true"}
         elif isinstance(default, tuple):
-            how["action"] = "append"
+            how["action"], doc = "append", f"{doc} Repeatable."
         if default:
             doc = f"{doc} [{'on' if default is True else default}]"
         action: Any = group.add_argument(flag(field.name), default=SUPPRESS, help=doc, **how)

@@ -1,7 +1,8 @@
 """The commands for work on a shared cluster."""
 
 import os
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from boxnorm.cli.grammar.flags import Command, add_cluster, add_jobs_folder, add_recipe, checked
 from boxnorm.settings.fields import whole
@@ -23,7 +24,10 @@ def declare(command: Command) -> None:
     def about_jobs(name: str, summary: str) -> ArgumentParser:
         parser = command(name, summary)
         if name != "jobs":
-            parser.add_argument("job", metavar="JOB", help="An id from `submit` or `jobs`.")
+            job: Any = parser.add_argument(
+                "job", metavar="JOB", help="An id from `submit` or `jobs`."
+            )
+            job.completer = job_ids
         add_jobs_folder(parser)
         if name != "resume":
             parser.add_argument(
@@ -55,3 +59,10 @@ def declare(command: Command) -> None:
     certificates.add_argument(
         "--days", type=checked(whole(1)), default=365, metavar="N", help="How long they last. [365]"
     )
+
+
+def job_ids(parsed_args: Namespace, **_: Any) -> list[str]:
+    """What the shell completes a job with."""
+    from boxnorm.workflows.jobs.folder import job_folders, jobs_home
+
+    return [folder.name for folder in job_folders(jobs_home(parsed_args.jobs))]

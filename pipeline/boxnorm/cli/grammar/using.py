@@ -10,8 +10,8 @@ from boxnorm.cli.grammar.flags import (
     checked,
     names,
 )
-from boxnorm.settings import CompletionSettings, Layout
-from boxnorm.settings.fields import number, whole
+from boxnorm.settings import AUTO, CompletionSettings, Layout
+from boxnorm.settings.fields import number, one_of, whole
 
 CELL_LAYOUT = names(Layout) - {"task", "target", "time_column"}
 
@@ -36,6 +36,19 @@ def declare(command: Command) -> None:
         dest="task_column",
         metavar="COLUMN",
         help="The column of task labels, if not the one that the model was fitted with.",
+    )
+    predict.add_argument(
+        "--every-task",
+        action="store_true",
+        help="The table has features alone: predict each of its lines for every task.",
+    )
+    on_model("coefficients", "list each task's coefficients, as CSV on stdout").add_argument(
+        "--clusters",
+        nargs="?",
+        const=AUTO,
+        type=checked(whole(1) | one_of(AUTO)),
+        metavar="N",
+        help="Add each task's cluster, of N or of as many as fit best.",
     )
     declare_recommend(on_model("recommend", "list the best columns for each row, as CSV on stdout"))
     declare_update(on_model("update", "add cells to a model, and solve again from where it stands"))

@@ -84,7 +84,7 @@ class CompletionFitting(Fitting):
     def describe(self, bench: CompletionBench) -> dict[str, Any]:
         training = bench.training
         if repeats := training.measurements - training.n_cells:
-            log.warning(f"{repeats:,} measurements repeat a cell; each one counts")
+            log.warning(f"{repeats:,} of the training measurements repeat a cell; each one counts")
         return {
             "n_rows": len(training.data.row_ids),
             "n_cols": len(training.data.col_ids),

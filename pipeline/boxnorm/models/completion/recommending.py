@@ -61,6 +61,7 @@ class Recommender:
         if self.n_unknown:
             log.warning(
                 f"the model does not know {self.n_unknown:,} of the {len(self.rows):,} rows, "
+                f"such as {self.ids[int(self.rows.argmin())].as_py()!r}, "
                 "and ranks their columns by the offsets"
             )
         self.allowed = np.full(len(model.cols.ids), request.candidates is None)

@@ -57,6 +57,7 @@ class Updating(CompletionFitting):
     ) -> None:
         if more.schema:
             raise InputError("a completion is updated with cells, and these are examples of tasks")
+        check_belonging(earlier.model, more.observed())
         asked = CompletionSettings.parse(settings)
         asked.cv = asked.recorded()["cv"]  # a splitter has no rows of X to split any more
         self.earlier, self.n_added = earlier, len(more.observed())
@@ -133,6 +134,31 @@ class Updating(CompletionFitting):
                 f"{side}_features again"
             )
         return given or kept
+
+
+def check_belonging(model: FactoredModel, more: Cells) -> None:
+    """Whether the new cells look like more of the same."""
+
+    def lie_across(ids: IdMap, own: IdMap, other: IdMap) -> bool:
+        return (own.positions(ids.text) == UNKNOWN).all() and UNKNOWN not in other.positions(
+            ids.text
+        )
+
+    rows, cols = model.rows.ids, model.cols.ids
+    if len(more) and lie_across(more.row_ids, rows, cols) and lie_across(more.col_ids, cols, rows):
+        problem = (
+            "every new row id is one of the model's columns, and the reverse; are they swapped?"
+        )
+        if rows.numbers is None or cols.numbers is None:  # numbers may meet by chance
+            raise InputError(problem)
+        log.warning(problem)
+    low, high = model.bounds or (-np.inf, np.inf)
+    for value in more.values[np.abs(more.values - np.clip(more.values, low, high)) > high - low][
+        :1
+    ]:
+        log.warning(
+            f"a new value of {value:g} lies far outside the {low:g} to {high:g} seen so far"
+        )
 
 
 def point_of(model: FactoredModel, training: Training) -> Point:

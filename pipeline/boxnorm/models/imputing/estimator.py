@@ -1,5 +1,7 @@
 """The scikit-learn transformer."""
 
+import logging
+import os
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,6 +15,8 @@ from boxnorm.errors import InputError
 from boxnorm.models.estimator import Estimator
 from boxnorm.models.imputing.fitting import TableFitting
 from boxnorm.settings.imputing import ImputeSettings
+
+log = logging.getLogger("boxnorm")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -41,7 +45,10 @@ class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator)
     def fit(self, X: Any, y: Any = None) -> Self:
         """`X` is an array or a frame of pandas, Polars or Arrow. NaN, None and null are holes."""
         settings = ImputeSettings.parse(self.values())
-        return self._run(TableFitting(settings, self._table(X, reset=True)))
+        table = self._table(X, reset=True)
+        if suspect := table.likely_mark():
+            log.warning(f"{suspect}; if it is one, replace it with NaN")
+        return self._run(TableFitting(settings, table))
 
     def transform(self, X: Any) -> Any:
         """A copy of `X`, of the same kind and types, in which nothing but the holes has changed.
@@ -56,6 +63,8 @@ class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator)
         return table.filled(model.estimates(table))
 
     def _table(self, X: Any, reset: bool) -> Table:
+        if isinstance(X, str | os.PathLike):
+            raise InputError(f"read {X} into a frame first, or use `boxnorm impute`")
         table = frame_table(X)
         if table is None:
             X = np.ma.filled(X.astype(float), np.nan) if isinstance(X, np.ma.MaskedArray) else X

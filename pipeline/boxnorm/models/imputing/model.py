@@ -94,7 +94,7 @@ class TableModel:
         standard = self.normal.fill(self.scales.standardised(table.values[rows]))
         values = self.scales.restored(standard, self.clip, table.whole)
         estimates[rows] = np.where(holes[rows], values, np.nan)
-        return estimates
+        return table.within_limits(estimates)
 
     def write(self, writer: ArchiveWriter) -> None:
         for group in ("scales", "scores", "normal"):

@@ -155,6 +155,8 @@ def explained(fault: str, probes: dict[str, str], job: Job) -> str:
         fault = fault.replace(f"see {name}", f"see the folder of {place}")
     if "cannot see" not in fault:
         return fault
+    if any(fault.endswith(place) and not is_there(place) for place in job.recipe.places()):
+        return f"{fault}, and nor can this machine; is it misspelt?"
     if job.id in fault:
         return f"{fault}; set BOXNORM_JOBS to a folder or URL that all machines share"
     is_database = job.tracking and fault.endswith(str(sqlite_file(job.tracking.uri)))

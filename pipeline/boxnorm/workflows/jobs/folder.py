@@ -72,13 +72,17 @@ class State:
 
 @dataclass
 class Job:
-    """`fresh` keeps a sweep from going on with an earlier one that it finds in MLflow."""
+    """`fresh` keeps a sweep from going on with an earlier one that it finds in MLflow.
+
+    `replaces` names the updated model, if any, that was in the fit's place when the job began.
+    """
 
     folder: Path
     recipe: Recipe
     tracking: Tracking | None
     fresh: bool
     checkpoint_every: float
+    replaces: str | None
 
     @classmethod
     def open(cls, folder: Path) -> "Job":
@@ -102,6 +106,7 @@ class Job:
             "tracking": self.tracking and asdict(self.tracking),
             "fresh": self.fresh,
             "checkpoint_every": self.checkpoint_every,
+            "replaces": self.replaces,
         }
         write_document(self.folder / "job.json", stored)
 

@@ -1,15 +1,17 @@
-"""Ids in a file that may be slips. They are labels, and so are pointed out but never changed."""
+"""Ids and values that may be slips. They are pointed out, and never changed."""
 
 import logging
 
 import numpy as np
 import pyarrow.compute as pc
 
+from boxnorm.data.cells import Floats
 from boxnorm.data.ids import IdMap
 
 log = logging.getLogger("boxnorm")
 
 MAX_IDS = 1_000_000  # more than these were not typed, nor kept in a spreadsheet
+NINES = [10**digits - 1 for digits in range(2, 10)]
 
 
 def warn_of_doubles(ids: IdMap, what: str) -> None:
@@ -25,3 +27,13 @@ def warn_of_doubles(ids: IdMap, what: str) -> None:
             f"{counts[counts > 1].sum():,} {what} differ from another only as {one!r} and "
             f"{other!r} do, in letter case, Unicode form or a final point; they stay apart"
         )
+
+
+def likely_mark(values: Floats) -> float | None:
+    """A value such as 99 or -999 that lies far from all the others."""
+    for end in (np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)):
+        if abs(end) in NINES:
+            rest = values[(values != end) & ~np.isnan(values)]
+            if len(rest) >= 5 and np.abs(rest - end).min() > 2 * np.ptp(rest) > 0:
+                return float(end)
+    return None
