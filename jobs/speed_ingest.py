@@ -84,8 +84,10 @@ def main() -> bool:
         theirs = min(timed(scan, path, args.text_ids)[0] for _ in range(2))
         ours, peak = timed(ingest, path, store)
         print(f"{path.stat().st_size / 1e9:.2f} GB: DuckDB {theirs:.1f} s, boxnorm {ours:.1f} s")
-    met = judge(f"{ours / theirs:.2f} times DuckDB's scan; the target is 4", ours <= 4 * theirs)
-    return judge(f"{peak:.2f} GB at the peak; the target is 2", peak <= 2) and met
+    met = judge(
+        f"ingest takes {ours / theirs:.2f} times DuckDB's scan (at most 4)", ours <= 4 * theirs
+    )
+    return judge(f"{peak:.2f} GB at the peak (at most 2)", peak <= 2) and met
 
 
 if __name__ == "__main__":

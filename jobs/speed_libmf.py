@@ -3,8 +3,8 @@
     RSCRIPT=PATH python jobs/speed_libmf.py
 
 RSCRIPT has recosystem. Each side counts with its quickest run that gets there, on one thread and on
-two. Our settings were chosen on a tenth of the training cells. LIBMF gets several, and so is chosen
-on the test cells. The runs take turns, and their medians count.
+two. Our settings were chosen on tenths of the training cells, and LIBMF's on the test cells.
+ The runs take turns, and their medians count.
 """
 
 import argparse
@@ -30,16 +30,20 @@ from harness import (
 
 TARGET = 0.8445
 SETTINGS = {"norm": "trace", "pattern": 0, "rank": 14, "lam": 11}
+PATTERN = {"lam": 12, "pattern": 15, "row_pattern_strength": 0.03, "col_pattern_strength": 0.03}
+LADDER = ((1, 3), (1, 6), (2, 4), (2, 6), (1, 12))  # rounds, and sweeps in each
 OURS = [
-    SETTINGS | {"max_iter": n, "refine": sweeps} for n, sweeps in ((1, 3), (1, 5), (2, 3), (3, 3))
+    *(SETTINGS | {"max_iter": n, "refine": sweeps} for n, sweeps in LADDER),
+    *(SETTINGS | PATTERN | {"max_iter": 1, "refine": sweeps} for sweeps in (3, 4)),
 ]
 LIBMF = [
     {"dim": dim, "l2": l2, "lrate": lrate, "niter": epochs}
     for dim, l2, lrate, ladder in (
         (32, 0.05, 0.1, (7, 12)),
-        (48, 0.04, 0.07, (9, 11)),
-        (48, 0.05, 0.1, (9, 10)),
-        (64, 0.05, 0.1, (9, 10)),
+        (64, 0.05, 0.1, (10,)),
+        (64, 0.04, 0.07, (10, 11, 12)),
+        (80, 0.04, 0.07, (8, 9, 10)),
+        (96, 0.04, 0.07, (7, 8, 9)),
     )
     for epochs in ladder
 ]

@@ -17,10 +17,10 @@ from harness import describe_machine, judge, timed
 PAIRS, CELLS = 10_000_000, 1_000_000
 TRACE, BOX = {"norm": "trace", "lam": 2}, {"lam": 1e-3, "k": 1, "a": 1e-4}
 MODELS = {
-    "6,000 x 3,700, trace": ((6_000, 3_700), TRACE | {"rank": 62}),
-    "6,000 x 3,700, box": ((6_000, 3_700), BOX | {"rank": 62}),
-    "200,000 x 50,000, trace": ((200_000, 50_000), TRACE | {"rank": 30}),
-    "200,000 x 50,000, box": ((200_000, 50_000), BOX | {"rank": 30}),
+    "6,000 x 3,700, trace at rank 62": ((6_000, 3_700), TRACE | {"rank": 62}),
+    "6,000 x 3,700, box at rank 62": ((6_000, 3_700), BOX | {"rank": 62}),
+    "200,000 x 50,000, trace at rank 30": ((200_000, 50_000), TRACE | {"rank": 30}),
+    "200,000 x 50,000, box at rank 30": ((200_000, 50_000), BOX | {"rank": 30}),
 }
 
 
@@ -47,8 +47,13 @@ def main() -> bool:
             chunk = min((512, 2048, 8192, 65536), key=lambda size: timed(gather, *sample, size)[0])
             theirs = min(timed(gather, left, right, pairs, chunk)[0] for _ in range(3))
             ours = min(timed(model.predict, ids)[0] for _ in range(3))
-            claim = f"{name}, rank {model.rank_}, {order}: {ours:.3f} s against {theirs:.3f} s"
-            verdicts.append(judge(f"{claim}, {theirs / ours:.1f} times (2)", theirs >= 2 * ours))
+            claim = f"10M pairs of {name}, {order}: {ours:.3f} s against {theirs:.3f} s"
+            verdicts.append(
+                judge(
+                    f"{claim} for NumPy, {theirs / ours:.1f} times faster (at least 2)",
+                    theirs >= 2 * ours,
+                )
+            )
     return all(verdicts)
 
 

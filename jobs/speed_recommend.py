@@ -76,7 +76,10 @@ def main() -> bool:
     print(f"the bare product, in blocks of {block}: {bare:.2f} s")
     return all(
         [
-            judge(f"{seconds / bare:.2f} times the product (at most 2)", seconds <= 2 * bare),
+            judge(
+                f"the top 10 for all rows: {seconds / bare:.2f} times the bare product (at most 2)",
+                seconds <= 2 * bare,
+            ),
             judge(f"{peak:.2f} GB at the peak (under 2)", peak < 2),
         ]
     )

@@ -36,9 +36,10 @@ def main() -> bool:
     unit, helping, fitting = map(median, zip(*rounds[1:], strict=True))
     print(f"import scipy.sparse {unit:.2f} s, --help {helping:.2f} s, fit {fitting:.2f} s")
     met = judge(
-        f"--help takes {helping / unit:.2f} times; the target is 1.5", helping <= 1.5 * unit
+        f"--help takes {helping / unit:.2f} times `import scipy.sparse` (at most 1.5)",
+        helping <= 1.5 * unit,
     )
-    claim = f"a fit of ML-100k takes {fitting / unit:.2f} times; the target is 8"
+    claim = f"a fit of ML-100k takes {fitting / unit:.2f} times that (at most 8)"
     return judge(claim, fitting <= 8 * unit) and met
 
 

@@ -41,11 +41,11 @@ def main() -> bool:
         seconds = timed(model.partial_fit, *update)[0]
         excess = rmse(model) - rmse(refit)
         print(f"{name}, {new.mean():.1%}: RMSE from {before:.4f} to {rmse(model):.4f}")
-        verdicts += [
-            judge(f"{seconds / whole:.3f} of the fit's time (at most 0.1)", seconds <= whole / 10),
-            judge(f"{loaded / whole:.3f} of it after `load` (at most 0.1)", loaded <= whole / 10),
-            judge(f"RMSE {excess:+.4f} beside the refit (within 0.002)", excess <= 0.002),
-        ]
+        claim = (
+            f"1% more of MovieLens 1M, as {name}: {seconds / whole:.3f} of the fit's time, and "
+            f"{loaded / whole:.3f} after `load` (at most 0.1); RMSE {excess:+.4f} (within 0.002)"
+        )
+        verdicts.append(judge(claim, max(seconds, loaded) <= whole / 10 and excess <= 0.002))
     return all(verdicts)
 
 

@@ -44,6 +44,7 @@ with TemporaryDirectory() as folder:
         "spark.ui.showConsoleProgress": "false",
     }
     spark = SparkSession.builder.master(f"local[{threads}]").config(map=settings).getOrCreate()
+    spark.sparkContext.setCheckpointDir(folder)  # or long runs overflow the stack
     file = str(Path(folder, "cells.parquet"))
     table = pd.DataFrame(split["pairs"].astype(np.int32), columns=["user", "item"])
     table.assign(rating=values.astype(np.float32)).to_parquet(file)

@@ -157,3 +157,57 @@ def passing(sieve: Array, rows: Array, cols: Array) -> Array:
         for t in range(len(own)):
             own[t] = sieve[words[t]] & bits[t] == bits[t]
     return marks
+
+
+@njit(inline="always")
+def position(cols: Array, low: int, high: int, guess: int, col: int) -> int:
+    """Where the rising cols[low:high] holds `col`, or -1. The search widens from a guess."""
+    reach = 16
+    start, stop = max(guess - reach, low), min(guess + reach, high)
+    while (start > low and cols[start] > col) or (stop < high and cols[stop] <= col):
+        reach *= 4
+        start, stop = max(guess - reach, low), min(guess + reach, high)
+    size = stop - start
+    while size > 1:
+        half = size >> 1
+        start += half * (cols[np.uint64(start + half)] <= col)
+        size -= half
+    return start if size and cols[np.uint64(start)] == col else -1
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def add_diffuse(
+    first_row: int,
+    indptr: Array,
+    known: Array,
+    values: Array,
+    weights: Array,
+    spread: float,
+    row_weights: Array,
+    col_weights: Array,
+    pairs: Array,
+    rows: Array,
+    cols: Array,
+    scores: Array,
+) -> None:
+    """Move the scores of those `pairs` that are cells of this block towards the cells' values."""
+    places = np.empty(BATCH, np.int64)
+    for first in range(0, len(pairs), BATCH):
+        batch = pairs[first : first + BATCH]
+        for n, t in enumerate(batch):
+            low, high = indptr[rows[t] - first_row], indptr[rows[t] - first_row + 1]
+            places[n] = low + int((high - low) * (max(cols[t], 0) / len(col_weights)))
+            fetch(known, places[n] - 8)
+            fetch(known, places[n] + 8)
+        for n, t in enumerate(batch):
+            low, high = indptr[rows[t] - first_row], indptr[rows[t] - first_row + 1]
+            guess = places[n]
+            places[n] = position(known, low, high, guess, cols[t])
+            fetch(values, places[n])
+            fetch(weights, places[n])
+        for n, t in enumerate(batch):
+            cell = places[n]
+            if cell >= 0:
+                pull = spread * (weights[cell] if len(weights) else 1.0)
+                share = pull / (pull + row_weights[rows[t]] * col_weights[cols[t]])
+                scores[t] += share * (values[cell] - scores[t])

@@ -134,8 +134,8 @@ class Completion:
         return min(wanted, factors.padded(room + 1, np.float32))
 
     def _power_steps(self, point: Point, width: int) -> int:
-        if not self.can_grow(point):
-            return 1
+        if not self.can_grow(point):  # one step from noise would miss that the cap binds
+            return 1 if point.spare.size else POWER_STEPS_TO_CAP
         return POWER_STEPS_TO_CAP if not point.rank and self.objective.cap <= width else POWER_STEPS
 
     def _extra_directions(self, gradient: Gradient, width: int, steps: int) -> Array:
