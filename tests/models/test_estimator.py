@@ -57,7 +57,7 @@ def test_a_repeat_counts_as_a_second_measurement(caplog):
     doubled = fitted(PAIRS, VALUES, 1 + (np.arange(len(VALUES)) < 5))
     assert twice.objective_ == pytest.approx(doubled.objective_, rel=1e-6)
     assert twice.n_repeats_ == 5
-    assert "5 measurements repeat" in caplog.text
+    assert "5 of the training measurements repeat" in caplog.text
 
 
 def test_the_exposed_factors_give_the_predictions():
