@@ -183,11 +183,13 @@ class Fitting(ABC):
         self.progress = replace(self.progress, choice=choice, validation_rmse=error)
         return choice
 
-    def _solve(self, problem: Any, starts: list[Any]) -> Solution[Any]:
+    def _solve(self, problem: Any, starts: list[Any], before: float | None = None) -> Solution[Any]:
         """The start is taken out of its list, so that the workers can free it."""
         settings, earlier = self.settings, self.progress.rounds
         limits = Limits(settings.tol, settings.refine, settings.max_iter, self._deadline(1.0))
-        return solve(problem, limits, starts.pop() if starts else None, self._on_round, earlier)
+        return solve(
+            problem, limits, starts.pop() if starts else None, self._on_round, earlier, before
+        )
 
     def _folds(self, data: Dataset, whole: Bench) -> list[Fold]:
         settings, given, size = self.settings, self.inputs.data, whole.training.measurements

@@ -50,8 +50,12 @@ def solve(
     warm: P | Outline | None = None,
     on_round: Callable[[Round, P], None] = lambda *_: None,
     earlier: Sequence[Round] = (),
+    before: float | None = None,
 ) -> Solution[P]:
-    """Minimise until the relative duality gap is at most `limits.tol`. Count on from `earlier`."""
+    """Minimise until the relative duality gap is at most `limits.tol`. Count on from `earlier`.
+
+    `before` is the objective a few sweeps ahead of `warm`, if the caller has been descending.
+    """
     began = perf_counter() - (earlier[-1].seconds if earlier else 0.0)
     descent, rounds = Descent(problem, warm), list(earlier)
     del warm  # its left factor is as large as the point's
@@ -61,7 +65,7 @@ def solve(
         near = last is not None and not last.capped and last.gap <= 3 * limits.tol
         seen = problem.inspect(descent.point, careful=near)
         now = Round(len(rounds), seen.objective, seen.gap, seen.rank, seen.capped, 0.0)
-        reason, gap = verdict(problem, seen, now, last, limits)
+        reason, gap = verdict(problem, seen, now, last.objective if last else before, limits)
         rounds.append(
             replace(now, gap=now.gap if gap is None else gap, seconds=perf_counter() - began)
         )
@@ -79,7 +83,7 @@ def solve(
 
 
 def verdict(
-    problem: Problem[P], seen: Inspection[P], now: Round, last: Round | None, limits: Limits
+    problem: Problem[P], seen: Inspection[P], now: Round, before: float | None, limits: Limits
 ) -> tuple[StopReason | None, float | None]:
     """Why to stop, if at all, and the certified gap, if one was worked out."""
     spent: StopReason | None = None
@@ -89,7 +93,7 @@ def verdict(
         spent = "max_time"
     if now.capped:
         # Features magnify the subspace gap, which then lags many rounds behind the objective.
-        still = last is not None and 0 <= 1 - now.objective / last.objective <= limits.tol / 10
+        still = before is not None and 0 <= 1 - now.objective / before <= limits.tol / 10
         stationary = now.gap <= limits.tol * (20 if still and limits.refine else 1)
         return "rank_cap" if stationary else spent, None
     if now.gap > limits.tol and not spent:

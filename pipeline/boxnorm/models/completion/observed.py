@@ -92,7 +92,7 @@ class Observed:
         """Those pairs of the blocks that may be cells."""
         if len(rows) < SIEVE_FROM or not self.is_kept:
             return np.arange(len(rows))
-        return np.flatnonzero(passing(self._sieve, rows, cols))
+        return passing(self._sieve, rows, cols)
 
     def patches(self, rows: Positions) -> Iterator[Patch]:
         """Patches that cover these distinct rows of the model once. Each reads one block."""

@@ -14,7 +14,7 @@ from boxnorm.linalg.factors import LINE, Array
 
 AHEAD = 12  # pairs whose rows are on their way from memory
 FETCHED_LINES = 3
-CELLS_PER_WORD = 6  # of a sieve: each sets three of 64 bits, and about 2% of other pairs then pass
+CELLS_PER_WORD = 4  # of a sieve: each sets three of 64 bits, and under 1% of other pairs then pass
 BATCH = 256  # pairs whose words are fetched together
 
 
@@ -146,33 +146,44 @@ def insert(sieve: Array, first_row: int, indptr: Array, cols: Array) -> None:
 
 @njit(cache=True, nogil=True)
 def passing(sieve: Array, rows: Array, cols: Array) -> Array:
-    """Which pairs may be cells. Every cell is among them."""
-    marks, (words, bits) = np.empty(len(rows), np.bool_), np.empty((2, BATCH), np.uint64)
+    """The positions of the pairs that may be cells. Every cell is among them."""
+    found, (words, bits) = np.empty(len(rows), np.int64), np.empty((2, BATCH), np.uint64)
+    count = 0
     for start in range(0, len(rows), BATCH):
-        i, j, own = rows[start:][:BATCH], cols[start:][:BATCH], marks[start:][:BATCH]
-        for t in range(len(own)):
+        i, j = rows[start:][:BATCH], cols[start:][:BATCH]
+        for t in range(len(i)):
             words[t], bits[t] = place(sieve, i[t], j[t])
-        for t in range(len(own)):
+        for t in range(len(i)):
             fetch(sieve, words[t])
-        for t in range(len(own)):
-            own[t] = sieve[words[t]] & bits[t] == bits[t]
-    return marks
+        for t in range(len(i)):
+            found[np.uint64(count)] = start + t
+            count += sieve[words[t]] & bits[t] == bits[t]
+    return found[:count]
 
 
-@njit(inline="always")
-def position(cols: Array, low: int, high: int, guess: int, col: int) -> int:
-    """Where the rising cols[low:high] holds `col`, or -1. The search widens from a guess."""
-    reach = 16
-    start, stop = max(guess - reach, low), min(guess + reach, high)
-    while (start > low and cols[start] > col) or (stop < high and cols[stop] <= col):
-        reach *= 4
-        start, stop = max(guess - reach, low), min(guess + reach, high)
-    size = stop - start
-    while size > 1:
-        half = size >> 1
-        start += half * (cols[np.uint64(start + half)] <= col)
-        size -= half
-    return start if size and cols[np.uint64(start)] == col else -1
+@njit(cache=True, nogil=True, error_model="numpy")
+def find_cells(indptr: Array, known: Array, rows: Array, cols: Array, n_cols: int) -> Array:
+    """Where each pair lies in a block, or -1. A search widens from where even spacing puts it."""
+    places = np.empty(len(rows), np.int64)
+    for t in range(len(rows)):
+        low, high = indptr[rows[t]], indptr[rows[t] + 1]
+        places[t] = low + int((high - low) * (max(cols[t], 0) / n_cols))
+        fetch(known, places[t] - 8)
+        fetch(known, places[t] + 8)
+    for t in range(len(rows)):
+        low, high, col, reach = indptr[rows[t]], indptr[rows[t] + 1], cols[t], 16
+        while True:
+            start, stop = max(places[t] - reach, low), min(places[t] + reach, high)
+            if (start == low or known[start] <= col) and (stop == high or known[stop] > col):
+                break
+            reach *= 4
+        size = stop - start
+        while size > 1:
+            half = size >> 1
+            start += half * (known[np.uint64(start + half)] <= col)
+            size -= half
+        places[t] = start if size and known[np.uint64(start)] == col else -1
+    return places
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -191,23 +202,16 @@ def add_diffuse(
     scores: Array,
 ) -> None:
     """Move the scores of those `pairs` that are cells of this block towards the cells' values."""
-    places = np.empty(BATCH, np.int64)
     for first in range(0, len(pairs), BATCH):
         batch = pairs[first : first + BATCH]
-        for n, t in enumerate(batch):
-            low, high = indptr[rows[t] - first_row], indptr[rows[t] - first_row + 1]
-            places[n] = low + int((high - low) * (max(cols[t], 0) / len(col_weights)))
-            fetch(known, places[n] - 8)
-            fetch(known, places[n] + 8)
-        for n, t in enumerate(batch):
-            low, high = indptr[rows[t] - first_row], indptr[rows[t] - first_row + 1]
-            guess = places[n]
-            places[n] = position(known, low, high, guess, cols[t])
-            fetch(values, places[n])
-            fetch(weights, places[n])
-        for n, t in enumerate(batch):
-            cell = places[n]
+        i, j = rows[batch], cols[batch]
+        cells = find_cells(indptr, known, i - first_row, j, len(col_weights))
+        for cell in cells:
+            fetch(values, cell)
+            fetch(weights, cell)
+        for t in range(len(batch)):
+            cell = cells[t]
             if cell >= 0:
                 pull = spread * (weights[cell] if len(weights) else 1.0)
-                share = pull / (pull + row_weights[rows[t]] * col_weights[cols[t]])
-                scores[t] += share * (values[cell] - scores[t])
+                share = pull / (pull + row_weights[i[t]] * col_weights[j[t]])
+                scores[batch[t]] += share * (values[cell] - scores[batch[t]])

@@ -22,6 +22,7 @@ from boxnorm.models.completion.fitting import CompletionFitting
 from boxnorm.models.completion.priors import Tables
 from boxnorm.models.fit import Fit
 from boxnorm.models.fitting import Inputs
+from boxnorm.problems.completion.gradient import Gradient
 from boxnorm.problems.completion.point import COL, OFFSETS, ROW, Point, Side
 from boxnorm.problems.completion.training import Training
 from boxnorm.search.completion.bench import CompletionBench, CompletionChoice
@@ -114,7 +115,7 @@ class Updating(CompletionFitting):
             return super()._choose(whole)
         return choice, whole, [point_of(self.earlier.model, whole.training)]
 
-    def _solve(self, problem: Any, starts: list[Any]) -> Solution[Any]:
+    def _solve(self, problem: Any, starts: list[Any], before: float | None = None) -> Solution[Any]:
         """At a cap the rank stays as it is, and sweeps alone get most of the way for less."""
         if (
             self.keeps_choice
@@ -122,10 +123,16 @@ class Updating(CompletionFitting):
             and self.earlier.facts["stop_reason"] == "rank_cap"
         ):
             problem.relaxations, sweeps = iter(RELAXATIONS), count(2, 2)
-            starts.append(
-                approach(problem, starts.pop(), lambda _: next(sweeps) >= len(RELAXATIONS))
-            )
-        return super()._solve(problem, starts)
+
+            def enough(point: Point) -> bool:
+                """Two more sweeps follow the schedule, to show whether the objective is still."""
+                nonlocal before
+                if (done := next(sweeps)) == len(RELAXATIONS):
+                    before = Gradient(problem.objective, point).value * point.units.objective
+                return done > len(RELAXATIONS)
+
+            starts.append(approach(problem, starts.pop(), enough))
+        return super()._solve(problem, starts, before)
 
     def _table(self, side: str, given: Features | None, kept: Features | None) -> Features | None:
         if getattr(self.earlier.choice, f"{side}_feature_strength") and not (given or kept):
