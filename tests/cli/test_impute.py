@@ -114,6 +114,11 @@ def test_booleans_codes_and_empty_columns(impute):
     assert "filled 1 of 22 holes in 21 rows; 1 in other columns stay" in err
 
 
+def test_a_delimiter_at_each_lines_end_adds_no_holes(impute):
+    plain, trailing = (impute(table(end=end))[2].splitlines()[-1] for end in ("\n", ",\n"))
+    assert trailing == plain
+
+
 def test_signs_and_words_are_filled_in_their_own_spelling(impute):
     rows = "".join(
         f"{n},{n}%,${n},{'Yes' if n > 9 else 'No'},{n},202401{n + 1:02}\n" for n in range(20)
@@ -135,7 +140,7 @@ def test_a_workbook_keeps_its_dates_and_is_not_replaced(run):
     pd.DataFrame(HOLES, columns=list("abc")).assign(day=days).to_excel("in.xlsx", index=False)
     assert "is being read" in run("impute", "in.xlsx/Sheet1", "--out", "in.xlsx")[2]
     assert run("impute", "in.xlsx/Sheet1", "--out", "out.xlsx", *QUICK)[0] == 0
-    assert pd.read_excel("out.xlsx").day.tolist() == days.tolist()
+    assert pd.read_excel("out.xlsx", engine="openpyxl").day.tolist() == days.tolist()
 
 
 def test_a_pipe_is_read(impute, run):

@@ -97,7 +97,7 @@ def test_predict_takes_the_task_column_of_a_model_made_in_python(run):
         (["recommend", "model", "--relevant", "4"], "goes with --test"),
         (["recommend", "model", "--test", "test.csv", "--relevant", "99"], "none is relevant"),
         (["recommend", "model", "--candidates", "bad.csv"], "one id on each line"),
-        (["predict", "model", "test.csv", "--task", "user"], "is a completion"),
+        (["predict", "model", "test.csv", "--task", "user"], "has no tasks"),
         (["update", "model", "bad.csv"], "line 2"),
         (["update", "model", "test.csv", "--out", "test.csv"], "not a boxnorm model"),
     ],

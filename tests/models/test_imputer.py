@@ -90,6 +90,12 @@ def test_units_do_not_matter_and_known_cells_come_back():
     assert (filled - origin) / scale == pytest.approx(Imputer().fit_transform(HOLES), abs=2e-3)
 
 
+def test_the_order_of_columns_does_not_matter():
+    plain, turned = Imputer().fit(HOLES), Imputer().fit(HOLES[:, ::-1])
+    assert turned.transform(HOLES[:, ::-1])[:, ::-1] == pytest.approx(plain.transform(HOLES))
+    assert turned.report_.rmse.tolist()[::-1] == pytest.approx(plain.report_.rmse.tolist())
+
+
 def test_a_column_that_is_the_sum_of_others_is_recovered():
     parts = np.random.default_rng(0).normal(size=(400, 4))
     table = np.column_stack([parts, parts[:, :3].sum(axis=1)])

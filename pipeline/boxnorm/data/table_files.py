@@ -85,6 +85,9 @@ class TextTable(Table):
         texts = list(map(Spelling.bare, self.spellings, texts))
         left = {n: kind for n, kind in enumerate(map(other_than_numbers, texts)) if kind}
         left |= unused_columns(grid, self.header, layout)
+        for n in (n for n, name in enumerate(names) if not name):
+            if self.blanks[n] == len(texts[n]):  # as a delimiter at the end of each line leaves
+                left[n], self.blanks[n] = "no name and no values", 0
         if not (used := [n for n in range(grid.width) if n not in left]):
             raise InputError(f"{grid.name} has no column of numbers")
         numerals = Numerals(layout.decimal)

@@ -25,7 +25,7 @@ class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator)
 
     It completes the table in standard units, takes the columns' covariance from that fit and from
     the rows, and gives each hole its expected value. Settings that are "auto" or a list are chosen
-    on held-out cells. The result does not depend on the columns' units.
+    on held-out cells. The result does not depend on the columns' units or order.
 
     Parameters
     ----------

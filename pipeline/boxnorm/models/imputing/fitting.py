@@ -115,7 +115,7 @@ class TableFitting(CompletionFitting):
 
     def _mask(self, part: Any) -> Mask:
         cells, mask = part.cells(), np.zeros(self.table.values.shape, bool)
-        mask[cells.rows, np.flatnonzero(self.scales.modelled)[cells.cols]] = True
+        mask[cells.rows, self.scales.modelled[cells.cols]] = True
         return mask & (mask.sum(axis=0) < (~np.isnan(self.table.values)).sum(axis=0))
 
     def _fold(self, held: Mask, choice: CompletionChoice) -> Iterator[Errors]:

@@ -37,10 +37,16 @@ class Scales:
         return cls(low + centre * (high - low), np.sqrt(variance) * (high - low), low, high)
 
     @cached_property
-    def modelled(self) -> Mask:
-        """The columns that vary. If none does, the solver is given the constant ones."""
+    def modelled(self) -> NDArray[np.intp]:
+        """The columns that vary or, if none does, the constant ones.
+
+        They go by their spread as a share of their range, so that neither the table's order nor
+        its units decide which cells are held out.
+        """
         varies = self.spread > 0
-        return varies if varies.any() else self.spread == 0
+        own = np.flatnonzero(varies if varies.any() else self.spread == 0)
+        shares = self.spread[own] * reciprocal((self.high - self.low)[own])
+        return own[np.argsort(shares.round(9), kind="stable")]
 
     def standardised(self, values: Floats) -> Floats:
         """The modelled columns, in standard deviations from their means."""
