@@ -56,6 +56,8 @@ def test_a_full_disk_is_named_and_the_fit_goes_on_once_there_is_room():
     """
     said = subprocess.check_output(["unshare", "--mount", "bash", "-c", script], text=True)
     ingest, fit, left, saved = said.splitlines()
-    assert re.match(r"boxnorm: cannot write \S+/disk/store\S* .*No space left on device$", ingest)
+    assert re.match(
+        r"boxnorm: cannot write \S+/disk/\.?store\S* .*No space left on device$", ingest
+    )
     assert re.match(r"boxnorm: cannot write \S+/disk/model.*No space.*boxnorm resume", fit)
     assert (left, saved.endswith("disk/model")) == ("0", True)

@@ -6,6 +6,8 @@ import time
 import numpy as np
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from boxnorm import ClusterError, MatrixCompletion, StorageError
 from boxnorm.data.cells import Cells
@@ -17,6 +19,11 @@ from boxnorm.models.fitting import Inputs
 from boxnorm.models.kinds import fitting
 from boxnorm.settings import CompletionSettings
 from samples import FIXED, planted
+
+
+def predictions(fit):
+    rows, cols = fit.model.rows, fit.model.cols
+    return rows.offsets[:, None] + rows.factor * fit.model.spectrum @ cols.factor.T
 
 
 def test_a_local_cluster_listens_on_loopback_alone(client):
@@ -48,7 +55,7 @@ def test_a_worker_reports_a_damaged_store(client, tmp_path):
 def test_a_fit_outlives_a_killed_worker(lam):
     pairs, values = planted(300, 200)
     ingest(Cells.from_ids(*pairs.T, values), "cells.zarr", 4000)
-    inputs, given = Inputs(open_store("cells.zarr"), test=0.1), FIXED | {"lam": lam, "cv": 0.2}
+    inputs, asked = Inputs(open_store("cells.zarr"), test=0.1), FIXED | {"lam": lam, "cv": 0.2}
     with local_cluster(2) as client:
         victims = list(client.run(os.getpid).values())[:1]
 
@@ -59,18 +66,32 @@ def test_a_fit_outlives_a_killed_worker(lam):
 
             on_round = on_trial
 
-        hurt = fitting(CompletionSettings.parse(given | {"client": client}), inputs).run([Killer()])
-    whole = fitting(CompletionSettings.parse(given), inputs).run()
+        hurt = fitting(CompletionSettings.parse(asked | {"client": client}), inputs).run([Killer()])
+    whole = fitting(CompletionSettings.parse(asked), inputs).run()
     assert not victims
     assert hurt.facts["stop_reason"] == "gap"
     assert hurt.facts["objective"] == pytest.approx(whole.facts["objective"], rel=1e-3)
+    assert predictions(hurt) == pytest.approx(predictions(whole), abs=0.1)
 
 
-def test_blocks_follow_threads_and_move_as_little_as_they_can():
+def test_blocks_follow_threads_and_mostly_stay_where_they_are():
     two = deal(8, {"a": 1, "b": 1}, {})
     assert two == {"a": [0, 1, 2, 3], "b": [4, 5, 6, 7]}
-    assert deal(8, {"a": 1, "b": 1, "c": 2}, two) == {"a": [0, 1], "c": [2, 3, 6, 7], "b": [4, 5]}
+    assert deal(8, {"a": 1, "b": 1, "c": 2}, two) == {"a": [0, 1], "c": [2, 3, 4, 5], "b": [6, 7]}
+    assert deal(8, {"b": 1, "c": 1}, two) == {"c": two["a"], "b": two["b"]}
     assert deal(1, {"a": 1, "b": 1}, {"b": [0]}) == {"b": [0]}
+
+
+rosters = st.dictionaries(st.sampled_from("abcdef"), st.integers(1, 4), min_size=1)
+
+
+@given(st.lists(st.tuples(st.integers(1, 30), rosters)))
+def test_the_workers_hold_the_blocks_in_order_whoever_comes_and_goes(changes):
+    hands = {}
+    for n_blocks, threads in changes:
+        hands = deal(n_blocks, threads, hands)
+        assert [block for hand in hands.values() for block in hand] == list(range(n_blocks))
+        assert hands.keys() <= threads.keys() and all(hands.values())
 
 
 def test_another_version_on_a_worker_is_named(client):
@@ -93,7 +114,7 @@ def test_another_version_on_a_worker_is_named(client):
 def test_blocks_move_to_a_worker_that_joins_and_nothing_is_lost():
     pairs, values = planted(300, 200)
     ingest(Cells.from_ids(*pairs.T, values), "cells.zarr", 3000)
-    inputs, given, held = Inputs(open_store("cells.zarr")), FIXED | {"tol": 1e-5}, []
+    inputs, asked, held = Inputs(open_store("cells.zarr")), FIXED | {"tol": 1e-5}, []
 
     def blocks_held(dask_worker):
         from boxnorm.execution.worker import shelf_of
@@ -101,23 +122,24 @@ def test_blocks_move_to_a_worker_that_joins_and_nothing_is_lost():
         handles = [h for s in shelf_of(dask_worker).sessions.values() for h in s.handles.values()]
         return {block for handle in handles for block in handle.pieces}
 
-    with local_cluster(1) as client:
+    with local_cluster(2) as client:
 
         class Joiner(Listener):
             def on_round(self, record):
                 if record.index == 1:
-                    client.cluster.scale(2)
-                    client.wait_for_workers(2)
+                    client.cluster.scale(3)
+                    client.wait_for_workers(3)
                     time.sleep(1)
                 held.append(sorted(map(len, client.run(blocks_held).values())))
 
-        moved = fitting(CompletionSettings.parse(given | {"client": client}), inputs).run(
+        moved = fitting(CompletionSettings.parse(asked | {"client": client}), inputs).run(
             [Joiner()]
         )
-    whole = fitting(CompletionSettings.parse(given), inputs).run()
-    assert (held[0], held[-1]) == ([9], [4, 5])
+    whole = fitting(CompletionSettings.parse(asked), inputs).run()
+    assert (held[0], held[-1]) == ([4, 5], [3, 3, 3])
     objectives = [[record.objective for record in fit.rounds] for fit in (moved, whole)]
     assert objectives[0] == pytest.approx(objectives[1], rel=1e-9)
+    assert predictions(moved) == pytest.approx(predictions(whole), abs=1e-4)
 
 
 @pytest.mark.slow

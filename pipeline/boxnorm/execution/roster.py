@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from itertools import islice
+from statistics import fmean
 from time import monotonic, sleep
 from typing import Any
 
@@ -80,17 +82,24 @@ class Roster:
 
 
 def deal(n_blocks: int, threads: dict[str, int], old: dict[str, list[int]]) -> dict[str, list[int]]:
-    """Blocks in proportion to threads. As few as possible leave the worker that has them."""
+    """Consecutive runs of blocks, in order, since that is how the workers' results are joined.
+
+    Their lengths follow the threads. So that few blocks move, workers keep their places in the
+    line, and new ones take those of the lost or else spread out along it.
+    """
     quota = dict.fromkeys(threads, 0)
-    old = {address: [b for b in hand if b < n_blocks] for address, hand in old.items()}
 
     def cost(address: str) -> tuple[float, bool]:
         return (quota[address] + 1) / threads[address], quota[address] >= len(old.get(address, ()))
 
     for _ in range(n_blocks):
         quota[min(quota, key=cost)] += 1
-    hands = {address: old.get(address, [])[:count] for address, count in quota.items() if count}
-    free = iter(sorted(set(range(n_blocks)).difference(*hands.values())))
-    for address, hand in hands.items():
-        hand += [next(free) for _ in range(quota[address] - len(hand))]
-    return dict(sorted(((a, sorted(hand)) for a, hand in hands.items()), key=lambda item: item[1]))
+    places = {address: fmean(hand) for address, hand in old.items()}
+    new = [address for address in threads if address not in old]
+    vacant = [place for address, place in places.items() if address not in threads]
+    extra = len(new) - len(vacant)
+    vacant += [n_blocks * (n + 0.5) / extra for n in range(extra)]
+    places |= zip(new, vacant, strict=False)
+    blocks = iter(range(n_blocks))
+    line = sorted(threads, key=places.__getitem__)
+    return {address: list(islice(blocks, quota[address])) for address in line if quota[address]}
