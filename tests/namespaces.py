@@ -46,6 +46,17 @@ headers = {"Content-Type": "application/json"}
 request = web.Request(sys.argv[1], sys.argv[2].encode() or None, headers)
 sys.stdout.buffer.write(web.urlopen(request, context=context, timeout=20).read())
 """
+BRAKE = """
+import functools, os, time
+from boxnorm.execution import worker
+
+@functools.wraps(worker.run)
+def run(*args, unbraked=worker.run):
+    time.sleep(os.path.exists("brake"))
+    return unbraked(*args)
+
+worker.run = run
+"""
 
 
 def ip(*words):
@@ -102,7 +113,14 @@ class Site:
             "mlflow": [node, "mlflow", "--backend-store-uri", database],
         }.get(name, [node, "worker", SCHEDULER, "--nthreads", "1", "--memory-limit", "3GB"])
         where = f"BOXNORM_HOST={ADDRESS[name]}", f"BOXNORM_TLS={self.root}/tls"
-        self._spawn(name, name, "env", *where, *command)
+        preload = f"DASK_DISTRIBUTED__WORKER__PRELOAD={[BRAKE]!r}"
+        self._spawn(name, name, "env", *where, preload, *command)
+
+    def brake(self, on):
+        """While on, every task takes a second more, so that no job ends before it is disturbed."""
+        for name in ("worker1", "worker2"):
+            file = self.root / name / "brake"
+            file.touch() if on else file.unlink(missing_ok=True)
 
     def signal(self, name, number):
         with suppress(ProcessLookupError):

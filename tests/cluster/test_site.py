@@ -71,13 +71,16 @@ def under_way(site, undisturbed):
     with site.follow(job) as log:
         driver = re.search(r"attempt on (\w+)", log.stdout.readline())[1]
         next(line for line in log.stdout if "round 1:" in line)
+        site.brake(True)
         log.kill()
     yield job, driver, "worker2" if driver == "worker1" else "worker1"
+    site.brake(False)
     site.heal()
 
 
 def ends_as(undisturbed, site, job):
     """Checks the result, the model and the one run. Returns the log."""
+    site.brake(False)
     ended = site.boxnorm("logs", job, "--follow")
     result = ended["result"]
     assert (result["stop_reason"], result["lam"]) == ("gap", undisturbed["lam"])
@@ -220,7 +223,8 @@ from boxnorm.workflows.jobs.control import drive
 detach(client, drive, "s3://boxnorm/jobs/{job}", None, "laptop")
 """)
     try:
-        assert "another attempt has taken over" in ends_as(undisturbed, site, job)
+        ends_as(undisturbed, site, job)
+        assert "another attempt has taken over" in "".join(site.boxnorm("logs", job)["log"])
     finally:
         site.on_dask("""
 def undo():
