@@ -79,6 +79,7 @@ class RowCode:
         self.number = cells.other.type.pointee
         self.vector, self.packed = (ir.VectorType(self.number, n) for n in (lanes, GROUP))
         self.width = intp(size * lanes) if size else cells.width
+        self.bits = 32 if self.number == ir.FloatType() else 64
 
     def groups(self) -> Iterator["Group"]:
         """The whole groups, and then one that is filled up with repeats of the last cell."""
@@ -107,6 +108,11 @@ class RowCode:
         for k in self.over_width() if source is not target else ():
             self.store(self.load(source, k), target, k)
         return target
+
+    def load_afresh(self) -> None:
+        """Short of AVX-512, a group's rows outnumber the registers, and LLVM would spill them."""
+        if self.lanes * self.bits < 512:
+            self.builder.fence("seq_cst", "singlethread")
 
     def column(self, t: Any) -> Any:
         return self.builder.zext(self.builder.load(self.builder.gep(self.cells.cols, [t])), intp)
@@ -137,13 +143,18 @@ class RowCode:
         return self.builder.call(function, vectors)
 
     def sum_each(self, vectors: list[Any]) -> Any:
-        """The lane sum of each vector, packed in order. Folding pairs lets them share shuffles."""
-        run = vectors[0].type.count  # how many neighbouring lanes still belong to one sum
-        while run > 1:
-            paired = len(vectors) > 1
+        """The lane sum of each vector, packed in order.
+
+        Folding pairs lets them share shuffles. The first folds stay within 128 bits, where a
+        shuffle is cheapest, until each 128 bits hold parts of as many different sums as they can.
+        """
+        near = min(128 // self.bits, len(vectors))
+        for fold in range(vectors[0].type.count.bit_length() - 1):
+            paired, count = len(vectors) > 1, vectors[0].type.count
             pairs = zip(vectors[::2], vectors[paired::2], strict=True)
-            lanes = range(vectors[0].type.count * (1 + paired))
-            run //= 2
+            lanes, run = list(range(count * (1 + paired))), near
+            if 2**fold < near:
+                lanes, run = sorted(lanes, key=lambda n: n % count // near), 1
             halves = [[n for n in lanes if n // run % 2 == half] for half in (0, 1)]
             vectors = [self.builder.fadd(*(self.pick(x, y, h) for h in halves)) for x, y in pairs]
         return self.pick(vectors[0], vectors[-1], range(vectors[0].type.count * len(vectors)))
@@ -341,13 +352,14 @@ def descend(
     code: RowCode, values: Any, weights: Any, mean: Any, own: Any, errors: Any, gradient: Any
 ) -> None:
     """errors[t] = weights[t] * (values[t] - mean - own . other[cols[t]]), and
-    gradient += errors[t] * other[cols[t]], from one load of that factor row."""
+    gradient += errors[t] * other[cols[t]], while that factor row is at hand."""
     builder, own, total = code.builder, code.held(own), code.held(gradient)
     means = code.pack([mean] * GROUP)
     for group in code.groups():
         group.prefetch()
         misses = builder.fsub(builder.fsub(group.load(values), means), group.dots(own))
         weighted = builder.fmul(misses, group.weights(weights))
+        code.load_afresh()
         group.gather(weighted, total)
         group.store(weighted, errors, has_room=True)
     code.copy(total, gradient)
