@@ -3,8 +3,9 @@
     python jobs/benchmark.py [--rscript PATH] [--peer-python PATH] [NAME ...]
 
 A NAME stands for jobs/speed_NAME.py, and the default is all of them, which takes most of an hour.
-Each runs in a process of its own. The table keeps the last results of those that are not run.
-Nothing is installed: a peer whose program is not given is left out.
+Each runs in a process of its own. The page keeps the last results of those that are not run, and
+has a table for each kind of machine. Nothing is installed: a peer whose program is not given is
+left out.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+
+from harness import machine
 
 JOBS = Path(__file__).parent
 SCRIPTS = {path.stem.removeprefix("speed_"): path for path in sorted(JOBS.glob("speed_*.py"))}
@@ -40,26 +43,24 @@ def run(script: Path, peers: dict[str, str]) -> list[dict[str, Any]]:
     return records
 
 
-def page(results: Results) -> str:
-    records = [(name, record) for name, kept in sorted(results.items()) for record in kept]
-    machines = sorted({record["machine"] for _, record in records if "machine" in record})
-    rows = [
-        f"| [{name}](../jobs/speed_{name}.py) | {record['claim']} | {VERDICTS[record['met']]} |"
-        for name, record in records
-        if "claim" in record
-    ]
+def page(machines: dict[str, Results]) -> str:
     lines = [
         "# Speed",
         "",
-        f"Written by `python jobs/benchmark.py`, on {'; '.join(machines)}.",
-        "Each ratio is from one run of its script, whose first lines give the method.",
+        "Written by `python jobs/benchmark.py`. Each ratio is from one run of its script, whose",
+        f"first lines give the method. The plot is from {next(iter(machines))}.",
         "",
         "![Error against time, for boxnorm and its peers](speed.png)",
-        "",
-        "| script | result | target |",
-        "|---|---|---|",
     ]
-    return "\n".join([*lines, *rows, ""])
+    for title, results in machines.items():
+        lines += ["", f"## {title}", "", "| script | result | target |", "|---|---|---|"]
+        lines += [
+            f"| [{name}](../jobs/speed_{name}.py) | {record['claim']} | {VERDICTS[record['met']]} |"
+            for name, kept in sorted(results.items())
+            for record in kept
+            if "claim" in record
+        ]
+    return "\n".join([*lines, ""])
 
 
 def plot(results: Results) -> Figure:
@@ -96,13 +97,13 @@ def main() -> bool:
 
     args.out.mkdir(parents=True, exist_ok=True)
     store, names = args.out / "speed.json", args.names or list(SCRIPTS)
-    results: Results = json.loads(store.read_text()) if store.exists() else {}
-    results = {name: records for name, records in results.items() if name in SCRIPTS}
+    machines: dict[str, Results] = json.loads(store.read_text()) if store.exists() else {}
+    results = machines.setdefault(machine(), {})
     for name in names:
         results[name] = run(SCRIPTS[name], peers)
-        store.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
-        (args.out / "speed.md").write_text(page(results))
-        plot(results).savefig(args.out / "speed.png", dpi=100)
+        store.write_text(json.dumps(machines, indent=1) + "\n")
+        (args.out / "speed.md").write_text(page(machines))
+        plot(next(iter(machines.values()))).savefig(args.out / "speed.png", dpi=100)
     return not any(record.get("met") is False for name in names for record in results[name])
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from llvmlite.binding import get_host_cpu_features
 
 PEERS = Path(__file__).parent / "peers"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -152,7 +153,12 @@ def judge(claim: str, met: bool) -> bool:
     return met
 
 
+def machine() -> str:
+    """Most of our ratios grow with the width of the processor's vectors."""
+    features, names = get_host_cpu_features(), {"avx512f": "AVX-512", "avx2": "AVX2"}
+    kind = next((name for flag, name in names.items() if features.get(flag)), platform.machine())
+    return f"{kind}, {os.cpu_count()} cores"
+
+
 def describe_machine() -> None:
-    machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    print(machine)
-    keep(machine=machine)
+    print(f"{machine()}, Python {platform.python_version()}")

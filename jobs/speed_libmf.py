@@ -4,7 +4,7 @@
 
 RSCRIPT has recosystem. Each side counts with its quickest run that gets there, on one thread and on
 two. Our settings were chosen on tenths of the training cells, and LIBMF's on the test cells.
- The runs take turns, and their medians count.
+The runs take turns, and their medians count.
 """
 
 import argparse
