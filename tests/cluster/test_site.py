@@ -86,6 +86,8 @@ def ends_as(undisturbed, site, job):
     assert (result["stop_reason"], result["lam"]) == ("gap", undisturbed["lam"])
     assert result["objective"] == pytest.approx(undisturbed["objective"], rel=TOL)
     assert result["test_rmse"] == pytest.approx(undisturbed["test_rmse"], rel=1e-3)
+    loaded = f"import boxnorm; print(boxnorm.load({result['model']!r}).objective_)"
+    assert float(site.user("python", "-c", loaded)) == result["objective"]
     found = site.boxnorm("predict", result["model"], "planted.csv")["prediction"]
     assert found == pytest.approx(undisturbed["prediction"], abs=0.05)
     (run,) = site.runs(job)
