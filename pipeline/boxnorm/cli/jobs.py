@@ -10,6 +10,7 @@ from typing import Any
 
 from boxnorm.cli.common import show
 from boxnorm.cli.notes import Notes
+from boxnorm.data.headers import shortened
 from boxnorm.data.places import is_there, located
 from boxnorm.errors import InputError, StorageError
 from boxnorm.workflows.courier import backlog, deliver
@@ -32,7 +33,7 @@ def run(args: Namespace, notes: Notes) -> None:
     lines = as_columns(rows, left=len(SHOWN)).splitlines()
     if sys.stdout.isatty():
         width = shutil.get_terminal_size().columns
-        lines = [line if len(line) <= width else f"{line[: width - 3]}..." for line in lines]
+        lines = [shortened(line, width) for line in lines]
     none = (
         f"There are no jobs in {', '.join(map(str, homes))}; --jobs or BOXNORM_JOBS names a folder."
     )

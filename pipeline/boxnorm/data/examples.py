@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.features import typed_column
@@ -16,7 +15,7 @@ from boxnorm.data.headers import after, find_column, find_header, shortened
 from boxnorm.data.numerals import BOOLEANS, MISSING, parse_numbers, without
 from boxnorm.data.places import Place
 from boxnorm.data.schema import Schema
-from boxnorm.data.slips import likely_mark, warn_of_doubles
+from boxnorm.data.slips import likely_mark, warn_of_categories, warn_of_doubles
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
@@ -67,26 +66,6 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
     return cells
 
 
-def warn_of_categories(columns: dict[str, Any]) -> None:
-    """Stray levels, and labels of whole profiles, leave predictions sound and coefficients not."""
-    codes = {name: pa.array(column).dictionary_encode() for name, column in columns.items()}
-    numbers = {name: code.indices.to_numpy().astype(np.int64) for name, code in codes.items()}
-    for name in (name for name, column in columns.items() if isinstance(column, list)):
-        own, counts = numbers[name], np.bincount(numbers[name])
-        if counts.min() <= 2 and len(counts) < len(own) / 20:
-            rare = codes[name].dictionary[counts.argmin()].as_py()
-            log.warning(f"{name!r} has the level {rare!r} on only {counts.min()} line(s)")
-        example = np.empty(len(counts), np.int64)
-        example[own] = np.arange(len(own))
-        if len(columns) > 2 and all(
-            (other[example[own]] == other).all() for other in numbers.values()
-        ):
-            log.warning(
-                f"{name!r} settles every other feature, and so takes part of their coefficients; "
-                "if it only labels the lines, leave it out with `drop_column`"
-            )
-
-
 def read_questions(
     path: Place, layout: Layout, schema: Schema, has_tasks: bool = True
 ) -> tuple[Any, Floats]:
@@ -95,10 +74,10 @@ def read_questions(
     with open_grid(path, least_width=1 + has_tasks, encoding=layout.encoding) as grid:
         header, body = read_tables([grid], [task, *(name for name, _ in schema.columns[:2])])
         try:
-            tasks = body.ids(find_column(grid, header, task), "task") if has_tasks else None
+            column = find_column(grid, header, task) if has_tasks else None
         except InputError as error:
-            hint = "; --every-task predicts each line for all tasks" * ("no column" in str(error))
-            raise InputError(f"{error}{hint}") from None
+            raise InputError(f"{error}; --every-task predicts each line for all tasks") from None
+        tasks = None if column is None else body.ids(column, "task")
         return tasks, read_features(body, header, schema, layout)
 
 
@@ -138,10 +117,8 @@ def read_target(
     """Numbers, or 0 and 1 for a text target's two classes, with those classes."""
     classes = schema.classes if schema else None
     if isinstance(layout.missing, str):
-        body, column = (
-            replace(body, columns=[without(body.columns[column], [layout.missing.lower()])]),
-            0,
-        )
+        unmarked = without(body.columns[column], [layout.missing.lower()])
+        body, column = replace(body, columns=[unmarked]), 0
     words = {text.lower() for text in body.columns[column].unique().to_pylist()} - set(MISSING)
     if words <= set(BOOLEANS):
         return parse_numbers(body, [column], None)[0], [False, True]

@@ -177,5 +177,5 @@ def role_of(name: str) -> str | None:
     return next((role for role, names in NAMES.items() if spellings & set(names.split())), None)
 
 
-def shortened(text: str) -> str:
-    return text if len(text) <= 160 else f"{text[:157]}..."
+def shortened(text: str, width: int = 160) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."

@@ -1,8 +1,10 @@
-"""Ids and values that may be slips. They are pointed out, and never changed."""
+"""Ids, levels and values that may be slips. They are pointed out, and never changed."""
 
 import logging
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from boxnorm.data.cells import Floats
@@ -27,6 +29,26 @@ def warn_of_doubles(ids: IdMap, what: str) -> None:
             f"{counts[counts > 1].sum():,} {what} differ from another only as {one!r} and "
             f"{other!r} do, in letter case, Unicode form or a final point; they stay apart"
         )
+
+
+def warn_of_categories(columns: dict[str, Any]) -> None:
+    """Stray levels, and labels of whole profiles, leave predictions sound and coefficients not."""
+    codes = {name: pa.array(column).dictionary_encode() for name, column in columns.items()}
+    numbers = {name: code.indices.to_numpy().astype(np.int64) for name, code in codes.items()}
+    for name in (name for name, column in columns.items() if isinstance(column, list)):
+        own, counts = numbers[name], np.bincount(numbers[name])
+        if counts.min() <= 2 and len(counts) < len(own) / 20:
+            rare = codes[name].dictionary[counts.argmin()].as_py()
+            log.warning(f"{name!r} has the level {rare!r} on only {counts.min()} line(s)")
+        example = np.empty(len(counts), np.int64)
+        example[own] = np.arange(len(own))
+        if len(columns) > 2 and all(
+            (other[example[own]] == other).all() for other in numbers.values()
+        ):
+            log.warning(
+                f"{name!r} settles every other feature, and so takes part of their coefficients; "
+                "if it only labels the lines, leave it out with `drop_column`"
+            )
 
 
 def likely_mark(values: Floats) -> float | None:

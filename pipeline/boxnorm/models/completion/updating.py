@@ -58,10 +58,11 @@ class Updating(CompletionFitting):
     ) -> None:
         if more.schema:
             raise InputError("a completion is updated with cells, and these are examples of tasks")
-        check_belonging(earlier.model, more.observed())
+        added = more.observed()
+        check_belonging(earlier.model, added)
         asked = CompletionSettings.parse(settings)
         asked.cv = asked.recorded()["cv"]  # a splitter has no rows of X to split any more
-        self.earlier, self.n_added = earlier, len(more.observed())
+        self.earlier, self.n_added = earlier, len(added)
         priors = earlier.model.priors and earlier.model.priors()
         self.pattern = priors and priors.pattern
         rows, cols = map(self._table, ("row", "col"), tables, priors.tables if priors else tables)
@@ -147,9 +148,8 @@ def check_belonging(model: FactoredModel, more: Cells) -> None:
     """Whether the new cells look like more of the same."""
 
     def lie_across(ids: IdMap, own: IdMap, other: IdMap) -> bool:
-        return (own.positions(ids.text) == UNKNOWN).all() and UNKNOWN not in other.positions(
-            ids.text
-        )
+        all_new = (own.positions(ids.text) == UNKNOWN).all()
+        return all_new and UNKNOWN not in other.positions(ids.text)
 
     rows, cols = model.rows.ids, model.cols.ids
     if len(more) and lie_across(more.row_ids, rows, cols) and lie_across(more.col_ids, cols, rows):
@@ -160,11 +160,10 @@ def check_belonging(model: FactoredModel, more: Cells) -> None:
             raise InputError(problem)
         log.warning(problem)
     low, high = model.bounds or (-np.inf, np.inf)
-    for value in more.values[np.abs(more.values - np.clip(more.values, low, high)) > high - low][
-        :1
-    ]:
+    far = more.values[np.abs(more.values - np.clip(more.values, low, high)) > high - low]
+    if len(far):
         log.warning(
-            f"a new value of {value:g} lies far outside the {low:g} to {high:g} seen so far"
+            f"a new value of {far[0]:g} lies far outside the {low:g} to {high:g} seen so far"
         )
 
 
