@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from boxnorm.compiling import jit
 from boxnorm.data.blocks import (
     Block,
     BlockSource,
@@ -114,7 +114,7 @@ def joint_fingerprint(*parts: Dataset) -> str:
     return hashlib.sha256(" ".join(part.fingerprint() for part in parts).encode()).hexdigest()[:32]
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def merge_rows(
     old_indptr: NDArray[np.int64],
     old: NDArray[np.uint32],

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import njit
 from numpy.typing import NDArray
 
+from boxnorm.compiling import jit
 from boxnorm.data.frames import in_memory, plain
 from boxnorm.errors import InputError
 
@@ -186,7 +186,7 @@ def spelling(label: Any) -> str | None:
     return str(int(label)) if whole else str(label)
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def truncate(ids: NDArray[np.float64], bound: float, whole: NDArray[np.int64]) -> bool:
     """Fills `whole`, if each float is a whole number below `bound` in size."""
     for t in range(len(ids)):
@@ -198,7 +198,7 @@ def truncate(ids: NDArray[np.float64], bound: float, whole: NDArray[np.int64]) -
     return True
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def extremes(ids: NDArray[np.int64]) -> tuple[int, int]:
     low = high = ids[0]
     for t in range(len(ids)):
@@ -206,7 +206,7 @@ def extremes(ids: NDArray[np.int64]) -> tuple[int, int]:
     return low, high
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def mark(ids: NDArray[np.int64], low: int, high: int) -> NDArray[np.bool_]:
     seen = np.zeros(high - low + 1, np.bool_)
     for t in range(len(ids)):
@@ -214,7 +214,7 @@ def mark(ids: NDArray[np.int64], low: int, high: int) -> NDArray[np.bool_]:
     return seen
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def look_up(
     table: NDArray[np.int32], first: int, ids: NDArray[np.int64], found: NDArray[np.int32]
 ) -> NDArray[np.int32]:

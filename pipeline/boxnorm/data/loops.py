@@ -6,8 +6,9 @@ An index read from an array is made unsigned, which spares numba's test for a ne
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import DTypeLike, NDArray
+
+from boxnorm.compiling import jit
 
 Keys = NDArray[np.int32]
 Starts = NDArray[np.int64]
@@ -38,7 +39,7 @@ def csr_order(
     return counts[: n_rows + 1].cumsum(), rising, words.view(np.int64)
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def pack(
     rows: Keys, cols: Keys, col_bits: Any, index_bits: Any, words: Words, counts: Starts
 ) -> bool:
@@ -52,7 +53,7 @@ def pack(
     return in_order
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def unpack(words: Words, col_bits: Any, index_bits: Any, cols: NDArray[np.uint32]) -> None:
     """Takes the columns out, and leaves just the positions in the words."""
     one = np.uint64(1)
@@ -71,7 +72,7 @@ def select(
     return kept[0], kept[1][:-1], kept[2][:-1]
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def copy_marked(
     indptr: Starts,
     cols: NDArray[np.uint32],
@@ -91,7 +92,7 @@ def copy_marked(
         new_indptr[row + 1] = count
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def merge_repeats(
     first: NDArray[np.bool_], values: Floats, weights: Floats
 ) -> tuple[Floats, Floats, float]:
@@ -110,13 +111,13 @@ def merge_repeats(
     return means, masses, squares / 2
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def tally(keys: Keys, counts: Starts) -> None:
     for key in keys:
         counts[np.uint32(key)] += 1
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def grouped(keys: Keys, n_keys: int) -> tuple[Starts, Keys]:
     """A stable counting sort, for few keys: where each starts, and the order."""
     counts = np.zeros(n_keys + 1, np.int64)
@@ -138,7 +139,7 @@ def gathered(
     return out
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def gather(array: NDArray[Any], index: NDArray[Any], out: NDArray[Any]) -> None:
     for t in range(len(index)):
         out[t] = array[np.uint64(index[t])]

@@ -11,9 +11,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from boxnorm.compiling import jit
 from boxnorm.data.archive import Archive, check_replaceable
 from boxnorm.data.blocks import Block, Dataset, balanced_edges, content_hash
 from boxnorm.data.ids import IdMap
@@ -104,7 +104,7 @@ class PlantedBlock:
         return Block(self.first_row, indptr, cols, values.astype(np.float64))
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def draw_columns(
     rng: np.random.Generator,
     rows: NDArray[np.int32],
@@ -122,7 +122,7 @@ def draw_columns(
         t += is_new
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def add_signal(
     rows: NDArray[np.int32], cols: NDArray[np.uint32], left: Factor, right: Factor, values: Factor
 ) -> None:

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from boxnorm.compiling import jit
 from boxnorm.data.blocks import Block, BlockSource, Dataset
 
 # Each purpose draws its own lots, so that validation cells are a fair sample of the training cells.
@@ -88,7 +88,7 @@ def scramble(x: Any) -> Any:
     return x ^ (x >> np.uint64(31))
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def lots_between(
     row_keys: NDArray[np.uint64],
     indptr: NDArray[np.int64],

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 from numpy.typing import NDArray
+
+from boxnorm.compiling import jit
 
 Words = NDArray[np.uint64]
 Offsets = NDArray[np.int32]
@@ -78,22 +79,22 @@ def words_of(data: NDArray[np.uint8]) -> Words:
     return np.ndarray(len(data) - WORD + 1, "<u8", data, strides=(1,))
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def word_at(words: Words, start: int, end: int) -> np.uint64:
     return words[np.uint64(start)] & MASKS[np.uint64(min(end - start, WORD))]
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def mixed(word: np.uint64) -> np.uint64:
     return (word ^ word >> np.uint64(29)) * ODD
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def home(key: np.uint64, size: int) -> np.uint64:
     return (mixed(key) >> np.uint64(32)) * np.uint64(size) >> np.uint64(32)
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def fill_keys(offsets: Offsets, words: Words, keys: Words) -> None:
     """Up to seven bytes and their count are a key that no other text has."""
     for t in range(len(keys)):
@@ -107,7 +108,7 @@ def fill_keys(offsets: Offsets, words: Words, keys: Words) -> None:
             keys[t] = mixed(key) >> np.uint64(1) | HASHED
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def digits_place(key: np.uint64) -> np.uint64:
     """For up to seven digits, the number that they make behind a 1. For any other text, 0."""
     u = np.uint64
@@ -120,7 +121,7 @@ def digits_place(key: np.uint64) -> np.uint64:
     return (word + u(POWERS[length])) * u(are_digits & (key < HASHED))
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def guess(keys: Words, table: Words, by_digits: Codes, codes: Codes) -> None:
     """The code of most known keys, or else -1. No branch waits on memory, so its delays overlap."""
     for t in range(len(keys)):
@@ -133,7 +134,7 @@ def guess(keys: Words, table: Words, by_digits: Codes, codes: Codes) -> None:
             codes[t] = np.int64(table[slot, 1]) * (table[slot, 0] == keys[t]) - 1
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def is_same(words: Words, start: int, end: int, known: Words, ends: Ends, code: Any) -> bool:
     low, high = ends[code], ends[code + 1]
     same = high - low == end - start
@@ -142,7 +143,7 @@ def is_same(words: Words, start: int, end: int, known: Words, ends: Ends, code: 
     return same
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def number(
     offsets: Offsets,
     words: Words,
@@ -182,7 +183,7 @@ def number(
     return len(keys), count
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def move(old: Words, table: Words) -> None:
     for n in range(len(old)):
         if old[n, 1]:

@@ -22,6 +22,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from boxnorm.compiling import jit
+
 Array = NDArray[Any]
 
 GROUP = 8  # cells in flight at once: enough to hide the latency of a fused multiply-add
@@ -35,9 +37,7 @@ SLOPE, ANCHOR_SLOPE, TERMS = 4, 5, 8
 
 intp = cgutils.intp_t
 
-compiled = njit(
-    cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy"
-)
+compiled = jit(fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
 # A callee that is compiled apart rounds differently when fresh than when loaded from the cache.
 inlined = njit(inline="always")
 

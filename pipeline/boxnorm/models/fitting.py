@@ -35,12 +35,16 @@ SEARCH_SHARE = 0.6  # of max_time
 
 @dataclass(frozen=True)
 class Inputs:
-    """What to fit, and what to test on: other measurements, or a fraction of these."""
+    """What to fit, and what to test on: other measurements, or a fraction of these.
+
+    With `refit_holdout`, that fraction joins the training data once it has tested the model.
+    """
 
     data: Cells | Dataset
     row_features: Features | None = None
     col_features: Features | None = None
     test: Cells | float | None = None
+    refit_holdout: bool = False
 
 
 def stores_of(data: Cells | Dataset) -> list[str]:

@@ -20,6 +20,7 @@ from boxnorm.models.linear import LinearModel
 from boxnorm.models.multitask.model import TaskModel
 from boxnorm.search.choice import Choice
 from boxnorm.search.completion.bench import CompletionChoice
+from boxnorm.search.multitask import TaskChoice
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 
@@ -27,7 +28,7 @@ MOST_READ_AHEAD = 20_000_000  # measurements
 
 KINDS: dict[str, tuple[Any, type[Choice]]] = {
     FactoredModel.kind: (FactoredModel, CompletionChoice),
-    TaskModel.kind: (TaskModel, Choice),
+    TaskModel.kind: (TaskModel, TaskChoice),
     LinearModel.kind: (LinearModel, Choice),
     TableModel.kind: (TableModel, CompletionChoice),
 }

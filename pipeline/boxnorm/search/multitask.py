@@ -1,5 +1,7 @@
 """Multitask problems on one set of training examples."""
 
+from dataclasses import dataclass
+
 from boxnorm.data.blocks import Dataset
 from boxnorm.norms import Penalty
 from boxnorm.problems.multitask.directions import Directions
@@ -8,6 +10,11 @@ from boxnorm.problems.multitask.scoring import HeldOutExamples
 from boxnorm.problems.multitask.training import TaskTraining
 from boxnorm.search.choice import Choice
 from boxnorm.search.space import Scales
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskChoice(Choice):
+    """The settings of a multitask fit."""
 
 
 class TaskBench:

@@ -19,8 +19,8 @@ from boxnorm.models.fit import Fit, Listener, Progress, describe_round, describe
 from boxnorm.models.fitting import Inputs
 from boxnorm.models.kinds import fitting
 from boxnorm.models.storage import save_fit, update_at
-from boxnorm.search.choice import Choice
 from boxnorm.search.completion.bench import CompletionChoice
+from boxnorm.search.multitask import TaskChoice
 from boxnorm.search.trials import Trial
 from boxnorm.settings import CompletionSettings
 from boxnorm.settings.recipe import Data
@@ -56,7 +56,7 @@ class FitWork:
         listeners: Sequence[Listener],
     ) -> dict[str, Any]:
         settings = replace(self.recipe.models[0].settings, client=client)
-        choice_type = CompletionChoice if isinstance(settings, CompletionSettings) else Choice
+        choice_type = CompletionChoice if isinstance(settings, CompletionSettings) else TaskChoice
         if self.recipe.text:
             attempt.run.files["recipe.toml"] = self.recipe.text
         if self.out:

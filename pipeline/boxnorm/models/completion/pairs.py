@@ -9,6 +9,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from boxnorm.compiling import jit
 from boxnorm.data.blocks import Block
 from boxnorm.linalg.factors import LINE, Array
 
@@ -86,7 +87,7 @@ product: Any = intrinsic(typed_product)
 fetch: Any = intrinsic(typed_fetch)
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def score_pairs(
     rows: Array,
     cols: Array,
@@ -136,7 +137,7 @@ def place(sieve: Array, row: int, col: int) -> tuple[np.uint64, np.uint64]:
     )
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def insert(sieve: Array, first_row: int, indptr: Array, cols: Array) -> None:
     for row in range(len(indptr) - 1):
         for cell in range(indptr[row], indptr[row + 1]):
@@ -144,7 +145,7 @@ def insert(sieve: Array, first_row: int, indptr: Array, cols: Array) -> None:
             sieve[word] |= bits
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def passing(sieve: Array, rows: Array, cols: Array) -> Array:
     """The positions of the pairs that may be cells. Every cell is among them."""
     found, (words, bits) = np.empty(len(rows), np.int64), np.empty((2, BATCH), np.uint64)
@@ -161,7 +162,7 @@ def passing(sieve: Array, rows: Array, cols: Array) -> Array:
     return found[:count]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit(error_model="numpy")
 def find_cells(indptr: Array, known: Array, rows: Array, cols: Array, n_cols: int) -> Array:
     """Where each pair lies in a block, or -1. A search widens from where even spacing puts it."""
     places = np.empty(len(rows), np.int64)
@@ -186,7 +187,7 @@ def find_cells(indptr: Array, known: Array, rows: Array, cols: Array, n_cols: in
     return places
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit(error_model="numpy")
 def add_diffuse(
     first_row: int,
     indptr: Array,

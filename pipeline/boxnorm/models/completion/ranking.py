@@ -7,6 +7,7 @@ import scipy.sparse
 from numba import njit
 from numpy.typing import DTypeLike, NDArray
 
+from boxnorm.compiling import jit
 from boxnorm.execution import Executor
 from boxnorm.linalg.factors import Array
 
@@ -57,7 +58,7 @@ class Leaders:
         executor.local(offer_strips, [tops[slot::slots] for slot in range(slots)])
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def sift(
     tile: Array,
     first: int,
