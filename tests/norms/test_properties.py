@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.stats import ortho_group
 
-from boxnorm import Box, KSupport, Ordered
+from boxnorm import Box, InputError, KSupport, Ordered
 
 # Small whole numbers make ties and zeros common.
 entries = st.one_of(st.integers(-3, 3).map(float), st.floats(-100, 100).map(lambda x: round(x, 6)))
@@ -75,3 +75,21 @@ def test_special_cases(w, k, lam):
 def test_extreme_scales(norm, w, scale):
     assert norm.norm(scale * w) / scale == close(norm.norm(w))
     assert norm.prox(scale * w, 0.5) / scale == close(norm.prox(w, 0.5))
+
+
+def test_squares_and_weights_take_signs_lists_and_matrices():
+    assert KSupport(1).squared([3, -1, 0.2]) == pytest.approx(17.64)
+    assert KSupport(1).squared(np.diag([3, -1, 0.2])) == pytest.approx(17.64)
+    assert KSupport(2).squared_dual([1, -3, 2]) == 13
+    assert KSupport(1).theta([3, -1]) == pytest.approx([0.75, 0.25])
+    assert Ordered().squared([3, -1]) == pytest.approx(16)
+
+
+@pytest.mark.parametrize("method", ["norm", "dual", "squared", "squared_dual", "theta", "prox"])
+@pytest.mark.parametrize(
+    "w", [np.array([3j, 4j]), [1, 2j], np.array([np.complex128(1j)], object), ["a"], [np.nan]]
+)
+def test_only_real_numbers_have_a_norm(method, w):
+    arguments = (w, 1.0) if method == "prox" else (w,)
+    with pytest.raises(InputError, match="KSupport takes"):
+        getattr(KSupport(1), method)(*arguments)

@@ -39,10 +39,10 @@ class Box(ThetaNorm):
         if not 0 <= self.a < self.b < np.inf:
             raise InputError(f"the box norm needs 0 <= a < b; got a={self.a} and b={self.b}")
 
-    def theta(self, sizes: Vector, lam: float = 0.0) -> Vector:
+    def _theta(self, sizes: Vector, lam: float = 0.0) -> Vector:
         return spend_budget(sizes, lam, self.a, self.b, self.k * (self.b - self.a))
 
-    def squared_dual(self, sizes: Vector) -> float:
+    def _squared_dual(self, sizes: Vector) -> float:
         squares = np.sort(sizes**2)[::-1]
         share = np.clip(self.k - np.arange(len(squares)), 0.0, 1.0)
         return float(squares @ (self.a + (self.b - self.a) * share))

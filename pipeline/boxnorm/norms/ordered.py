@@ -19,12 +19,12 @@ class Ordered(ThetaNorm):
 
     spectral: ClassVar[bool] = False
 
-    def theta(self, sizes: Vector, lam: float = 0.0) -> Vector:
+    def _theta(self, sizes: Vector, lam: float = 0.0) -> Vector:
         from scipy.optimize import isotonic_regression  # slow to import, and needed only here
 
         pooled = isotonic_regression(relative(sizes)[0] ** 2, increasing=False).x
         return spend_budget(np.sqrt(pooled), lam, low=0.0, high=1.0, budget=1.0)
 
-    def squared_dual(self, sizes: Vector) -> float:
+    def _squared_dual(self, sizes: Vector) -> float:
         running_mean = np.cumsum(sizes**2) / np.arange(1, len(sizes) + 1)
         return float(running_mean.max(initial=0.0))

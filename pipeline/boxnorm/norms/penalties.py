@@ -147,16 +147,16 @@ class SquaredNorm(Quadratic):
     norm: ThetaNorm
 
     def value(self, s: Vector) -> float:
-        return self.lam / 2 * self.norm.squared(s)
+        return self.lam / 2 * self.norm._squared(s)
 
     def prox(self, s: Vector, step: float) -> Vector:
         return self.norm.prox(s, step * self.lam)
 
     def ridge(self, s: Vector) -> Vector:
-        return self.lam / self.norm.theta(s)
+        return self.lam / self.norm._theta(s)
 
     def conjugate(self, s: Vector) -> float:
-        return self.norm.squared_dual(s) / (2 * self.lam)
+        return self.norm._squared_dual(s) / (2 * self.lam)
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,11 @@ class ThetaNorm(ABC):
         norm(w)^2 = min over theta of sum w_i^2 / theta_i
         dual(u)^2 = max over theta of sum theta_i * u_i^2
 
-    A subclass describes its set through `theta` and `squared_dual`. If the set is symmetric, a
+    A subclass describes its set through `_theta` and `_squared_dual`. If the set is symmetric, a
     2-D argument means the same norm of the matrix's singular values.
+
+    The public methods check their arguments. Those with an underscore take a float vector >= 0 on
+    trust, and are what the penalties call in each round of the solver.
 
     See McDonald, Pontil and Stamos, "New Perspectives on k-Support and Cluster Norms", JMLR 2016.
     """
@@ -30,40 +33,49 @@ class ThetaNorm(ABC):
     spectral: ClassVar[bool] = True
 
     @abstractmethod
-    def theta(self, sizes: Vector, lam: float = 0.0) -> Vector:
-        """The weights that minimise sum sizes^2 / (theta + lam), for sizes >= 0."""
+    def _theta(self, sizes: Vector, lam: float = 0.0) -> Vector: ...
 
     @abstractmethod
-    def squared_dual(self, sizes: Vector) -> float:
-        """The squared dual norm of a vector >= 0."""
+    def _squared_dual(self, sizes: Vector) -> float: ...
 
-    def squared(self, sizes: Vector) -> float:
-        """The squared norm of a vector >= 0."""
-        theta = self.theta(sizes)
+    def _squared(self, sizes: Vector) -> float:
+        theta = self._theta(sizes)
         used = theta > 0
         return float(np.sum(sizes[used] ** 2 / theta[used]))
+
+    def theta(self, sizes: ArrayLike, lam: float = 0.0) -> Vector:
+        """The weights that minimise sum sizes^2 / (theta + lam); of a matrix, for its spectrum."""
+        check_lam(lam)
+        return self._theta(self._sizes(sizes), lam)
+
+    def squared(self, sizes: ArrayLike) -> float:
+        """The squared norm of a vector or matrix."""
+        return self._squared(self._sizes(sizes))
+
+    def squared_dual(self, sizes: ArrayLike) -> float:
+        """The squared dual norm of a vector or matrix."""
+        return self._squared_dual(self._sizes(sizes))
 
     def norm(self, w: ArrayLike) -> float:
         """The norm of a vector or matrix, not squared."""
         sizes, unit = relative(self._sizes(w))
-        return unit * self.squared(sizes) ** 0.5
+        return unit * self._squared(sizes) ** 0.5
 
     def dual(self, u: ArrayLike) -> float:
         """The dual norm of a vector or matrix, not squared."""
         sizes, unit = relative(self._sizes(u))
-        return unit * self.squared_dual(sizes) ** 0.5
+        return unit * self._squared_dual(sizes) ** 0.5
 
     def prox(self, w: ArrayLike, lam: float) -> Vector:
         """The x that minimises |x - w|^2 / 2 + (lam / 2) * norm(x)^2."""
-        if not 0 <= lam < np.inf:
-            raise InputError(f"lam must be a finite number, at least 0; got {lam}")
+        check_lam(lam)
         point = self._checked(w)
         if lam == 0:
             return point.copy()
         if point.ndim == 2:
             left, values, right = np.linalg.svd(point, full_matrices=False)
             return (left * self.prox(values, lam)) @ right
-        theta = self.theta(np.abs(point), lam)
+        theta = self._theta(np.abs(point), lam)
         return point * (theta / (theta + lam))
 
     def _sizes(self, w: ArrayLike) -> Vector:
@@ -72,13 +84,25 @@ class ThetaNorm(ABC):
         return sizes
 
     def _checked(self, w: ArrayLike) -> Vector:
-        point = np.asarray(w, dtype=np.float64)
+        try:
+            # Objects are looked at one by one, since a cast would drop an imaginary part.
+            given = np.asarray(w)
+            if np.iscomplexobj(given.tolist() if given.dtype == object else given):
+                raise TypeError("got complex ones")
+            point = given.astype(np.float64, copy=False)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{type(self).__name__} takes real numbers; {error}") from None
         if point.ndim != 1 and not (self.spectral and point.ndim == 2):
             takes = "a vector or a matrix" if self.spectral else "a vector"
             raise InputError(f"{type(self).__name__} takes {takes}; got shape {point.shape}")
         if not np.isfinite(point).all():
             raise InputError(f"{type(self).__name__} takes finite numbers; got NaN or infinity")
         return point
+
+
+def check_lam(lam: float) -> None:
+    if np.iscomplexobj(lam) or not 0 <= lam < np.inf:
+        raise InputError(f"lam must be a finite number, at least 0; got {lam}")
 
 
 def relative(sizes: Vector) -> tuple[Vector, float]:
