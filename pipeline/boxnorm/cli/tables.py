@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from boxnorm.cli.common import show
 from boxnorm.cli.notes import Notes
+from boxnorm.data.escaping import escape_column
 
 BATCH = 1 << 17  # lines turned into text at a time
 
@@ -33,11 +34,13 @@ def print_tables(
 
 
 def fields(column: pa.Array) -> pa.Array:
-    """Text is kept exactly, and quoted only where a reader of CSV would otherwise change it."""
+    """Text is quoted only where a reader of CSV would otherwise change it, and escaped only where
+    a spreadsheet would run it."""
     if pa.types.is_boolean(column.type):
         return pc.if_else(column, "True", "False")
     text = column.cast(pa.string())
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return text
+    text = escape_column(text)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(text, r'[",\r\n]|^\s|\s$'), quoted, text)

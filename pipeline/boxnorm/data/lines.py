@@ -12,6 +12,7 @@ from typing import IO
 
 import numpy as np
 
+from boxnorm.data.escaping import unescape
 from boxnorm.data.unpacking import Unpacked
 from boxnorm.errors import InputError
 
@@ -68,7 +69,10 @@ def split_lines(
                     next(split(pending, strict=True))
                 if delimiter == "::":
                     fields = [field.replace(single, delimiter) for field in fields]
-                yield Line(number, index, list(map(str.strip, fields)), len(pending))
+                fields = list(map(str.strip, fields))
+                if any("'" in text for text in pending):
+                    fields = list(map(unescape, fields))
+                yield Line(number, index, fields, len(pending))
                 number += len(pending)
                 pending.clear()
         except csv.Error:

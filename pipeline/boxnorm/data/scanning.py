@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from boxnorm.data.escaping import unescape_column
 from boxnorm.data.lines import MAX_LINE
 from boxnorm.data.parallel import ahead
 
@@ -43,7 +44,7 @@ def scanned(path: Path, offset: int, delimiter: str, width: int) -> Iterator[lis
                     raise Irregular
                 if delimiter == " " and any(is_empty(c).any() or holds(c, b"\t") for c in columns):
                     raise Irregular
-                yield [trimmed(column) for column in columns[::step]]
+                yield [unescape_column(trimmed(column)) for column in columns[::step]]
     except pa.ArrowInvalid:
         raise Irregular from None
 

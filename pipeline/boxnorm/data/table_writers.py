@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from datetime import date, time
 from decimal import Decimal
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from traceback import clear_frames
 from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from boxnorm.data.places import Place, is_url, located
+from boxnorm.data.escaping import escape
+from boxnorm.data.places import Place, is_url, located, reaching
 from boxnorm.data.unpacking import split_member
 from boxnorm.errors import InputError, StorageError
 
@@ -39,12 +42,13 @@ def check_target(path: Path, source: Place) -> None:
 def drafting(path: Path) -> Iterator[Path]:
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}.new")
-    try:
-        draft.touch(path.stat().st_mode if path.exists() else 0o666)
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with reaching(path, "write"):
+        try:
+            draft.touch(path.stat().st_mode if path.exists() else 0o666)
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def write_text(pieces: Iterable[str], path: Path) -> None:
@@ -55,7 +59,8 @@ def write_text(pieces: Iterable[str], path: Path) -> None:
 
 def delimited(table: pa.Table, delimiter: str) -> Iterator[str]:
     for row in rows_of(table):
-        csv.writer(line := io.StringIO(), delimiter=delimiter).writerow(row)
+        fields = [escape(cell) if isinstance(cell, str) else cell for cell in row]
+        csv.writer(line := io.StringIO(), delimiter=delimiter).writerow(fields)
         yield line.getvalue().removesuffix("\r\n") + "\n"
 
 
@@ -67,24 +72,39 @@ def write_parquet(table: pa.Table, path: Path) -> None:
 
 
 def write_sheet(table: pa.Table, path: Path) -> None:
-    """Text is typed as text, so that none of it is taken for a formula, a link or a number."""
+    """The workbook is packed in memory: the library leaves a file open when writing to it fails."""
     from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError, FileSizeError
 
+    too_large = InputError(f"cannot write {path}: the table is too large for a sheet")
     if len(table) >= SHEET_ROWS or table.num_columns > SHEET_COLUMNS:
-        raise InputError(f"cannot write {path}: the table is too large for a sheet")
+        raise too_large
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
-    with drafting(path) as draft, Workbook(draft, options) as book:
-        sheet = book.add_worksheet()
-        for i, row in enumerate(rows_of(table)):
-            for j, cell in enumerate(row):
-                if cell is None or cell != cell or cell == "":
-                    continue
-                if fits_a_cell(cell):
-                    sheet.write(i, j, cell)
-                elif len(text := str(cell)) <= SHEET_CHARACTERS:
-                    sheet.write_string(i, j, text)
-                else:
-                    raise InputError(f"cannot write {path}: row {i + 1} has too long a text")
+    with drafting(path) as draft, TemporaryDirectory(prefix="boxnorm-") as scratch:
+        try:
+            with Workbook(packed := io.BytesIO(), options | {"tmpdir": scratch}) as book:
+                fill_sheet(book.add_worksheet(), table, path)
+        except FileCreateError as error:
+            cause = error.args[0]
+            clear_frames(cause.__traceback__)  # closes the library's archive before its buffer
+            raise cause from None
+        except FileSizeError:
+            raise too_large from None
+        draft.write_bytes(packed.getbuffer())
+
+
+def fill_sheet(sheet: Any, table: pa.Table, path: Path) -> None:
+    """Text is typed as text, so that none of it is taken for a formula, a link or a number."""
+    for i, row in enumerate(rows_of(table)):
+        for j, cell in enumerate(row):
+            if cell is None or cell != cell or cell == "":
+                continue
+            if fits_a_cell(cell):
+                sheet.write(i, j, cell)
+            elif len(text := str(cell)) <= SHEET_CHARACTERS:
+                sheet.write_string(i, j, text)
+            else:
+                raise InputError(f"cannot write {path}: row {i + 1} has too long a text")
 
 
 def fits_a_cell(value: Any) -> bool:
