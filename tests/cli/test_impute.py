@@ -1,9 +1,11 @@
 import csv
+import gc
 import gzip
 import io
 import json
 import os
 import re
+import resource
 from pathlib import Path
 from threading import Thread
 
@@ -14,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from boxnorm import Imputer
+from boxnorm.cli.impute import remark
 
 QUICK = ["--norm", "trace", "--lam", "1", "--rank", "3", "--cv", "0.2"]
 RNG = np.random.default_rng(0)
@@ -207,3 +210,41 @@ def test_refusals_take_one_line_and_lose_nothing(impute, text, flags, message):
     assert message in err
     assert Path("in.csv").read_bytes() == text.encode()
     assert {path.name for path in Path().iterdir()} == {"in.csv", "link.csv"}
+
+
+def test_a_column_of_numbers_and_many_words_is_text(impute):
+    tickets = [f"A/5 {n}" if n % 4 == 0 else str(1000 + n) for n in range(40)]
+    text = "ticket,x\n" + "".join(f"{ticket},{n}\n" for n, ticket in enumerate(tickets))
+    status, out, _ = impute(text, "--json")
+    assert (status, json.loads(out)["columns"][0]["left_out"]) == (0, "text")
+    assert "column 'b', line 9" in impute(table(hole="?"))[2]
+
+
+@pytest.mark.parametrize(
+    ("rmse", "words"),
+    [
+        (0.9, ""),
+        (0.97, "hardly beats the mean"),
+        (1.0, "no better than the mean"),
+        (1.1, "worse than the mean"),
+    ],
+)
+def test_the_words_match_the_errors(rmse, words):
+    assert remark({"filled": True, "rmse": rmse, "mean_rmse": 1.0}) == words
+
+
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+@pytest.mark.parametrize("name", ["out.xlsx", "out.parquet", "out.csv", "out.csv.gz"])
+def test_a_full_disk_takes_one_line_and_keeps_the_old_file(impute, run, name):
+    assert impute(table(), "--out", name)[0] == 0
+    before, limits = Path(name).read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
+    try:
+        status, _, err = run("impute", "in.csv", "--out", name, *QUICK)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    gc.collect()  # a file that was left open would complain now
+    assert (status, err.count("\n")) == (1, 1)
+    assert re.match(f"boxnorm: cannot write .*{name}.*too large", err)
+    assert {path.name for path in Path().iterdir()} == {"in.csv", name}
+    assert Path(name).read_bytes() == before

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
@@ -68,7 +69,7 @@ def test_parquet_floats_times_and_faults():
     assert listed("a.pq") == [("12345678901", "1", float(np.float32(0.1))), ("2", "1", 2)]
     assert read_cells(["a.pq"], Layout(), timed=True).times.tolist() == [86400, 0]
     for bad, message in [
-        (frame.assign(user=[1, None]), "row 2: the row id is missing"),
+        (frame.assign(user=None), "row 1: the row id is missing"),
         (frame.assign(rating=[1, np.inf]), "row 2: 'inf' is infinite"),
         (frame[:0], "no data"),
     ]:
@@ -177,8 +178,30 @@ def test_spreadsheet_errors_have_the_sheets_row_numbers():
         sheet = book.add_worksheet()
         for n, row in enumerate([list(RATINGS), ["007", 7, 1.5], [7, "NA", "good"]], 3):
             sheet.write_row(n, 0, row)
-    with pytest.raises(InputError, match=r"r\.xlsx, line 6: 'good'"):
+    with pytest.raises(InputError, match=r"r\.xlsx, column 'rating', line 6: 'good'"):
         listed("r.xlsx")
+
+
+def test_errors_and_formulas_with_no_result_are_counted(caplog):
+    book = openpyxl.Workbook()
+    book.create_sheet("empty", 0)
+    for row in (["id", "a", "b"], [1, "#DIV/0!", 2], [2, "=1+1", "#N/A"], [3, 4, "=B4"]):
+        book["Sheet"].append(row)
+    book.save("r.xlsx")
+    assert listed("r.xlsx", wide=True) == [("1", "b", 2), ("3", "a", 4)]
+    assert "2 cell(s) hold an error, such as #DIV/0! on line 2" in caplog.text
+    assert "2 formula(s), such as in B3, have no stored result" in caplog.text
+
+
+@pytest.mark.parametrize("result", [0, 2])
+def test_a_zero_in_place_of_every_formulas_result_is_no_value(result):
+    with xlsxwriter.Workbook("r.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("C2", ["id", "a", "b"])
+        sheet.write_row("C3", [1, 0])
+        sheet.write_formula("E3", "=1+1", None, result)
+    calculated = [("1", "b", 2)] if result else []
+    assert listed("r.xlsx", wide=True) == [("1", "a", 0), *calculated]
 
 
 def test_one_sheet_of_several():
@@ -262,15 +285,16 @@ def test_several_sources_of_any_kinds():
     assert isinstance(open_source(["c.zarr"], Layout()), Dataset)
 
 
-def test_several_wide_tables_and_tables_of_tasks():
+def test_several_wide_tables_and_tables_of_tasks(caplog):
     Path("a.csv").write_text("id,x,y\n1,red,2\n1,red,3\n")
     Path("b.csv").write_text("Y;ID;X\n4;2;blue\n")
     cells = open_source(["a.csv", "b.csv"], Layout(task="id", target="y"))
     assert cells.features.tolist() == [[0, 1], [0, 1], [1, 0]]
     assert cells.values.tolist() == [2, 3, 4]
     Path("b.csv").write_text("y;id;x\n4;2;blue\n\n5;;red\n")
-    with pytest.raises(InputError, match=r"b\.csv, line 4: the task is missing"):
-        open_source(["a.csv", "b.csv"], Layout(task="id", target="y"))
+    cells = open_source(["a.csv", "b.csv"], Layout(task="id", target="y"))
+    assert cells.values.tolist() == [2, 3, 4]
+    assert "b.csv, column 'id', line 4: the task is missing; 1 of 4 lines" in caplog.text
     Path("a.csv").write_text("id,x\n1,2\n")
     Path("b.csv").write_text("id,y\n2,3\n")
     assert listed(["a.csv", "b.csv"], wide=True) == [("1", "x", 2), ("2", "y", 3)]

@@ -201,7 +201,7 @@ def test_pairs(text):
         (f"{CLEAN}\n\n8,9,n.a.\n", "line 8: 'n.a.' is not a number"),
         (f"{CLEAN}8,9,-inf\n", "line 6: '-inf' is infinite"),
         (f"{CLEAN}8,9,1e999\n", "line 6: '1e999' is too large"),
-        (f"{CLEAN}8,,1\n", "line 6: the column id is missing"),
+        ("1,2,3\n8,,1\n9,,1\n", "column 2, line 2: the column id is missing, and 2 of 3 lines"),
         (f"{CLEAN}8,9\n", "line 6: 2 fields"),
         (f"1,2\n{BODY}", "line 1: 2 fields"),
         (CLEAN + "1,2,3\n" * 1000 + "8,9,1,1\n", "line 1006: 4 fields"),
@@ -246,7 +246,46 @@ MANY = "".join(f"{n % 501},{n % 97},{n % 5}\n" for n in range(20_000))
 def test_a_late_fault_has_its_line(small_batches, above, bad, message):
     text = f"{above}{MANY}\n,,\n{MANY}"
     with pytest.raises(InputError, match=f"line {len(text.splitlines()) + 1}: {message}"):
-        read(f"{text}{bad}\n{MANY}")
+        read(text + f"{bad}\n" * 70_000 + MANY)
+
+
+def test_lines_with_no_id_are_left_out_and_counted(small_batches, caplog):
+    guests = ",5,9\n" * 9000
+    text = f"user,item,rating\n{guests}{MANY}7,,9\n{guests}"
+    assert read(text).values.tolist() == [*range(5)] * 4000
+    assert "line 2: the row id is missing; 18,001 of 38,001 lines lack an id" in caplog.text
+    assert ingest_sources("ratings.csv", Layout(), "store")["n_observed"] == 20_000
+    with pytest.raises(InputError, match="column 'rating', line 7: 'x' is not"):
+        read(f"{CLEAN},1,1\n8,9,x\n")
+    assert triples(read("id,x\n1,2\n,3\n4,5\n", wide=True)) == [("1", "x", 2), ("4", "x", 5)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,10\n2,11\n",
+        "user,item\na,b\n",
+        ",user,item\n0,1,10\n",
+        "1\t10\t881250949\n2\t11\t891717742\n",
+        "a,b,1700000000123\nc,d,1700000500000\n",
+        "1,10,1700000000.25\n",
+        "1,10,2024-05-31 10:00:00\n2,11,2024-06-01 11:00:00\n",
+        "1,10,20240531\n",
+        "user,item,timestamp\n1,10,5\n",
+        "user,item,seen\n1,10,1700000000\n",
+    ],
+)
+def test_clicks_are_not_read_as_ratings(text):
+    with pytest.raises(InputError, match="look like clicks, which boxnorm does not fit yet"):
+        read(text)
+
+
+def test_values_that_look_like_times_can_be_named():
+    assert read("1,10,1700000000\n", value_column=3).values.tolist() == [1.7e9]
+    assert read("user,item,value\n1,10,1700000000\n").values.tolist() == [1.7e9]
+    assert read("1,10,1700000000\n1,11,25\n").values.tolist() == [1.7e9, 25]
+    with pytest.raises(InputError, match="column 3 seems to hold times; set `value_column`"):
+        read("1,10,1700000000,4\n")
 
 
 def test_no_line_is_lost_or_doubled_where_the_slow_reader_takes_over(small_batches):
@@ -336,6 +375,14 @@ def test_real_files(name, layout, counts, mean, real_data):
     cells = read_sources([real_data / name], Layout.parse(layout))
     assert (len(cells), len(cells.row_ids), len(cells.col_ids)) == counts
     assert cells.values.mean() == pytest.approx(mean, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_real_guest_checkouts(real_data, caplog):
+    layout = Layout(row_column="CustomerID", col_column="StockCode", value_column="Quantity")
+    cells = read_sources(real_data / "online-retail/online_retail.csv.gz", layout)
+    assert (len(cells), len(cells.row_ids)) == (406_829, 4372)
+    assert "135,080 of 541,909 lines" in caplog.text
 
 
 def test_real_feature_files(real_data):

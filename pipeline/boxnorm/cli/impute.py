@@ -1,6 +1,7 @@
 """`boxnorm impute`."""
 
 import logging
+import math
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.data.cells import Floats
+from boxnorm.data.options import HOLES, refuse_ignored
 from boxnorm.data.table_files import TextTable, open_table
 from boxnorm.data.table_writers import TYPED, check_target, delimited, write_text
 from boxnorm.data.tables import Table
@@ -24,6 +26,7 @@ from boxnorm.settings.imputing import ImputeSettings, TableLayout
 log = logging.getLogger("boxnorm")
 
 USEFUL = 0.95  # of the error of the column's mean
+SAME = 1e-3  # errors this close may look alike in the report's four digits
 
 
 def run(args: Namespace, notes: Notes) -> None:
@@ -31,6 +34,7 @@ def run(args: Namespace, notes: Notes) -> None:
     out = Path(args.out) if args.out else None
     if out:
         check_target(out, args.table)
+    refuse_ignored(layout, [(args.table, HOLES)])
     result: dict[str, Any] = {"out": args.out}
     with open_table(args.table, layout) as table:
         with status("fitting") as progress:
@@ -99,4 +103,13 @@ def remark(column: dict[str, Any]) -> str:
         return f"not filled: {column['left_out'] or 'no values'}"
     if column["rmse"] is None:
         return "not tested"
-    return "hardly beats the mean" * (column["rmse"] > USEFUL * column["mean_rmse"])
+    return verdict(column["rmse"], column["mean_rmse"])
+
+
+def verdict(rmse: float, mean_rmse: float) -> str:
+    """Nothing, where the estimates are clearly better than the column's mean."""
+    if math.isclose(rmse, mean_rmse, rel_tol=SAME):
+        return "no better than the mean"
+    if rmse > mean_rmse:
+        return "worse than the mean"
+    return "hardly beats the mean" if rmse > USEFUL * mean_rmse else ""

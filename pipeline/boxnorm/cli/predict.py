@@ -11,8 +11,10 @@ import pyarrow as pa
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.tables import print_tables
+from boxnorm.data.companions import read_pairs_like, read_stored_examples
 from boxnorm.data.examples import read_questions
-from boxnorm.data.reader import read_pairs
+from boxnorm.data.options import EXAMPLES, check_options, refuse_ignored
+from boxnorm.data.sources import is_store
 from boxnorm.errors import InputError
 from boxnorm.models.fit import Fit
 from boxnorm.models.multitask.answers import answers
@@ -41,7 +43,8 @@ def run(args: Namespace, notes: Notes) -> None:
 def of_pairs(fit: Fit, args: Namespace, layout: Layout) -> tuple[dict[str, Any], int]:
     if args.task_column or args.every_task:
         raise InputError(f"{args.model} has no tasks; leave out --task and --every-task")
-    rows, cols = read_pairs(args.pairs, layout, fit.model.id_names)
+    check_options(layout, pairs=[args.pairs])
+    rows, cols = read_pairs_like(args.pairs, layout, fit.model.id_names)
     predictions, unknown = fit.model.predict(rows, cols, n_jobs=-1)
     return {"row": rows, "col": cols, "prediction": predictions}, unknown
 
@@ -49,7 +52,14 @@ def of_pairs(fit: Fit, args: Namespace, layout: Layout) -> tuple[dict[str, Any],
 def of_tasks(fit: Fit, args: Namespace, layout: Layout) -> tuple[dict[str, Any], int]:
     model = fit.model
     schema = replace(model.schema, task=args.task_column or model.schema.task)
-    tasks, features = read_questions(args.pairs, layout, schema, has_tasks=not args.every_task)
+    refuse_ignored(layout, [(args.pairs, EXAMPLES)])
+    is_stored = is_store(args.pairs)
+    if args.task_column and (args.every_task or is_stored):
+        raise InputError("--task would be ignored with --every-task or a store; leave it out")
+    if is_stored:
+        tasks, features = read_stored_examples(args.pairs, schema)
+    else:
+        tasks, features = read_questions(args.pairs, layout, schema, has_tasks=not args.every_task)
     asked = {"task": tasks}
     if args.every_task:
         whose, lines = np.indices((len(model.ids), len(features))).reshape(2, -1)

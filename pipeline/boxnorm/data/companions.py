@@ -6,12 +6,14 @@ from dataclasses import replace
 import pyarrow as pa
 
 from boxnorm.data.blocks import Dataset
-from boxnorm.data.cells import Cells
+from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.grid import open_grid
 from boxnorm.data.headers import after, role_of
 from boxnorm.data.ids import UNKNOWN, IdMap
-from boxnorm.data.reader import is_matrix
+from boxnorm.data.reader import is_matrix, pairs_of, read_pairs
+from boxnorm.data.schema import Schema
 from boxnorm.data.sources import Source, in_memory, is_published, is_store, open_source
+from boxnorm.data.store import open_store
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
@@ -36,6 +38,26 @@ def open_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Ce
 
 def read_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Cells:
     return in_memory(open_like(source, layout, names))
+
+
+def read_pairs_like(
+    source: Source, layout: Layout, names: Sequence[str | None]
+) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    """As `read_pairs`, from a store or a named data set too."""
+    if not (is_store(source) or is_published(source)):
+        return read_pairs(source, layout, names)
+    cells = read_like(source, layout, names)
+    if cells.schema:
+        raise InputError(f"{source} holds examples of tasks, where pairs of ids are needed")
+    return pairs_of(cells)
+
+
+def read_stored_examples(store: Source, schema: Schema) -> tuple[pa.Array, Floats]:
+    """The task and the features of each example. A store keeps its features encoded."""
+    cells = in_memory(open_store(store))
+    if cells.schema is None or cells.features is None or cells.schema.names != schema.names:
+        raise InputError(f"{store} does not hold the model's features; give the table itself")
+    return cells.row_ids.text.take(cells.rows), cells.features
 
 
 def read_id_list(path: Source, role: str, known: IdMap, layout: Layout) -> pa.ChunkedArray:

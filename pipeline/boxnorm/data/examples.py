@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.features import typed_column
 from boxnorm.data.grid import Body, Grid, Line, Stacked, open_grid
 from boxnorm.data.headers import after, find_column, find_header, shortened
+from boxnorm.data.missing_ids import MissingIds
 from boxnorm.data.numerals import BOOLEANS, MISSING, parse_numbers, without
 from boxnorm.data.places import Place
 from boxnorm.data.schema import Schema
@@ -33,11 +33,12 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
         named = [str(task), str(target), *filter(None, [layout.weight_column])]
         grid, path, (header, body) = grids[0], paths[0], read_tables(grids, named)
         special = [find_column(grid, header, name) for name in named]
+        body = MissingIds({special[0]: "task"}).without(body)
         values, classes = read_target(body, special[1], layout, schema)
         if schema is None:
             unused = {*special, *(find_column(grid, header, name) for name in layout.drop_column)}
             kept = [n for n, name in enumerate(header.fields) if name and n not in unused]
-            columns = {header.fields[n]: typed_column(body, n, layout.decimal) for n in kept}
+            columns = {header.fields[n]: typed(body, n, layout.decimal) for n in kept}
             if not kept or len(columns) < len(kept):
                 raise InputError(f"{path} needs columns of features, each with a name of its own")
             names = {"task": header.fields[special[0]], "target": header.fields[special[1]]}
@@ -77,7 +78,7 @@ def read_questions(
             column = find_column(grid, header, task) if has_tasks else None
         except InputError as error:
             raise InputError(f"{error}; --every-task predicts each line for all tasks") from None
-        tasks = None if column is None else body.ids(column, "task")
+        tasks = None if column is None else body.labels(column)
         return tasks, read_features(body, header, schema, layout)
 
 
@@ -92,7 +93,7 @@ def read_tables(grids: Sequence[Grid], named: list[str]) -> tuple[Line, Body]:
         if sorted(own) != sorted(first):
             raise InputError(f"{grid.name} does not have the columns of {grids[0].name}")
         order = range(grid.width) if own == first else [own.index(name) for name in first]
-        bodies.append(grid.read(after(grid, header), order))
+        bodies.append(grid.read(after(grid, header), order, header))
     return headers[0], Stacked.of(bodies)
 
 
@@ -111,27 +112,33 @@ def read_features(body: Body, header: Line, schema: Schema, layout: Layout) -> F
     return schema.encode(columns)
 
 
+def typed(body: Body, column: int, decimal: str | None) -> Floats | list[str]:
+    """Numbers where the file types them so, and otherwise whatever the text suggests."""
+    if body.columns.is_numeric(column):
+        return parse_numbers(body, [column], decimal)[0]
+    return typed_column(body, column, decimal)
+
+
 def read_target(
     body: Body, column: int, layout: Layout, schema: Schema | None
 ) -> tuple[Floats, Any]:
     """Numbers, or 0 and 1 for a text target's two classes, with those classes."""
     classes = schema.classes if schema else None
     if isinstance(layout.missing, str):
-        unmarked = without(body.columns[column], [layout.missing.lower()])
-        body, column = replace(body, columns=[unmarked]), 0
+        texts = list(body.columns)
+        texts[column] = without(texts[column], [layout.missing.lower()])
+        body = body.with_texts(texts)
     words = {text.lower() for text in body.columns[column].unique().to_pylist()} - set(MISSING)
     if words <= set(BOOLEANS):
         return parse_numbers(body, [column], None)[0], [False, True]
-    typed = (
-        body.columns[column].to_pylist() if classes else typed_column(body, column, layout.decimal)
-    )
-    if isinstance(typed, np.ndarray):
-        return np.where(typed == layout.missing, np.nan, typed), None
-    labels = sorted({text for text in typed if text.lower() not in MISSING})
+    targets = body.columns[column].to_pylist() if classes else typed(body, column, layout.decimal)
+    if isinstance(targets, np.ndarray):
+        return np.where(targets == layout.missing, np.nan, targets), None
+    labels = sorted({text for text in targets if text.lower() not in MISSING})
     if len(classes := classes or labels) != 2 or not set(labels) <= set(classes):
         found = shortened(", ".join(labels))
         raise InputError(
             f"{body.grid.name}: the target must hold numbers or two classes, and has {found}"
         )
     codes = {classes[0]: 0.0, classes[1]: 1.0}
-    return np.array([codes.get(text, np.nan) for text in typed]), classes
+    return np.array([codes.get(text, np.nan) for text in targets]), classes

@@ -1,5 +1,6 @@
 """Frames and columns of other libraries: Polars, Arrow and Dask, none of which is imported."""
 
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -51,10 +52,16 @@ def column_names(frame: Any) -> list[Any] | None:
 
 
 def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Categories spelled out, decimals as floats, and one type each for text and for lists."""
+    """Categories spelled out, decimals as plain numbers, and one type each for text and lists."""
     if pa.types.is_dictionary(column.type):
-        kind = plain_type(column.type.value_type)
-        return column.cast(pa.dictionary(column.type.index_type, kind)).cast(kind)
+        values = column.type.value_type
+        kind = values if pa.types.is_decimal(values) else plain_type(values)
+        column = column.cast(pa.dictionary(column.type.index_type, kind)).cast(kind)
+    if pa.types.is_decimal(column.type):
+        # Databases export whole ids as decimals, and a float would round the long ones.
+        for whole in (pa.int64(), pa.decimal256(76, 0)):
+            with suppress(pa.ArrowInvalid):
+                return column.cast(whole)
     return column.cast(plain_type(column.type))
 
 

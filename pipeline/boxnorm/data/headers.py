@@ -3,10 +3,9 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
-from boxnorm.data.grid import Body, Grid, Line
-from boxnorm.data.numerals import is_numeral, is_value
+from boxnorm.data.grid import Body, Grid, Line, column_name
+from boxnorm.data.numerals import MISSING, is_number, is_numeral, is_value
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
@@ -20,23 +19,32 @@ NAMES = {
     "time": "time timestamp",
 }
 MAX_UNNAMED = 5  # columns; a wider table with no telling header is more likely a wide one
+CLICKS = "These look like clicks, which boxnorm does not fit yet"
+DATE = re.compile(  # as in 2024-05-31, 31/05/2024 and 20240531
+    r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
+    r"|(19|20)\d\d(0[1-9]|1[012])[0-3]\d(\d{6})?$"
+)
 
 
 def locate(grid: Grid, roles: Sequence[str], layout: Layout) -> Body:
     """Read the column for each role."""
-    first, columns, names = choose_columns(grid, roles, layout)
-    return replace(grid.read(first, columns), names=names)
+    header, columns = choose_columns(grid, roles, layout)
+    return grid.read(body_start(grid, header), columns, header)
 
 
 def choose_columns(
     grid: Grid, roles: Sequence[str], layout: Layout
-) -> tuple[Line, list[int], list[str | None]]:
-    """The first line of data, and each role's column with its name.
+) -> tuple[Line | None, list[int]]:
+    """The header, if any, and each role's column.
 
     A column is the one that `layout` names, or else is found by its usual names, or by position.
     """
     given = {role: getattr(layout, f"{role}_column") for role in roles}
+    if "value" in roles and layout.time_column:  # it must exist, even if no times are read
+        given["time"] = layout.time_column
     needed = [role for role in roles if role != "weight"]
+    if grid.width == 2 and "value" in roles:
+        raise InputError(f"{grid.name} has 2 columns, and so no values. {CLICKS}")
     if grid.width < len(needed):
         raise InputError(
             f"{grid.name} has {grid.width} column{'s' * (grid.width > 1)}, and needs "
@@ -59,6 +67,8 @@ def choose_columns(
     free = [
         n for n in free if not names or (names[n] and role_of(names[n]) not in ("time", "value"))
     ]
+    if "value" in unnamed:
+        refuse_times_as_values(grid, header, free[unnamed.index("value") :])
     # With a header, position decides only where there is no choice or nothing was recognised.
     in_doubt = len(free) > MAX_UNNAMED or (header and found and len(free) > len(unnamed))
     if unnamed and (in_doubt or len(free) < len(unnamed)):
@@ -76,8 +86,38 @@ def choose_columns(
         n for n in free[len(unnamed) :] if names and names[n].lower() in ("weight", "weights")
     ):
         log.info(f"{grid.name}: {names[n]!r} is not used, unless `weight_column` names it")
-    columns = [found[role] for role in roles]
-    return body_start(grid, header), columns, [names[n] if names else None for n in columns]
+    return header, [found[role] for role in roles]
+
+
+def refuse_times_as_values(grid: Grid, header: Line | None, candidates: Sequence[int]) -> None:
+    """`candidates` are the columns that may hold the values by their position, in order."""
+    lines = [line for line in grid.head if len(line.fields) == grid.width]
+    lines = [line for line in lines if line.index > (header or lines[0]).index] or lines
+    is_time = [holds_times([line.fields[n] for line in lines]) for n in candidates]
+    if all(is_time):
+        raise InputError(
+            f"{grid.name} has no column of values besides ids and times. {CLICKS}; "
+            "if a column does hold values, set `value_column`"
+        )
+    if is_time[0]:
+        raise InputError(
+            f"{grid.name}: column {column_name(header, candidates[0])} seems to hold times; "
+            "set `value_column` to the column of values"
+        )
+
+
+def holds_times(texts: Sequence[str]) -> bool:
+    """Dates, or Unix times of the years 1990 to 2040, all in seconds or all in a smaller unit."""
+    known = [text for text in texts if text.lower() not in MISSING]
+    if not known:
+        return False
+    if all(map(DATE.match, known)):
+        return True
+    if not all(map(is_number, known)):
+        return False
+    numbers = [float(text.replace(",", ".")) for text in known]
+    units = 1, 1e3, 1e6, 1e9
+    return any(6.3e8 * unit <= min(numbers) and max(numbers) <= 2.21e9 * unit for unit in units)
 
 
 def find_header(grid: Grid, wanted: set[str]) -> Line | None:
@@ -110,7 +150,13 @@ def find_header(grid: Grid, wanted: set[str]) -> Line | None:
 def keyed_header(grid: Grid) -> tuple[Line | None, int | None]:
     """For a table with a line for each id: its header, and the column that this names for ids."""
     if grid.header:
-        return grid.header, id_column(grid.header) if grid.key is None else grid.key
+        key = id_column(grid.header) if grid.key is None else grid.key
+        if key is None and grid.lost_key:
+            raise InputError(
+                f"{grid.name} has lost its row ids: its pandas index does not match its rows, as "
+                "after filtering or partitioning; write the ids as a column named id"
+            )
+        return grid.header, key
     first = first_full_line(grid)
     lines = [
         line for line in grid.head if line.index >= first.index and len(line.fields) == grid.width
@@ -128,6 +174,14 @@ def keyed_header(grid: Grid) -> tuple[Line | None, int | None]:
 
 def id_column(header: Line) -> int | None:
     return next((n for n, name in enumerate(header.fields) if is_id_name(name, n == 0)), None)
+
+
+def ids_beside_row_names(header: Line) -> int | None:
+    """A wide table's column of row ids, where R or pandas put unnamed row numbers before it."""
+    for n, name in enumerate(header.fields):
+        if is_id_name(name, leading=n == 1) and role_of(name) != "col":
+            return n
+    return None
 
 
 def is_id_name(name: str, leading: bool) -> bool:

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from boxnorm.data.archive import check_replaceable
+from boxnorm.data.options import check_options
 from boxnorm.data.parallel import mapped
 from boxnorm.data.places import Place, is_url
 from boxnorm.data.reader import LongTables, is_matrix, report_missing
@@ -13,6 +14,7 @@ from boxnorm.data.slips import warn_of_doubles
 from boxnorm.data.sources import Sources, files_of, is_store, listed, read_sources
 from boxnorm.data.spill import Spill, joined
 from boxnorm.data.store import Progress, ingest, store_blocks, write_store
+from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
 
@@ -24,6 +26,12 @@ def ingest_sources(
     say: Progress = lambda text: None,
 ) -> dict[str, Any]:
     """Write a store, and return its counts. Long tables stream; the rest passes through memory."""
+    if layout.time_column:
+        raise InputError(
+            "`time_column` would be ignored: a store keeps no times; to split by time, "
+            "name the file itself as the data"
+        )
+    check_options(layout, listed(sources))
     target = check_replaceable(path, "store")
     files, layout = files_of(listed(sources), layout)
     if layout.wide or layout.task or any(is_matrix(file) or is_store(file) for file in files):

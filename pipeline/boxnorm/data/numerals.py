@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from boxnorm.data.cells import LARGEST, Floats
-from boxnorm.data.grid import Body
+from boxnorm.data.grid import Body, Grid
 from boxnorm.data.scanning import is_empty
 from boxnorm.errors import InputError
 
@@ -18,6 +19,7 @@ BOOLEANS = ("false", "true")  # read as 0 and 1
 NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
 GAPS = " \u00a0\u202f\u2019'"  # which only ever part thousands
 MINUS = "\u2212"
+TOO_LARGE = f"is too large; the limit is {LARGEST:g}"
 
 
 def grouped(marks: str, decimal: str, least: int = 1) -> str:
@@ -47,9 +49,21 @@ def without(texts: pa.ChunkedArray, marks: Collection[str]) -> pa.ChunkedArray:
     return pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(sorted(marks))), "", texts)
 
 
-def parse_numbers(body: Body, columns: Sequence[int], decimal: str | None) -> Floats:
+def parse_numbers(
+    body: Body, columns: Sequence[int], decimal: str | None, hint: str = ""
+) -> Floats:
     """The columns as the rows of a matrix, with NaN where a value is missing."""
-    return Numerals(decimal).parse(body, columns)
+    return Numerals(body.grid, decimal, hint=hint).parse(body, columns)
+
+
+def stored_numbers(body: Body, column: int) -> Floats:
+    """A column that the file itself types as numbers."""
+    values = body.columns.numbers(column)
+    if (bad := np.abs(values) > LARGEST).any():
+        value = values[position := int(bad.argmax())]
+        problem = "is infinite" if np.isinf(value) else TOO_LARGE
+        raise body.error(position, f"'{value}' {problem}", column)
+    return values
 
 
 def parse_times(body: Body, column: int) -> Floats:
@@ -61,27 +75,44 @@ def parse_times(body: Body, column: int) -> Floats:
     if times.isna().any():
         position = int(times.isna().argmax())
         problem = "is neither a number nor a date such as 2024-05-31"
-        raise body.error(position, f"{texts[position].as_py()[:40]!r} {problem}")
+        raise body.error(position, f"{texts[position].as_py()[:40]!r} {problem}", column)
     return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
 
 
 class Numerals:
-    """Parses the batches of a table in turn, and holds them all to one decimal mark."""
+    """Parses the batches of a table in turn, and holds them all to one decimal mark.
 
-    def __init__(self, decimal: str | None, missing: float | str | None = None) -> None:
-        self.missing = [*MISSING, *[str(missing).lower()] * isinstance(missing, str)]
+    `hint` ends the message about a word that is not a number.
+    """
+
+    def __init__(
+        self, grid: Grid, decimal: str | None, missing: float | str | None = None, hint: str = ""
+    ) -> None:
+        decimal = None if grid.has_types else decimal  # which is then meant for another file
+        self.remedy = "store it as a number" if grid.has_types else "set `decimal`"
+        self.missing = [*MISSING, missing.lower()] if isinstance(missing, str) else [*MISSING]
+        self.hint = hint
         self.decimal, self.is_certain = decimal, decimal is not None
         self.has_thousands = decimal is not None  # whether the other mark may part them
         self.doubt: Callable[[], InputError] | None = None
 
     def parse(self, body: Body, columns: Sequence[int]) -> Floats:
+        values = np.empty((len(columns), len(body)))
+        is_stored = np.array([body.columns.is_numeric(column) for column in columns])
+        for n in np.flatnonzero(is_stored).tolist():
+            values[n] = stored_numbers(body, columns[n])
+        if len(body) and not is_stored.all():
+            values[~is_stored] = self._parsed(body, list(compress(columns, ~is_stored)))
+        if body.is_last and self.doubt and not self.is_certain:
+            raise self.doubt()
+        return values
+
+    def _parsed(self, body: Body, columns: Sequence[int]) -> Floats:
         chunks = [chunk for column in columns for chunk in body.columns[column].chunks]
         texts = pa.chunked_array(chunks, pa.string())
         values = self._plain(texts, body.grid.delimiter)
         if values is None:
-            values = self._checked(texts, body, len(columns))
-        if body.is_last and self.doubt and not self.is_certain:
-            raise self.doubt()
+            values = self._checked(texts, body, columns)
         return values.reshape(len(columns), -1)
 
     def _plain(self, texts: pa.ChunkedArray, delimiter: str) -> Floats | None:
@@ -101,17 +132,17 @@ class Numerals:
             self.decimal, self.is_certain = ".", True
         return np.where(empty, np.nan, values)
 
-    def _checked(self, fields: pa.ChunkedArray, body: Body, width: int) -> Floats:
+    def _checked(self, fields: pa.ChunkedArray, body: Body, columns: Sequence[int]) -> Floats:
         """Each distinct text is looked at once, and a rating scale has few."""
         encoded = fields.dictionary_encode().combine_chunks()
-        written, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(width, -1)
+        written, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(len(columns), -1)
 
         def fault(bad: pa.Array | np.ndarray, problem: str) -> Callable[[], InputError] | None:
             if not (marked := np.asarray(bad)).any():
                 return None
             position, column = np.argwhere(marked[codes].T)[0]
             text = written[codes[column, position]].as_py()
-            return partial(body.error, position, f"{text[:40]!r} {problem}")
+            return partial(body.error, position, f"{text[:40]!r} {problem}", columns[column])
 
         def refuse(bad: pa.Array | np.ndarray, problem: str) -> None:
             if error := fault(bad, problem):
@@ -126,7 +157,7 @@ class Numerals:
             refuse(pc.match_substring_regex(lower, r"^[+-]?inf(inity)?$"), "is infinite")
             texts = self._tidied(texts)
             wrong = pc.and_not(wrong, pc.match_substring_regex(texts, NUMBER))
-            refuse(wrong, "is not a number")
+            refuse(wrong, f"is not a number{self.hint}")
         elif self.has_thousands:
             texts = self._tidied(texts)
 
@@ -138,15 +169,17 @@ class Numerals:
             if not self.is_certain:
                 unclear = pc.match_substring_regex(texts, rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
                 self.is_certain = not unclear.equals(marked[mark])
-                problem = "may have a decimal mark or a thousands mark; set `decimal`"
+                problem = f"may have a decimal mark or a thousands mark; {self.remedy}"
                 self.doubt = self.doubt or fault(unclear, problem)
             other = "," if mark == "." else "."
-            hint = "; if one of the two parts thousands, set `decimal`" * (not self.has_thousands)
+            hint = (
+                "" if self.has_thousands else f"; if one of the two parts thousands, {self.remedy}"
+            )
             refuse(marked[other], f"has {other!r} where {mark!r} is the decimal mark{hint}")
 
         pointed = pc.if_else(missing, "nan", pc.replace_substring(texts, ",", "."))
         values = pointed.cast(pa.float64()).to_numpy()
-        refuse(np.abs(values) > LARGEST, f"is too large; the limit is {LARGEST:g}")
+        refuse(np.abs(values) > LARGEST, TOO_LARGE)
         return values[codes]
 
     def _tidied(self, texts: pa.Array) -> pa.Array:

@@ -10,9 +10,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from boxnorm.data.cells import Cells, Floats
-from boxnorm.data.grid import MATRICES, Grid, open_grid
-from boxnorm.data.headers import body_start, choose_columns, find_column, keyed_header, locate
+from boxnorm.data.grid import MATRICES, Body, Grid, open_grid
+from boxnorm.data.headers import (
+    body_start,
+    choose_columns,
+    find_column,
+    ids_beside_row_names,
+    keyed_header,
+    locate,
+)
 from boxnorm.data.ids import IdMap
+from boxnorm.data.missing_ids import MissingIds
 from boxnorm.data.numerals import Numerals, is_value, parse_numbers, parse_times
 from boxnorm.data.places import Place
 from boxnorm.data.slips import warn_of_doubles
@@ -23,7 +31,7 @@ from boxnorm.settings import Layout
 
 log = logging.getLogger("boxnorm")
 
-ROLES = ("row", "col", "value", "weight")
+SIDES = {0: "row id", 1: "column id"}
 Batch = dict[str, Any]
 
 
@@ -44,8 +52,8 @@ def read_file(path: Place, layout: Layout, timed: bool) -> Cells:
     if is_matrix(path):
         from boxnorm.data.matrices import read_matrix
 
-        if timed or layout.drop_column or any(getattr(layout, f"{r}_column") for r in ROLES):
-            raise InputError(f"{path} holds a matrix, and so has no times or columns to choose")
+        if timed:
+            raise InputError(f"{path} holds a matrix, and so has no times")
         cells = read_matrix(path)
     elif layout.wide:
         with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
@@ -77,18 +85,24 @@ def report_missing(paths: Sequence[Any], missing: int, lines: int, warn: bool = 
 def read_pairs(
     path: Place, layout: Layout, names: Sequence[str | None] = ()
 ) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
-    """Row and column ids, spelled as in the file. Columns with these `names` come first."""
+    """Row and column ids, spelled as in the file. Columns with these `names` come first.
+
+    An empty id stays, so that there is a pair for each line. No model knows it.
+    """
     if is_matrix(path):
-        cells = read_cells([path], layout)
-        rows, cols = cells.row_ids.text.take(cells.rows), cells.col_ids.text.take(cells.cols)
-        return pa.chunked_array([rows]), pa.chunked_array([cols])
+        return pairs_of(read_cells([path], layout))
     with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
         known = {name.lower() for name in names if name}
         headed = any(known <= set(map(str.lower, line.fields)) for line in grid.head)
         if len(known) == 2 and headed and not (layout.row_column or layout.col_column):
             layout = replace(layout, row_column=names[0], col_column=names[1])
         body = locate(grid, ("row", "col"), layout)
-        return body.ids(0, "row id"), body.ids(1, "column id")
+        return body.labels(0), body.labels(1)
+
+
+def pairs_of(cells: Cells) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    rows, cols = cells.row_ids.text.take(cells.rows), cells.col_ids.text.take(cells.cols)
+    return pa.chunked_array([rows]), pa.chunked_array([cols])
 
 
 class LongTables:
@@ -101,35 +115,38 @@ class LongTables:
     def __init__(self, layout: Layout, timed: bool = False) -> None:
         self.layout = layout
         self.extras = ["weight"] * bool(layout.weight_column) + ["time"] * timed
+        self.is_named = bool(layout.row_column and layout.col_column)
         self.sides = Vocabulary(), Vocabulary()
         self.names: Sequence[str | None] = ()
 
     def read(self, path: Place) -> Iterator[Batch]:
         roles = ["row", "col", "value", *self.extras]
         with open_grid(path, least_width=3, encoding=self.layout.encoding) as grid:
-            first, columns, names = choose_columns(grid, roles, self.layout)
-            self.names = self.names or names
-            hint, before = " (or is the table `wide`?)" * (grid.width > 3), len(self.sides[0])
-            numerals = {
-                role: Numerals(
-                    self.layout.decimal, self.layout.missing if role == "value" else None
-                )
-                for role in roles[2:]
-            }
-            for body in grid.batches(first, columns):
-                rows = self.sides[0].codes(body.ids(0, "row id").chunk(0))
-                cols = self.sides[1].codes(body.ids(1, "column id", hint).chunk(0))
-                values = unmarked(numerals["value"].parse(body, [2])[0], self.layout.missing)
-                batch = {"rows": rows, "cols": cols, "values": values}
-                for n, role in enumerate(self.extras, 3):
-                    dated = role == "time" and not is_value(body.columns[n][0].as_py())
-                    column = parse_times(body, n) if dated else numerals[role].parse(body, [n])[0]
-                    if (bad := np.isnan(column) | ((column < 0) & (role == "weight"))).any():
-                        raise body.error(int(bad.argmax()), f"the {role} is missing or negative")
-                    batch[f"{role}s"] = column
-                yield batch
-            if hint and len(self.sides[0]) - before == body.start + len(body) > 3:
+            header, columns = choose_columns(grid, roles, self.layout)
+            self.names = self.names or [header.fields[n] if header else None for n in columns]
+            hint = " (or is the table `wide`?)" if grid.width > 3 and not self.is_named else ""
+            missing_ids, before = MissingIds(SIDES, hint), len(self.sides[0])
+            numerals = {role: Numerals(grid, self.layout.decimal) for role in self.extras}
+            numerals["value"] = Numerals(grid, self.layout.decimal, self.layout.missing)
+            for body in grid.batches(body_start(grid, header), columns, header):
+                kept = missing_ids.without(body)
+                values = numerals["value"].parse(kept, [2])[0]
+                if len(kept):
+                    yield self._batch(kept, unmarked(values, self.layout.missing), numerals)
+            if hint and len(self.sides[0]) - before == missing_ids.lines - missing_ids.count > 3:
                 log.warning(f"{grid.name}: every row id occurs just once{hint}")
+
+    def _batch(self, body: Body, values: Floats, numerals: dict[str, Numerals]) -> Batch:
+        rows, cols = (side.codes(body.columns[n].chunk(0)) for n, side in enumerate(self.sides))
+        batch = {"rows": rows, "cols": cols, "values": values}
+        for n, role in enumerate(self.extras, 3):
+            is_text = role == "time" and not body.columns.is_numeric(n)
+            dated = is_text and not is_value(body.columns[n][0].as_py())
+            column = parse_times(body, n) if dated else numerals[role].parse(body, [n])[0]
+            if (bad := np.isnan(column) | ((column < 0) & (role == "weight"))).any():
+                raise body.error(int(bad.argmax()), f"the {role} is missing or negative", n)
+            batch[f"{role}s"] = column
+        return batch
 
     def id_maps(self) -> list[tuple[IdMap, NDArray[np.int32]]]:
         """For rows and columns: the map, and each code's position. This ends the reading."""
@@ -142,10 +159,15 @@ def read_wide(grid: Grid, layout: Layout) -> Cells:
     """A row for each line and a column for each field. Without labels, both count from 1."""
     header, key = keyed_header(grid)
     dropped = {find_column(grid, header, name) for name in layout.drop_column}
+    if header and not header.fields[0]:
+        named = key or ids_beside_row_names(header)
+        if named and named not in dropped:
+            key, dropped = named, {0, *dropped}
     kept = [column for column in range(grid.width) if column not in dropped]
-    body = grid.read(body_start(grid, header), range(grid.width))
+    body = grid.read(body_start(grid, header), range(grid.width), header)
     if key not in kept:
-        key = next((n for n in kept if holds_labels(body.columns[n][:100].to_pylist())), None)
+        texts = (n for n in kept if not body.columns.is_numeric(n))
+        key = next((n for n in texts if holds_labels(body.columns[n][:100].to_pylist())), None)
     kept = [column for column in kept if column != key]
     if not kept:
         raise InputError(f"{grid.name} has no column of values")
@@ -155,11 +177,10 @@ def read_wide(grid: Grid, layout: Layout) -> Cells:
             "an empty row lies above, and rows are numbered by their place; "
             "delete it or, if it is a row without values, write NA in it",
         )
-    try:
-        values = parse_numbers(body, kept, layout.decimal)
-    except InputError as error:
-        hint = "; leave a column of text out with `drop_column`"
-        raise InputError(f"{error}{hint * str(error).endswith('is not a number')}") from None
+    if key is not None:
+        body = MissingIds({key: "row id"}).without(body)
+    hint = "; leave a column of text out with `drop_column`"
+    values = parse_numbers(body, kept, layout.decimal, hint)
     width, height = values.shape
     row_ids, rows = IdMap.encode(
         np.arange(1, height + 1) if key is None else body.ids(key, "row id")

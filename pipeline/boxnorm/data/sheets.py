@@ -1,18 +1,24 @@
 """Spreadsheets, as rows of text."""
 
+import logging
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import IO
+from xml.etree.ElementTree import ParseError
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError
 
+from boxnorm.data.sheet_formulas import uncalculated
 from boxnorm.data.unpacking import Unpacked, check_members
 from boxnorm.errors import InputError
 
+log = logging.getLogger("boxnorm")
+
 MAX_SHEET_CELLS = 100_000_000  # from A1 to the last row and column in use; each takes memory
 DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]+)(\d+)"')
+REFERENCE = re.compile(rb"([A-Z]+)(\d+)")
 FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>/]*>')
 
 
@@ -34,8 +40,48 @@ def sheet_rows(file: Unpacked) -> Iterator[list[str]]:
         listing = ", ".join(sheet.name for sheet in sheets)
         raise InputError(f"{file.name} has several sheets ({listing}); name one: {file.name}/NAME")
     for sheet in sheets:
-        for row in sheet.iter_rows():
-            yield [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in row]
+        yield from rows_as_text(file, sheet)
+
+
+def rows_as_text(file: Unpacked, sheet: CalamineSheet) -> Iterator[list[str]]:
+    """An error, or a formula with no result, is an empty field. Both are counted."""
+    pending, errors, example = pending_cells(file, sheet.name), 0, ""
+    first_column = 1 + (sheet.start or (0, 0))[1]
+    rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
+    for number, row in enumerate(rows, 1):
+        fields = []
+        for column, cell in enumerate(row, first_column):
+            if isinstance(cell, CellError):
+                errors, example = errors + 1, example or f"{cell.value} on line {number}"
+                fields.append("")
+            elif pending and (number, column) in pending:
+                fields.append("")
+            elif isinstance(cell, float) and cell.is_integer():
+                fields.append(str(int(cell)))
+            else:
+                fields.append(str(cell))
+        yield fields
+    if errors:
+        log.warning(
+            f"{file.name}: {errors:,} cell(s) hold an error, such as {example}, and count as empty"
+        )
+
+
+def pending_cells(file: Unpacked, sheet: str) -> set[tuple[int, int]]:
+    """The row and column, from 1, of each formula with no result."""
+    if not zipfile.is_zipfile(file.path):
+        return set()
+    try:
+        with zipfile.ZipFile(file.path) as book:
+            cells = uncalculated(book, sheet)
+    except (ParseError, KeyError) as error:
+        raise InputError(f"{file.name} is not a readable spreadsheet: {error}") from None
+    if cells:
+        log.warning(
+            f"{file.name}: {len(cells):,} formula(s), such as in {cells[0]}, have no stored result "
+            "and count as empty; to calculate them, open the file in a spreadsheet and save it"
+        )
+    return {furthest(REFERENCE.findall(cell.encode())) for cell in cells}
 
 
 def check_extents(file: Unpacked) -> None:

@@ -9,11 +9,11 @@ from boxnorm.data.blocks import Dataset
 from boxnorm.data.catalog import CATALOG
 from boxnorm.data.cells import Cells
 from boxnorm.data.examples import read_examples
+from boxnorm.data.parquet_folders import holds_parquet, refuse_within_table_format
 from boxnorm.data.places import Place, located, reaching
 from boxnorm.data.reader import read_cells
 from boxnorm.data.schema import Schema
 from boxnorm.data.store import open_store
-from boxnorm.data.unpacking import parquet_parts
 from boxnorm.errors import InputError
 from boxnorm.settings import Layout
 
@@ -81,7 +81,12 @@ def is_store(source: Source) -> bool:
     with reaching(source):
         if folder.is_file() or not folder.is_dir():
             return False
-        return (folder / "zarr.json").is_file() or not parquet_parts(folder)
+        if (folder / "zarr.json").is_file():
+            return True
+        if holds_parquet(folder):
+            return False
+        refuse_within_table_format(source)
+        return True
 
 
 def is_published(source: Source) -> bool:

@@ -12,6 +12,7 @@ FLAGS = (BOOLEANS, ("no", "yes"))
 SIGNED = re.compile(r"([$\u20ac\xa3] ?)?[-+\d., ]*\d( ?[%\u20ac])?")
 CODE = r"^(0\d+|-?\d{16,})$"  # labels such as 007, and whole numbers that a float would change
 DAY = r"^(19|20)\d\d(0[1-9]|1[012])[0-3]\d$"
+MAX_MARKS = 5  # different words in one column that may still be marks of holes, such as n.d.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Spelling:
 
 def other_than_numbers(texts: pa.ChunkedArray) -> str | None:
     """What the column holds instead. Words among numbers are an error to be placed later, unless
-    they are the more various."""
+    they are more various than the numbers, or than marks of holes would be."""
     distinct = known(texts)
     if pc.any(matches(distinct, CODE)).as_py():
         return "codes"
@@ -67,7 +68,9 @@ def other_than_numbers(texts: pa.ChunkedArray) -> str | None:
     numerals = matches(pc.replace_substring(distinct, MINUS, "-"), f"^({WRITTEN.pattern})$")
     is_flag = pc.is_in(pc.utf8_lower(distinct), pa.array(BOOLEANS))
     numbers = pc.sum(pc.or_(numerals, is_flag), min_count=0).as_py()
-    return "text" if numbers < len(distinct) - numbers else None
+    limits = pc.sum(matches(distinct, "^[<>\u2264\u2265]"), min_count=0).as_py()
+    words = len(distinct) - numbers
+    return "text" if words > numbers or words - limits > MAX_MARKS else None
 
 
 def known(texts: pa.ChunkedArray) -> pa.Array:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from boxnorm.data.cells import Floats
-from boxnorm.data.grid import SPREADSHEETS, Body, Grid, Line, ParquetGrid, TextGrid, open_grid
+from boxnorm.data.grid import Grid, Line, ParquetGrid, TextGrid, open_grid
 from boxnorm.data.headers import after, find_column, first_full_line, is_id_name
 from boxnorm.data.lines import split_lines
 from boxnorm.data.numerals import (
@@ -30,7 +30,6 @@ from boxnorm.data.places import Place
 from boxnorm.data.scanning import is_empty
 from boxnorm.data.spellings import Spelling, matches, other_than_numbers
 from boxnorm.data.tables import ArrowTable, Table
-from boxnorm.data.unpacking import split_member, suffix
 from boxnorm.errors import InputError
 from boxnorm.settings.imputing import TableLayout
 
@@ -57,13 +56,12 @@ def open_table(place: Place, layout: TableLayout) -> Iterator["TextTable | Arrow
 
 def read_parquet(grid: ParquetGrid, layout: TableLayout) -> ArrowTable:
     """Its columns have types already, and keep them."""
-    stored = grid.table.files.to_table()
+    stored = grid.table.whole()
     table, names = ArrowTable(stored), stored.column_names
     named = replace(grid, width=len(names)), Line(0, 0, names)
-    indexes = (stored.schema.pandas_metadata or {}).get("index_columns", [])
     table.leave_out(
         unused_columns(*named, layout)
-        | {n: "an id" for n, name in enumerate(names) if name in indexes}
+        | {n: "an id" for n, name in enumerate(names) if name in grid.table.index}
     )
     take_out_marks(table, grid, layout)
     return table
@@ -75,9 +73,8 @@ class TextTable(Table):
     def __init__(self, grid: TextGrid, layout: TableLayout) -> None:
         marks = {*MISSING, *(mark.strip().lower() for mark in layout.missing)}
         self.header, first = find_heading(grid, layout.header, marks)
-        self.grid, self.body = grid, grid.read(first, range(grid.width))
-        if not pc.any(pc.equal(self.body.columns[0], "")).as_py():
-            self.body.ids(0, "label")  # which refuses a line of totals
+        self.grid, self.body = grid, grid.read(first, range(grid.width), self.header)
+        self.body.labels(0)  # which refuses a line of totals
         names = self.header.fields if self.header else []
         texts = [without(column, marks) for column in self.body.columns]
         self.blanks = [is_empty(column).sum() for column in texts]
@@ -90,8 +87,9 @@ class TextTable(Table):
                 left[n], self.blanks[n] = "no name and no values", 0
         if not (used := [n for n in range(grid.width) if n not in left]):
             raise InputError(f"{grid.name} has no column of numbers")
-        numerals = Numerals(layout.decimal)
-        values = dict(zip(used, read_numbers(numerals, self.body, texts, used), strict=True))
+        hint = "; name a mark of holes with `missing`, or a column of text with `drop_column`"
+        numerals = Numerals(grid, layout.decimal, hint=hint)
+        values = dict(zip(used, numerals.parse(self.body.with_texts(texts), used), strict=True))
         # Where no number has a mark, semicolons tell of a country with decimal commas.
         self.decimal = numerals.decimal or ("," if grid.delimiter == ";" else ".")
         columns = [values.get(n) for n in range(grid.width)]
@@ -113,14 +111,13 @@ class TextTable(Table):
     def filled(self, estimates: Floats) -> pa.Table:
         """Numbers as numbers, a sheet's dates as dates, and all else as text."""
         values, decimals = np.where(np.isnan(estimates), self.values, estimates), self._decimals()
-        is_sheet = suffix(split_member(self.grid.name)[0]) in SPREADSHEETS
 
         def column(n: int, texts: pa.ChunkedArray) -> Any:
             numbers, holes = pa.array(values[:, n], from_pandas=True), ~np.isnan(estimates[:, n])
             if not holes.any() and pc.all(matches(texts, INTEGER)).as_py():
                 return texts.cast(pa.int64())
             if not self.numeric[n]:
-                if is_sheet and pc.all(matches(texts, ISO_DAY)).as_py():
+                if self.grid.is_sheet and pc.all(matches(texts, ISO_DAY)).as_py():
                     return pc.if_else(is_empty(texts), None, texts).cast(pa.timestamp("s"))
                 return texts
             if (spelling := self.spellings[n]) == Spelling():
@@ -244,16 +241,6 @@ def take_out_marks(table: Table, grid: Grid, layout: TableLayout) -> None:
         if not layout.missing:
             raise InputError(problem)
         log.warning(f"{grid.name}: {suspect}, and is taken as real")
-
-
-def read_numbers(
-    numerals: Numerals, body: Body, texts: list[pa.ChunkedArray], used: list[int]
-) -> Floats:
-    try:
-        return numerals.parse(replace(body, columns=texts), used)
-    except InputError as error:
-        hint = "; name a mark of holes with `missing`, or a column of text with `drop_column`"
-        raise InputError(f"{error}{hint * str(error).endswith('is not a number')}") from None
 
 
 def plain_numbers(texts: Iterable[str]) -> list[float]:

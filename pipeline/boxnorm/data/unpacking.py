@@ -14,7 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from boxnorm.data.places import Place, entries, fetched, is_url, located, reaching
+from boxnorm.data.parquet_folders import holds_parquet, parquet_parts, refuse_within_table_format
+from boxnorm.data.places import Place, fetched, is_url, located, reaching
 from boxnorm.errors import InputError
 
 COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -77,11 +78,12 @@ def gathered(place: str, scratch: Path) -> Path | None:
     with reaching(place, "read"):
         if folder.is_file() or not folder.is_dir():
             return None
-        if not (parts := parquet_parts(folder)):
+        refuse_within_table_format(place)
+        if not holds_parquet(folder):
             raise InputError(f"{place} is a folder, not a file")
         if not is_url(place):
             return folder
-        for part in parts:
+        for part in parquet_parts(folder):
             copy = scratch / "parts" / str(part).removeprefix(str(folder)).lstrip("/")
             if ".." in copy.parts:
                 raise InputError(f"{part} lies outside of {place}")
@@ -89,13 +91,6 @@ def gathered(place: str, scratch: Path) -> Path | None:
             with fetched(part) as file:
                 shutil.move(file, copy)
         return scratch / "parts"
-
-
-def parquet_parts(folder: Path) -> list[Path]:
-    """As Spark and Dask write them: side by side, or in subfolders such as year=2024."""
-    parts = [entry for entry in entries(folder) if suffix(entry.name) == ".parquet"]
-    subfolders = (entry for entry in entries(folder) if "=" in entry.name and entry not in parts)
-    return parts + [part for subfolder in subfolders for part in parquet_parts(subfolder)]
 
 
 def suffix(place: Place) -> str:
