@@ -1,6 +1,5 @@
 """Working ahead on a few threads, to read files and write stores. Fits have their executors."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,9 +11,16 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def usable_cores() -> int:
+    """The cores that this process may use, under its affinity and a container's CPU quota."""
+    from joblib import cpu_count  # slow to import, and many commands start no threads
+
+    return int(cpu_count())
+
+
 def mapped(work: Callable[[T], R], items: Iterable[T], most: int = MAX_THREADS) -> Iterator[R]:
     """As `map`, on up to `most` threads, while the caller's thread draws the next item."""
-    threads = min(most, os.cpu_count() or 1)
+    threads = min(most, usable_cores())
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -1,6 +1,5 @@
 """Blocks on the threads of this process."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any, Self
 
 from threadpoolctl import ThreadpoolController
 
+from boxnorm.data.parallel import usable_cores
 from boxnorm.execution.base import (
     Executor,
     R,
@@ -96,9 +96,8 @@ def piece(arg: Any, block: int) -> Any:
 
 def thread_count(n_jobs: int | None) -> int:
     """scikit-learn's convention: -1 is every core that this process may use, -2 all but one."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     n_jobs = n_jobs or 1
-    return n_jobs if n_jobs > 0 else max((cores or 1) + 1 + n_jobs, 1)
+    return n_jobs if n_jobs > 0 else max(usable_cores() + 1 + n_jobs, 1)
 
 
 _blas = cache(ThreadpoolController)
