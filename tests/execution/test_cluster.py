@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import time
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
@@ -13,7 +14,7 @@ from boxnorm import ClusterError, MatrixCompletion, StorageError
 from boxnorm.data.cells import Cells
 from boxnorm.data.store import ingest, open_store
 from boxnorm.execution.connect import local_cluster
-from boxnorm.execution.roster import deal
+from boxnorm.execution.roster import Roster, deal
 from boxnorm.models.fit import Listener
 from boxnorm.models.fitting import Inputs
 from boxnorm.models.kinds import fitting
@@ -174,3 +175,49 @@ def test_many_workers_add_up_in_a_tree(monkeypatch, tmp_path):
     assert sum(fetched.values()) > 0
     expected = MatrixCompletion(**settings).fit("cells.zarr")
     assert model.objective_ == pytest.approx(expected.objective_, rel=1e-9)
+
+
+@contextmanager
+def another_python(run):
+    """The node that `run` reaches reports Python 3.9, and counts the code that it is sent."""
+
+    def disguise(dask_worker=None, dask_scheduler=None):
+        node = dask_worker or dask_scheduler
+        name = "run_function" if "run_function" in node.handlers else "run"
+        node.real_handlers, node.code_received = dict(node.handlers), 0
+        versions = node.versions()
+        versions["packages"]["python"] = "3.9.18.final.0"
+
+        async def counted(comm, **message):
+            node.code_received += 1
+            return await node.real_handlers[name](comm, **message)
+
+        node.handlers |= {"versions": lambda packages=None: versions, name: counted}
+
+    def restore(dask_worker=None, dask_scheduler=None):
+        node = dask_worker or dask_scheduler
+        node.handlers |= node.real_handlers
+        assert node.code_received == 1  # this function alone
+
+    run(disguise)
+    try:
+        yield
+    finally:
+        run(restore)
+
+
+def test_a_scheduler_with_another_python_gets_no_code(client):
+    refusal = pytest.raises(ClusterError, match=r"scheduler has Python 3\.9, and this machine")
+    with another_python(client.run_on_scheduler), refusal:
+        MatrixCompletion(**FIXED, client=client).fit(*planted())
+
+
+def test_a_worker_with_another_python_gets_no_code_even_if_it_joins_late(client):
+    even, odd = sorted(client.nthreads())
+    roster = Roster(client, ())
+    del roster.threads[odd]  # as before it joined
+    with another_python(lambda function: client.run(function, workers=[odd])):
+        roster.look()
+        assert list(roster.threads) == [even]
+        with pytest.raises(ClusterError, match=rf"worker {odd} has Python 3\.9"):
+            MatrixCompletion(**FIXED, client=client).fit(*planted())

@@ -4,6 +4,7 @@ import logging
 import re
 import signal
 import ssl
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import current_thread, main_thread
@@ -13,6 +14,7 @@ import dask
 from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
+from distributed.versions import VersionMismatchWarning
 
 from boxnorm.errors import ClusterError, InputError
 
@@ -40,7 +42,14 @@ def connect(address: str) -> Client:
                 f"the scheduler at {address} admits only clients with its cluster's certificate, "
                 "and this one has none; source the file client.env from `boxnorm certificates`"
             )
-        return Client(address, timeout=CONNECT_WAIT, security=security, set_as_default=False)
+        if security.require_encryption and address.rpartition("://")[0] == "tcp":
+            raise ClusterError(
+                f"{address} is not a tls:// address, and Dask is set to require encryption, as "
+                "client.env sets it; unset DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION to use it"
+            )
+        # `execution.nodes` says in one line which differences matter.
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+            return Client(address, timeout=CONNECT_WAIT, security=security, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ClusterError(
             f"cannot reach a Dask scheduler at {address}: {why(error, secure)}"
@@ -82,6 +91,8 @@ def local_cluster(workers: int, memory: str | None = None) -> Iterator[Client]:
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",  # otherwise HTTP listens on every interface
                 silence_logs=logging.CRITICAL,
+                # Where Dask is set to require TLS, the configured keys are another cluster's.
+                security=Security.temporary() if Security().require_encryption else None,
             )
             stack.enter_context(cluster)
         yield stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))

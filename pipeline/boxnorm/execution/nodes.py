@@ -1,17 +1,26 @@
-"""Checks before work: every node runs this very code, and every worker sees the data."""
+"""Checks before work: every node runs this very code, and every worker sees the data.
+
+Python's version is compared first, by a message that holds no code: another version's bytecode
+crashes the process that runs it.
+"""
 
 import hashlib
+import logging
+import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import distributed
 from distributed import Client
 
 from boxnorm.data.places import is_there
 from boxnorm.errors import BoxnormError, ClusterError
 from boxnorm.execution.waiting import patience, started, waited
 from boxnorm.version import __version__
+
+log = logging.getLogger("boxnorm")
 
 
 @cache
@@ -56,21 +65,38 @@ def examiner(places: Sequence[str]) -> Any:
     return examine
 
 
+def compare_versions(node: str, packages: dict[str, str]) -> str | None:
+    """Why a node with these packages must get no code. Another Dask often works, and is noted."""
+    ours, theirs = "{}.{}".format(*sys.version_info), ".".join(packages["python"].split(".")[:2])
+    if theirs != ours:
+        return f"has Python {theirs}, and this machine has {ours}; they must be the same"
+    if (dask := packages["distributed"]) != distributed.__version__:
+        log.warning(f"{node} has Dask {dask}, and this machine has {distributed.__version__}")
+    return None
+
+
 def check_scheduler(client: Client) -> None:
-    if fault := waited(client, client.run_on_scheduler, examiner([])):
+    scheduler: Any = client.scheduler
+    fault = compare_versions("the scheduler", waited(client, scheduler.versions)["packages"])
+    if fault := fault or waited(client, client.run_on_scheduler, examiner([])):
         raise ClusterError(f"the scheduler {fault}")
 
 
 def worker_faults(client: Client, workers: Sequence[str], places: Sequence[str]) -> dict[str, str]:
     """Of those that cannot do the work, why not. One that does not answer has an empty reason."""
-    asked = {
-        address: started(client, client.run, examiner(places), workers=[address])
-        for address in workers
-    }
+    scheduler: Any = client.scheduler
+
+    async def fault_of(address: str) -> str | None:
+        versions = await scheduler.broadcast(msg={"op": "versions"}, workers=[address])
+        if fault := compare_versions("a worker", versions[address]["packages"]):
+            return fault
+        return (await client.run(examiner(places), workers=[address]))[address]
+
+    asked = {address: started(client, fault_of, address) for address in workers}
     faults = {}
     for address, answer in asked.items():
         try:
-            if fault := answer.result(patience())[address]:
+            if fault := answer.result(patience()):
                 faults[address] = f"the worker {address} {fault}"
         except (OSError, KeyError):
             faults[address] = ""
