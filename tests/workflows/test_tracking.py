@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.request import urlopen
 
 import psutil
@@ -12,7 +13,7 @@ import pytest
 
 import boxnorm
 from boxnorm.models.fit import Listener
-from boxnorm.workflows.tracking import import_mlflow
+from boxnorm.workflows.tracking import Tracker, import_mlflow
 from samples import FIXED, FIXED_FLAGS, planted, write_ratings
 
 
@@ -86,11 +87,15 @@ def test_a_store_that_fails_in_mid_fit_does_not_lose_the_model(run, mlflow_clien
     assert not list(Path("boxnorm-jobs").rglob("*.json"))
 
 
-def test_a_dead_server_is_named_without_its_password_and_the_fit_goes_on(run, monkeypatch):
+@pytest.mark.parametrize("password", ["secret", "secret/secret", "1/secret@secret?secret #secret"])
+def test_a_dead_server_is_named_without_its_password_and_the_fit_goes_on(
+    run, monkeypatch, password
+):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv(
-            "MLFLOW_TRACKING_URI", f"http://ann:secret@127.0.0.1:{closed.getsockname()[1]}"
+            "MLFLOW_TRACKING_URI", f"http://ann:{password}@127.0.0.1:{closed.getsockname()[1]}"
         )
         status, out, err = run("fit", "ratings.csv", "--json", *FIXED_FLAGS)
     (waiting,) = Path("boxnorm-jobs").rglob("*.json")
@@ -120,7 +125,40 @@ def test_the_ui_serves_the_run_on_loopback_and_stops(run, mlflow_client):
             children = psutil.Process(ui.pid).children(recursive=True)
             listening = [s for p in children for s in p.net_connections() if s.status == "LISTEN"]
             assert {s.laddr.ip for s in listening} == {"127.0.0.1"}
+            # The store's URI may hold a password.
+            assert not [p for p in children if "mlflow.db" in " ".join(p.cmdline())]
         finally:
             ui.send_signal(signal.SIGTERM)
     _, alive = psutil.wait_procs(children, timeout=10)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_tracking_and_publishing_leave_the_settings_of_the_process_alone(run, mlflow_client):
+    def settings():
+        return {name: os.environ[name] for name in os.environ if name.startswith("MLFLOW_")}
+
+    for name in settings().keys() - {"MLFLOW_DISABLE_TELEMETRY"}:
+        del os.environ[name]
+    before = settings()
+    boxnorm.autolog()
+    try:
+        model = boxnorm.MatrixCompletion(**FIXED).fit("ratings.csv")
+    finally:
+        boxnorm.autolog(disable=True)
+    boxnorm.publish(model)
+    assert run("jobs")[0] == 0
+    assert settings() == before
+
+
+def test_on_databricks_an_experiment_lies_in_the_users_own_folder(monkeypatch):
+    store, answer = Mock(), Mock(ok=True, json=lambda: {"userName": "ann@example.org"})
+    store.get_experiment_by_name.return_value = None
+    monkeypatch.setattr(import_mlflow(), "MlflowClient", lambda uri: store)
+    monkeypatch.setattr("mlflow.utils.databricks_utils.get_databricks_host_creds", Mock())
+    monkeypatch.setattr("mlflow.utils.rest_utils.http_request", lambda *_: answer)
+    for given, made in {None: "/Users/ann@example.org/boxnorm", "/Team/a": "/Team/a"}.items():
+        Tracker("databricks://profile", given)
+        assert store.create_experiment.call_args.args[0] == made
+    answer.ok = False
+    with pytest.raises(boxnorm.TrackingError, match="name the experiment by its path"):
+        Tracker("databricks", None)

@@ -5,12 +5,19 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from boxnorm.cli.grammar import build_parser
 from boxnorm.cli.notes import Notes
-from boxnorm.errors import BoxnormError
+from boxnorm.errors import BoxnormError, without_secrets
+
+QUIET_MLFLOW = {
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,7 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.propagate = False
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as Ctrl-C
     try:
-        import_module(f"boxnorm.cli.{args.command}").run(args, notes)
+        with quiet_mlflow():
+            import_module(f"boxnorm.cli.{args.command}").run(args, notes)
         notes.show()
         sys.stdout.flush()
     except BrokenPipeError:  # as in `boxnorm predict ... | head`
@@ -33,10 +41,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
         interrupted = isinstance(error, KeyboardInterrupt)
         cause = "interrupted" if interrupted else str(error) or "out of memory"
         message = "; ".join([cause, *getattr(error, "__notes__", ())])
-        print(f"boxnorm: {notes.worded(message)}", file=sys.stderr)
+        print(f"boxnorm: {notes.worded(without_secrets(message, known=False))}", file=sys.stderr)
         return 130 if interrupted else 1
     finally:
         signal.signal(signal.SIGTERM, before)
         log.removeHandler(notes)
         log.propagate = True
     return 0
+
+
+@contextmanager
+def quiet_mlflow() -> Iterator[None]:
+    """Keep MLflow's own messages out of a command's output, unless the user has asked for them."""
+    added = {name: value for name, value in QUIET_MLFLOW.items() if name not in os.environ}
+    os.environ.update(added)
+    log = logging.getLogger("mlflow")  # MLflow reads the level only when it is first imported
+    level = log.level
+    if "MLFLOW_LOGGING_LEVEL" in added:
+        log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+        for name in added:
+            os.environ.pop(name, None)

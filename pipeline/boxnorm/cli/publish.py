@@ -5,16 +5,13 @@ from argparse import Namespace
 
 from boxnorm.cli.common import aligned, show
 from boxnorm.cli.notes import Notes
-from boxnorm.errors import without_secrets
 from boxnorm.workflows.publishing import publish
-from boxnorm.workflows.tracking import default_uri
+from boxnorm.workflows.tracking import Tracking
 
 
 def run(args: Namespace, notes: Notes) -> None:
     where = {"experiment": args.experiment, "run_id": args.run}
     uri = publish(args.model, args.name, args.out, landmarks=args.landmarks, **where)
-    store = (
-        "" if args.out else f"MLFLOW_TRACKING_URI={shlex.quote(without_secrets(default_uri()))} "
-    )
+    store = "" if args.out else f"MLFLOW_TRACKING_URI={shlex.quote(Tracking.of(None).uri)} "
     serve = f"{store}mlflow models serve -m {shlex.quote(uri)} --env-manager local --port 5001"
     show(args, {"uri": uri}, aligned({"published": uri, "serve it": serve}))

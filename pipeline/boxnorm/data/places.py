@@ -11,28 +11,59 @@ from tempfile import TemporaryDirectory
 from typing import Any, cast
 from uuid import uuid4
 
-from boxnorm.errors import BoxnormError, InputError, StorageError, without_secrets
+from boxnorm.errors import BoxnormError, InputError, StorageError, without_login, without_secrets
 
 Place = str | os.PathLike[str]
 
 
 def is_url(place: Place) -> bool:
-    return re.match(r"(?!file:)\w[\w+]+://", str(place)) is not None
+    return re.match(r"(?!file:)\w[\w+]+:/", str(place)) is not None
 
 
 def located(place: Place) -> Path:
     """The full path. For a URL it is universal-pathlib's stand-in, whose `str` is the URL again."""
     if not is_url(place):
-        return Path(str(place).removeprefix("file://")).expanduser().resolve()
-    if (plain := without_secrets(str(place), known=False)) != str(place):
+        return local_path(place).expanduser().resolve()
+    from upath import UPath
+
+    url = checked_url(str(place))
+    with reaching(url):
+        return cast(Path, UPath(url, use_listings_cache=False))
+
+
+def local_path(place: Place) -> Path:
+    return Path(re.sub(r"^file:(//|(?=/))", "", str(place)))
+
+
+def checked_url(url: str) -> str:
+    """The URL, if it holds no secret and will mean the same to every process that is given it."""
+    from fsspec.config import conf
+
+    scheme, _, rest = url.partition(":")
+    if scheme in ("dbfs", "hdfs") and not rest.startswith("//"):  # as Spark writes them
+        url = f"{scheme}://{rest}"
+    elif not rest.startswith("//"):
+        raise InputError(f"a URL starts with {scheme}://, and this one has a single slash")
+    if (plain := without_login(url)) != url:
         raise InputError(
             f"{plain} is given with a password or a query, and places are recorded; "
             "put credentials in the environment"
         )
-    from upath import UPath
-
-    with reaching(place):
-        return cast(Path, UPath(str(place), use_listings_cache=False))
+    if scheme == "dbfs" and "dbfs" not in conf:
+        path = "/" + rest.lstrip("/")
+        mounted = path if path.startswith("/Volumes/") else f"/dbfs{path}"
+        raise InputError(
+            f"dbfs:{rest} is on Databricks; there, give its path as {mounted}, "
+            "and elsewhere set FSSPEC_DBFS_INSTANCE and FSSPEC_DBFS_TOKEN"
+        )
+    # universal-pathlib drops the account from the URL that is recorded and sent to workers.
+    azure = re.match(r"abfss?://[^/@]+@([^./]+)", url)
+    if azure and azure[1] != os.environ.get("AZURE_STORAGE_ACCOUNT_NAME"):
+        raise InputError(
+            f"{url} needs AZURE_STORAGE_ACCOUNT_NAME={azure[1]} on every machine, "
+            "since places are recorded without their account"
+        )
+    return url
 
 
 @contextmanager
@@ -46,8 +77,9 @@ def reaching(place: Any, action: str = "reach") -> Iterator[None]:
         if not (isinstance(error, OSError) or is_url(place)):
             raise
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or repr(error)
+        name = without_login(str(place)) if is_url(place) else place
         raise StorageError(
-            without_secrets(f"cannot {action} {place} from {platform.node()}: {cause[:200]}")
+            f"cannot {action} {name} from {platform.node()}: {without_secrets(cause)[:200]}"
         ) from error
 
 
@@ -55,7 +87,7 @@ def reaching(place: Any, action: str = "reach") -> Iterator[None]:
 def fetched(place: Place) -> Iterator[Path]:
     """A file on this machine: the file itself, or a passing copy of the one at a URL."""
     if not is_url(place):
-        yield Path(str(place).removeprefix("file://"))
+        yield local_path(place)
         return
     remote: Any = located(place)
     with TemporaryDirectory(prefix="boxnorm-") as scratch:

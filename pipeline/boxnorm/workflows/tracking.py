@@ -11,31 +11,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
+from urllib.parse import quote
 
 from filelock import FileLock
 
-from boxnorm.errors import TrackingError, without_secrets
+from boxnorm.errors import LOGIN, TrackingError, without_login, without_secrets
 from boxnorm.workflows.runs import Run
 
 EXPERIMENT = "boxnorm"
 OURS, PARENT = "boxnorm.", "mlflow.parentRunId"  # tags
 BY_ID = "mlflow:"  # before MLflow's id, this makes the key of a run that has none of ours
-
-# MLflow reads these when it is imported. Left alone it reports usage to its makers, fetches a
-# catalogue, and retries a dead server for four minutes.
-QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
+PROBE_TIMEOUT = 10  # seconds
 
 
 def import_mlflow() -> ModuleType:
-    os.environ.update(QUIET)
-    for name, value in {
-        **PATIENCE,
-        "MLFLOW_LOGGING_LEVEL": "ERROR",
-        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    }.items():
-        os.environ.setdefault(name, value)
+    """Unless it is told not to before it is imported, MLflow reports usage to its makers."""
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     import mlflow
 
     return mlflow
@@ -50,6 +41,13 @@ def sqlite_file(uri: str) -> Path | None:
     return Path(uri.removeprefix("sqlite:///").partition("?")[0]).resolve() if is_sqlite else None
 
 
+def with_escaped_login(uri: str) -> str:
+    """requests and SQLAlchemy would take a part of an unescaped password for the host's name."""
+    if found := LOGIN.match(uri):
+        return f"{found['scheme']}{quote(found['login'], safe=':%')}@{uri[found.end() :]}"
+    return uri
+
+
 @dataclass(frozen=True)
 class Tracking:
     """Where runs go. The `uri` is stored with jobs, so it holds no login."""
@@ -57,12 +55,16 @@ class Tracking:
     uri: str
     experiment: str
 
+    def __post_init__(self) -> None:
+        if not sqlite_file(self.uri):
+            object.__setattr__(self, "uri", without_login(self.uri))
+
     @classmethod
     def of(cls, experiment: str | None, uri: str | None = None) -> "Tracking":
         uri = uri or default_uri()
         file = sqlite_file(uri)
         name = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
-        return cls(f"sqlite:///{file}" if file else without_secrets(uri, known=False), name)
+        return cls(f"sqlite:///{file}" if file else uri, name)
 
     def is_at(self, uri: str) -> bool:
         return Tracking.of(self.experiment, uri) == self
@@ -82,11 +84,15 @@ class Tracker:
     """One experiment in one MLflow store."""
 
     def __init__(self, uri: str | None, experiment: str | None, create: bool = True) -> None:
-        self.mlflow, self.uri = import_mlflow(), uri or default_uri()
+        self.mlflow, self.uri = import_mlflow(), with_escaped_login(uri or default_uri())
         self._file = sqlite_file(self.uri)
         name = Tracking.of(experiment).experiment
         # Processes that create one SQLite store together crash in its migrations.
         with self.errors(), FileLock(f"{self._file}.lock") if self._file else nullcontext():
+            if self.uri.startswith(("http://", "https://")):
+                self._probe()
+            elif self.uri.partition(":")[0] == "databricks" and not name.startswith("/"):
+                name = f"{self._databricks_home()}/{name}"
             self.client = self.mlflow.MlflowClient(self.uri)
             found = self.client.get_experiment_by_name(name)
             if found and found.lifecycle_stage != "active":
@@ -146,9 +152,44 @@ class Tracker:
         except TrackingError:
             raise
         except Exception as error:  # each of MLflow's back ends raises its own kinds
-            cause = str(error).strip().splitlines()[0][:200] if str(error).strip() else repr(error)
-            refusal = re.search(
-                r"Connection refused|timed out|Name or service not known", str(error)
+            address = without_login(self.uri)
+            failure = TrackingError(f"MLflow at {address} failed: {cause_of(error)}")
+            # A traceback would show the library's own message, which has the whole URI.
+            raise failure from (error if address == self.uri else None)
+
+    def _probe(self) -> None:
+        """Fail at once if the server is down, where MLflow would retry for four minutes.
+
+        MLflow's limits on retries and time are the whole process's, so they are not ours to set.
+        """
+        from mlflow.utils.credentials import get_default_host_creds
+        from mlflow.utils.rest_utils import http_request
+
+        retries = int(os.environ.get("MLFLOW_HTTP_REQUEST_MAX_RETRIES", 1))
+        timeout = int(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT", PROBE_TIMEOUT))
+        credentials = get_default_host_creds(self.uri)
+        http_request(credentials, "/health", "GET", max_retries=retries, timeout=timeout)
+
+    def _databricks_home(self) -> str:
+        """Experiments there are paths in the workspace, and /Shared is open to all its users."""
+        from mlflow.utils.databricks_utils import get_databricks_host_creds
+        from mlflow.utils.rest_utils import http_request
+
+        credentials = get_databricks_host_creds(self.uri)
+        answer = http_request(credentials, "/api/2.0/preview/scim/v2/Me", "GET")
+        if not (answer.ok and (user := answer.json().get("userName"))):
+            raise TrackingError(
+                "Databricks does not say which user this is; name the experiment by its path in "
+                "the workspace, such as /Users/you@example.org/boxnorm"
             )
-            cause = refusal[0] if refusal else cause
-            raise TrackingError(without_secrets(f"MLflow at {self.uri} failed: {cause}")) from error
+        return f"/Users/{user}"
+
+
+def cause_of(error: Exception) -> str:
+    """One short line. A network's failure comes last in MLflow's long message, so it is sought."""
+    text = without_secrets(str(error)).strip() or type(error).__name__
+    if tls := re.search(r"""(?:SSL\w*Error\((?:\d+, )?)+["']?(.+?)(?: \(_ssl|["']?\)+$)""", text):
+        return f"TLS: {tls[1][:200]}"
+    if network := re.search("Connection refused|timed out|Name or service not known", text):
+        return network[0]
+    return text.splitlines()[0].rpartition("failed with exception ")[2][:200]

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
 from time import sleep
 
-from boxnorm.errors import TrackingError, without_secrets
+from boxnorm.errors import TrackingError, without_login, without_secrets
 from boxnorm.workflows.tracking import Tracker
 
 HOST = "127.0.0.1"
@@ -20,10 +20,14 @@ HOST = "127.0.0.1"
 def serving(tracker: Tracker, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """The experiment's address, and the server's process. Without a `port`, 5000 or a free one."""
     port = claim(port) if port is not None else claim(5000, or_any=True)
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", tracker.uri]
+    command = [sys.executable, "-m", "mlflow", "server"]
     # One process and no job runners: a fifth of the start-up time and the memory.
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = os.environ | {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_MODEL_CATALOG_URI": "",  # or it fetches a catalogue of language models
+        "MLFLOW_BACKEND_STORE_URI": tracker.uri,  # every user can read a command line
+    }
     with TemporaryFile() as output:
         server = subprocess.Popen(
             command, env=environment, stdout=output, stderr=output, start_new_session=True
@@ -45,7 +49,7 @@ def serving(tracker: Tracker, port: int | None) -> Iterator[tuple[str, subproces
 def page(server: str, tracker: Tracker) -> str:
     """The experiment's runs. Unless told, the UI opens in its view for language models."""
     runs = f"experiments/{tracker.experiment_id}/runs?workflowType=machine_learning"
-    return f"{without_secrets(server).rstrip('/')}/#/{runs}"
+    return f"{without_login(server).rstrip('/')}/#/{runs}"
 
 
 def claim(port: int, or_any: bool = False) -> int:
