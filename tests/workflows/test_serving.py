@@ -6,12 +6,15 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.metadata import version
+from io import StringIO
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pandas as pd
 import pytest
+from packaging.version import Version
 
 from boxnorm import (
     InputError,
@@ -160,3 +163,59 @@ def test_a_registered_model_answers_over_http_as_predict_does(mlflow_client):
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
         server.wait()
+
+
+def shops(labels):
+    """A training frame with a column of each type, and a model of it."""
+    X, y, task, _ = related_tasks()
+    frame = pd.DataFrame(
+        {"price": X[:, 0], "count": (5 * X[:, 1]).astype(int), "sale": X[:, 2] > 0}
+    )
+    frame["stock"] = frame["count"].abs().astype("Int64")
+    frame["land"] = pd.Categorical(np.resize(["US", "EU", "AS"], len(y)))
+    frame["size"] = pd.Categorical(np.resize([36, 38], len(y)))
+    frame["shop"] = np.resize(labels, 6)[task]
+    return frame, MultitaskRegressor(**TASKS).fit(frame, y, task="shop")
+
+
+@pytest.mark.parametrize("labels", [range(6), [True, False], ["007", "7", "1.50"]], ids=str)
+def test_the_training_frame_is_served_whatever_its_types(labels):
+    frame, model = shops(labels)
+    served, expected = opened(publish(model, out="served")), model.predict(frame, "shop")
+    assert np.array_equal(served.predict(frame), expected)
+    as_text = frame.astype(str).replace({"True": "true", "False": "false"})
+    assert np.array_equal(served.predict(as_text), expected)
+    with pytest.raises(InputError, match="'count' must hold numbers"):
+        served.predict(frame.assign(count="many"))
+
+
+@pytest.mark.skipif(Version(version("mlflow")) < Version("3.19"), reason="no untyped CSV columns")
+def test_a_csv_request_keeps_the_labels_of_tasks_apart():
+    from mlflow.pyfunc.scoring_server import parse_csv_input
+
+    frame, model = shops(["007", "7", "1.50", "1.5"])
+    served = opened(publish(model, out="served"))
+    request = parse_csv_input(StringIO(frame.to_csv()), served.metadata.get_input_schema())
+    assert served.predict(request) == pytest.approx(model.predict(frame, "shop"))
+
+
+@pytest.mark.slow
+def test_a_model_is_served_where_no_compile_cache_can_be_written():
+    model = MatrixCompletion(**FIXED).fit(PAIRS, VALUES)
+    publish(model, out="served")
+    # A file in the place of each cache's folder stops root too, as permissions would not.
+    for module in list(Path("served/code").rglob("__init__.py")):
+        module.with_name("__pycache__").touch()
+    Path("home").touch()
+    script = """
+import mlflow, pandas
+served = mlflow.pyfunc.load_model("served")
+print(served.predict(pandas.DataFrame({"row": ["1"], "col": ["2"]}))[0])
+import boxnorm
+assert "served" in boxnorm.__file__
+"""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "XDG_"))}
+    environment["HOME"] = str(Path("home").resolve())
+    answer = subprocess.check_output([sys.executable, "-c", script], env=environment)
+    assert float(answer) == pytest.approx(model.predict([[1, 2]])[0])
+    assert not list(Path().rglob("*.nbi"))

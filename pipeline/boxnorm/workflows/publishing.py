@@ -139,10 +139,14 @@ def publishable(fit: Fit, landmarks: bool = False) -> Model:
 
 
 def signature(model: Any) -> Any:
-    """Ids are text even where they are numbers, or MLflow would cast "007" to 7."""
+    """A column that is not text may be of any type, and the model converts it.
+
+    MLflow would refuse integers or booleans for a double.
+    """
     mlflow = import_mlflow()
     types = mlflow.types
-    inputs = types.Schema([types.ColSpec(kind, name) for name, kind in model.inputs.items()])
+    kinds = {n: "string" if n in model.text else types.schema.AnyType() for n in model.inputs}
+    inputs = types.Schema([types.ColSpec(kind, name) for name, kind in kinds.items()])
     outputs = [types.ColSpec("double", "prediction")]
     if classes := getattr(model.model, "classes", None):
         label = (model.model.schema.classes or [str(classes[0])])[0]

@@ -1,14 +1,15 @@
 """A published model at work. MLflow imports this module by name, and calls `_load_pyfunc`."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 from pandas._libs.parsers import STR_NA_VALUES
 
 from boxnorm.data.archive import Archive
-from boxnorm.data.features import typed_series
-from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.data.cells import Floats
+from boxnorm.data.ids import UNKNOWN, IdMap, as_labels, spelling
 from boxnorm.errors import InputError
 from boxnorm.models.completion.factored import FactoredModel
 from boxnorm.models.multitask.answers import answers
@@ -17,15 +18,16 @@ from boxnorm.models.storage import KINDS
 
 
 class Served(ABC):
-    """`inputs` gives the MLflow type of each column of a request."""
+    """`inputs` gives each column of a request, with a made-up value for it.
 
-    inputs: dict[str, str]
+    Those in `text` are declared as text, or MLflow would read "007" in a CSV request as 7.
+    """
+
+    inputs: dict[str, str | float]
+    text: set[str]
 
     def example(self) -> pd.DataFrame:
-        """A request with made-up values."""
-        return pd.DataFrame(
-            [{n: "1" if kind == "string" else 0.0 for n, kind in self.inputs.items()}]
-        )
+        return pd.DataFrame([self.inputs])
 
     @abstractmethod
     def predict(self, frame: pd.DataFrame, params: Any = None) -> Any: ...
@@ -35,8 +37,9 @@ class ServedCompletion(Served):
     def __init__(self, model: FactoredModel) -> None:
         self.model, names = model, model.id_names
         self.inputs = dict.fromkeys(
-            map(str, names) if all(names) and len(set(names)) == 2 else ("row", "col"), "string"
+            map(str, names) if all(names) and len(set(names)) == 2 else ("row", "col"), "1"
         )
+        self.text = set(self.inputs)
         self.sides = Spellings(model.rows.ids), Spellings(model.cols.ids)
 
     def predict(self, frame: pd.DataFrame, params: Any = None) -> Any:
@@ -49,27 +52,49 @@ class ServedCompletion(Served):
 class ServedTasks(Served):
     def __init__(self, model: TaskModel) -> None:
         self.model, self.tasks = model, Spellings(model.ids)
-        features = {name: "string" if levels else "double" for name, levels in model.schema.columns}
+        features = {name: "1" if levels else 0.0 for name, levels in model.schema.columns}
         self.task = model.schema.task or "task"
         while self.task in features:
             self.task += "_"
-        self.inputs = {self.task: "string"} | features
+        self.inputs = {self.task: "1", **features}
         self.levels = {
             name: Spellings(IdMap.encode(levels)[0])
             for name, levels in model.schema.columns
             if levels
         }
+        labels = [(self.task, model.ids.text.to_pylist()), *model.schema.columns]
+        self.text = {name for name, own in labels if any(map(changes_in_csv, own or ()))}
 
     def predict(self, frame: pd.DataFrame, params: Any = None) -> Any:
         schema = self.model.schema
         columns = {
             name: self.levels[name].of(frame[name], missing="").tolist()
             if levels
-            else typed_series(frame[name])
+            else as_numbers(frame[name])
             for name, levels in schema.columns
         }
         found = answers(self.model, self.tasks.of(frame[self.task]), schema.encode(columns))[0]
         return pd.DataFrame(found) if self.model.classes else found["prediction"]
+
+
+def changes_in_csv(label: str) -> bool:
+    """Whether pandas reads the label as a value that is spelled otherwise, as it does "007"."""
+    if label.lower() in ("true", "false"):
+        return label != label.lower()
+    for number in (int, float):
+        with suppress(ValueError):
+            return spelling(number(label)) != label
+    return False
+
+
+def as_numbers(column: pd.Series) -> Floats:
+    """From numbers or booleans, or the text that a CSV request has for them."""
+    if column.dtype.kind not in "biuf":
+        column = column.map(lambda entry: {"true": 1, "false": 0}.get(str(entry).lower(), entry))
+    try:
+        return column.astype(float).to_numpy()
+    except (TypeError, ValueError):
+        raise InputError(f"the column {column.name!r} must hold numbers") from None
 
 
 class Spellings:
@@ -82,6 +107,8 @@ class Spellings:
     def of(self, column: pd.Series, missing: str = "NA") -> Any:
         if not column.hasnans:
             return column
+        if column.dtype.kind == "f":
+            as_labels(column.dropna())  # refuses ids that have lost digits as floats
         if len(self.lost) > 1:
             raise InputError(
                 f"a missing {column.name} could be any of {self.lost}; spell it out in JSON"
