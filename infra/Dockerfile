@@ -1,5 +1,7 @@
-# From the repository's root: docker build -f infra/Dockerfile -t boxnorm .
-FROM python:3.13-slim
+# From the repository's root: docker build -f infra/Dockerfile --build-arg PYTHON=3.13 -t boxnorm .
+# PYTHON must be the version that the cluster's users have.
+ARG PYTHON=3.13
+FROM python:${PYTHON}-slim
 
 COPY pyproject.toml README.md /src/
 COPY pipeline /src/pipeline

@@ -20,7 +20,10 @@ x-node: &node
 services:
   scheduler:
     <<: *node
-    build: { context: .., dockerfile: infra/Dockerfile }
+    build:
+      context: ..
+      dockerfile: infra/Dockerfile
+      args: { PYTHON: "${PYTHON:-3.13}" } # prepare.sh names the version that it ran under
     command: [scheduler]
     ports: ["${PUBLISH:-127.0.0.1}:8786:8786"]
 

@@ -3,12 +3,13 @@
 #
 #     boxnorm certificates secrets
 #     kubectl create secret generic boxnorm-tls \
-#         --from-file=secrets/ca.pem --from-file=secrets/node.pem --from-file=secrets/node.env
+#         --from-file=secrets/{ca.pem,bundle.pem,node.pem,node.env}
 #     kubectl create secret generic boxnorm-env --from-env-file=FILE  # AWS_*, MLFLOW_TRACKING_URI
 #     kubectl apply -f infra/kubernetes.yaml
 #     kubectl port-forward service/boxnorm-scheduler 8786  # submit to tls://localhost:8786
 #
 # The operator has no certificate, so its autoscaler cannot ask the scheduler. Set `replicas`.
+# When that is lowered, the operator deletes workers of its own choice, and fits go on without them.
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
 metadata:
@@ -24,11 +25,17 @@ spec:
       containers:
         - name: scheduler
           image: &image boxnorm
-          args: [scheduler]
+          # The operator removes no worker until an HTTP port named http-dashboard has answered it.
+          # That port has no login, so it serves /health alone.
+          args: [scheduler, --dashboard-address, "0.0.0.0:8787"]
+          env:
+            - name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES
+              value: '["distributed.http.health"]'
           volumeMounts: &mounts
             - { name: tls, mountPath: /secrets, readOnly: true }
           ports:
             - { name: tcp-comm, containerPort: 8786, protocol: TCP }
+            - { name: http-dashboard, containerPort: 8787, protocol: TCP }
           readinessProbe:
             tcpSocket: { port: tcp-comm }
             periodSeconds: 10
@@ -39,6 +46,7 @@ spec:
         dask.org/component: scheduler
       ports:
         - { name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP }
+        - { name: http-dashboard, port: 8787, targetPort: http-dashboard, protocol: TCP }
   worker:
     replicas: 4
     spec:

@@ -15,8 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic, sleep
 
+import dask
 import psutil
+from distributed.system import MEMORY_LIMIT
 
+from boxnorm.data.parallel import usable_cores
 from boxnorm.execution.connect import connect
 from boxnorm.workflows.ui import claim, is_listening
 
@@ -33,8 +36,9 @@ def up(folder: Path, workers: int) -> None:
         "DASK_SCHEDULER_ADDRESS": f"tcp://127.0.0.1:{ports['scheduler']}",
         "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{ports['mlflow']}",
         "BOXNORM_JOBS": str(folder / "jobs"),
+        "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "False",  # another cluster may have set it
     }
-    memory = psutil.virtual_memory().total // workers
+    memory = MEMORY_LIMIT // workers
     commands = {
         "scheduler": ["--port", ports["scheduler"]],
         "worker": ["--nworkers", workers, "--nthreads", 1, "--memory-limit", memory],
@@ -63,6 +67,7 @@ def up(folder: Path, workers: int) -> None:
                 if started[role].poll() is not None or monotonic() > deadline:
                     sys.exit(f"The {role} did not start; see {folder / role}.log")
                 sleep(0.2)
+        dask.config.set(distributed__comm__require_encryption=False)
         with connect(settings["DASK_SCHEDULER_ADDRESS"]) as client:
             client.wait_for_workers(workers, timeout=WAIT)
     except BaseException:
@@ -102,6 +107,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("action", choices=["up", "down"])
     parser.add_argument("--folder", type=Path, default="boxnorm-cluster", help="[boxnorm-cluster]")
-    parser.add_argument("--workers", type=int, default=os.cpu_count(), help="[one for each core]")
+    parser.add_argument("--workers", type=int, default=usable_cores(), help="[one for each core]")
     args = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `up` stops what it started
     up(args.folder.resolve(), args.workers) if args.action == "up" else down(args.folder.resolve())

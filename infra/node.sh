@@ -7,6 +7,7 @@
 #
 # BOXNORM_HOST   the address to listen on; 127.0.0.1 by default
 # BOXNORM_TLS    a folder from `boxnorm certificates`; needed for any other address
+# MLFLOW_BACKEND_STORE_URI   the database of the role mlflow
 set -euo pipefail
 role=${1:?name a role: scheduler, worker or mlflow}
 shift
@@ -31,6 +32,8 @@ scheduler)
     exec dask scheduler --host "$host" "${dask_flags[@]}" "$@"
     ;;
 worker)
+    # A job's driver should try a dead MLflow server again soon, and not back off for minutes.
+    export MLFLOW_HTTP_REQUEST_MAX_RETRIES=${MLFLOW_HTTP_REQUEST_MAX_RETRIES:-1}
     # On 0.0.0.0 it is left to find the interface that leads to the scheduler.
     [ "$host" = 0.0.0.0 ] || dask_flags+=(--host "$host")
     exec dask worker "${dask_flags[@]}" "$@"
@@ -44,7 +47,17 @@ mlflow)
         flags+=(--allowed-hosts '*' --uvicorn-opts)
         flags+=("--ssl-certfile '$BOXNORM_TLS/node.pem' --ssl-ca-certs '$BOXNORM_TLS/ca.pem' --ssl-cert-reqs 2")
     fi
-    exec mlflow server "${flags[@]}" "$@"
+    # A database's URI may hold a password, and every user can read a command line.
+    while [ $# -gt 0 ]; do
+        case $1 in
+        --backend-store-uri=* | --registry-store-uri=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
+        --backend-store-uri) export MLFLOW_BACKEND_STORE_URI=${2:?name a store} && shift ;;
+        --registry-store-uri) export MLFLOW_REGISTRY_STORE_URI=${2:?name a store} && shift ;;
+        *) flags+=("$1") ;;
+        esac
+        shift
+    done
+    exec mlflow server "${flags[@]}"
     ;;
 *)
     echo "node.sh: $role is not scheduler, worker or mlflow" >&2

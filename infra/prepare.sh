@@ -15,7 +15,7 @@ echo "export AWS_ACCESS_KEY_ID=$(random) AWS_SECRET_ACCESS_KEY=$(random)" >"$fol
 for holder in node client; do
     cat >>"$folder/$holder.env" <<END
 source "\$boxnorm_tls/s3-keys.env"
-export AWS_CA_BUNDLE="\$boxnorm_tls/ca.pem"
+export AWS_CA_BUNDLE="\$(boxnorm_bundle "\${AWS_CA_BUNDLE:-}")"
 export FSSPEC_S3="{\"config_kwargs\": {\"client_cert\": \"\$boxnorm_tls/$holder.pem\"}}"
 END
 done
@@ -26,5 +26,6 @@ END
 cat >"$folder/compose.env" <<END
 SECRETS=$(cd "$folder" && pwd)
 OWNER=$(id -u):$(id -g)
+PYTHON=$(python3 -c 'import sys; print(*sys.version_info[:2], sep=".")')
 POSTGRES_PASSWORD=$(random)
 END

@@ -9,6 +9,8 @@ Workers that reach their time limit leave, new ones are asked for, and jobs go o
 
 import argparse
 import signal
+import sys
+import time
 from pathlib import Path
 
 import dask
@@ -32,6 +34,20 @@ certificates = {f"tls_{r}_{part}": str(tls / "node.pem") for r in roles for part
 dask.config.set(distributed__scheduler__allowed_failures=1000)
 dask.config.set(distributed__scheduler__worker_ttl="60s")
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def stop(number: int, _: object) -> None:
+    """Leave the `with` block, which cancels the batch jobs. No second signal cuts that short."""
+    for other in STOP_SIGNALS:
+        signal.signal(other, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
+for number in STOP_SIGNALS:
+    if signal.getsignal(number) != signal.SIG_IGN:  # as SIGHUP is under nohup
+        signal.signal(number, stop)
+
 with SLURMCluster(
     queue=args.queue,
     cores=args.cores,
@@ -50,5 +66,6 @@ with SLURMCluster(
     else:
         cluster.adapt(minimum_jobs=args.nodes, maximum_jobs=args.nodes)
         print(f"source {tls}/client.env")
-        print(f"boxnorm submit RECIPE --scheduler {cluster.scheduler_address}")
-        signal.pause()
+        print(f"boxnorm submit RECIPE --scheduler {cluster.scheduler_address}", flush=True)
+        while True:
+            time.sleep(1)  # signal.pause() would miss a signal that another thread receives

@@ -8,7 +8,7 @@ from boxnorm.cli.notes import Notes
 from boxnorm.workflows.certificates import write_certificates
 
 USES = {
-    "ca.pem": "the cluster's authority, for every machine",
+    "ca.pem, bundle.pem": "for every machine: the cluster's authority, and it with the public ones",
     "node.pem, node.env": "for the scheduler, the workers and the servers: source node.env",
     "client.pem, client.env": "for the people who submit jobs: source client.env",
     "browser.p12": "to import into a browser for the MLflow UI; its password is in browser.txt",

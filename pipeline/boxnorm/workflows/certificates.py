@@ -4,13 +4,16 @@ Dask checks no host names, so any certificate from the authority opens the clust
 authority is made for this cluster alone, and its own key is not kept.
 """
 
+import glob
 import ipaddress
 import secrets
+import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import certifi
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -28,8 +31,27 @@ boxnorm_tls="$(cd "$(dirname "${{BASH_SOURCE[0]:-$0}}")" && pwd)"
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
 export DASK_DISTRIBUTED__COMM__TLS__CA_FILE="$boxnorm_tls/ca.pem"
 {roles}
-export MLFLOW_TRACKING_SERVER_CERT_PATH="$boxnorm_tls/ca.pem"
 export MLFLOW_TRACKING_CLIENT_CERT_PATH="$boxnorm_tls/{holder}.pem"
+
+# Other HTTPS servers must still verify. So this names a file with the cluster's authority and
+# those in the file or folder that it is given, or else the public ones.
+boxnorm_bundle() (
+    bundle="$boxnorm_tls/bundle.pem"
+    if [ -n "$1" ] && [ "$1" != "$bundle" ]; then
+        bundle=$(mktemp)
+        find -L "$boxnorm_tls/ca.pem" "$1" -type f -exec awk 1 {{}} + >"$bundle"
+    fi
+    echo "$bundle"
+)
+export REQUESTS_CA_BUNDLE="$(boxnorm_bundle "${{REQUESTS_CA_BUNDLE:-${{CURL_CA_BUNDLE:-}}}}")"
+if [ -n "${{MLFLOW_TRACKING_SERVER_CERT_PATH:-}}" ]; then
+    export MLFLOW_TRACKING_SERVER_CERT_PATH="$(boxnorm_bundle "$MLFLOW_TRACKING_SERVER_CERT_PATH")"
+fi
+"""
+ORIGINS = """
+# The addresses at which a browser may open the MLflow UI.
+boxnorm_ui={origins}
+export MLFLOW_SERVER_CORS_ALLOWED_ORIGINS="${{MLFLOW_SERVER_CORS_ALLOWED_ORIGINS:-$boxnorm_ui}}"
 """
 ROLES = {"node": ("SCHEDULER", "WORKER", "CLIENT"), "client": ("CLIENT",)}
 
@@ -50,6 +72,7 @@ def write_certificates(folder: Path, hosts: Sequence[str], days: int) -> None:
     locked = serialization.BestAvailableEncryption(password)
     files = {
         "ca.pem": authority[1].public_bytes(PEM),
+        "bundle.pem": authority[1].public_bytes(PEM) + Path(certifi.where()).read_bytes(),
         "browser.p12": pkcs12.serialize_key_and_certificates(
             b"boxnorm", *holders["client"], [authority[1]], locked
         ),
@@ -63,6 +86,7 @@ def write_certificates(folder: Path, hosts: Sequence[str], days: int) -> None:
             for role in ROLES[holder]
         )
         files[f"{holder}.env"] = ENVIRONMENT.format(roles=roles, holder=holder).encode()
+    files["node.env"] += ORIGINS.format(origins=shlex.quote(origins(names))).encode()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name, content in files.items():
         (folder / name).touch(mode=0o600)
@@ -97,3 +121,15 @@ def host_name(host: str) -> x509.GeneralName:
         if not host.isascii() or set(host) & set(":/ "):
             raise InputError(f"{host!r} is not a host's name or IP address alone") from None
         return x509.DNSName(host)
+
+
+def origins(names: Sequence[x509.GeneralName]) -> str:
+    """MLflow's patterns for these hosts, on any port, as browsers spell them."""
+    patterns = []
+    for name in names:
+        host = str(name.value).lower()
+        if ":" in host:  # IPv6, whose brackets are literal only where there is no "*"
+            patterns += [f"https://[{host}]", glob.escape(f"https://[{host}]") + ":*"]
+        else:
+            patterns += [f"https://{host}", f"https://{host}:*"]
+    return ",".join(patterns)
