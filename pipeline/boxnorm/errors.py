@@ -65,5 +65,5 @@ def without_secrets(text: str, known: bool = True) -> str:
             text = text.replace(found[0], found["scheme"])
         elif re.search("SECRET|PASSWORD|TOKEN|_KEY(_ID)?$", name) and len(value) >= 8:
             text = text.replace(value, "***")
-    url = r"""(?<![\w+.-])[\w+.-]+://(?:\S*@)?[^\s"']*"""
+    url = r"""(?<![\w+.-])[\w+.-]+://(?:\S*@)?[^\s"']*(?<!\?)"""
     return re.sub(url, lambda found: without_login(found[0]), text)

@@ -42,9 +42,10 @@ def test_any_password_reaches_its_library_and_is_not_recorded(password):
         "abfss://box@account.dfs.core.windows.net/a.csv",
         "sqlite:////home/a:b@c/mlflow.db",
         "models:/films@champion",
+        "does it use tls://?",
     ],
 )
-def test_not_every_at_sign_ends_a_login(url):
+def test_what_holds_no_secret_is_left_whole(url):
     assert without_secrets(url) == url
 
 
