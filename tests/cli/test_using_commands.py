@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from boxnorm import MatrixCompletion, MultitaskRegressor, load
-from samples import FIXED, planted, related_tasks, write_ratings
+from boxnorm.workflows import fits
+from samples import FIXED, FIXED_FLAGS, planted, related_tasks, write_ratings
 
 PAIRS, VALUES = planted()
 UNTRACKED = ["--no-tracking"]
@@ -79,6 +80,68 @@ def test_update_replaces_the_model_or_writes_another(run, model):
     assert load("model").objective_ == model.partial_fit("more.csv").objective_
 
 
+def test_an_update_that_is_overtaken_is_made_again_on_the_newer_model(run, monkeypatch):
+    Path("more.csv").write_text("user,item,rating\n100,1,4\n")
+    save = fits.save_fit
+
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(fits, "save_fit", save)
+        load("model").partial_fit([[101, 1]], [2]).save("model")
+        save(*arguments, **options)
+
+    monkeypatch.setattr(fits, "save_fit", overtaken)
+    assert run("update", "model", "more.csv", *UNTRACKED)[0] == 0
+    assert load("model").row_ids_[-2:].tolist() == [100, 101]
+
+
+@pytest.mark.parametrize(
+    "command", [["fit", *FIXED_FLAGS], ["update", "plain"]], ids=lambda c: c[0]
+)
+def test_updates_are_replaced_only_by_data_that_hold_them_or_on_request(run, model, command):
+    Path("more.csv").write_text("user,item,rating\n100,1,4\n")
+    Path("both.csv").write_text(Path("test.csv").read_text() + "100,1,4\n")
+    model.save("plain")
+    model.partial_fit("more.csv").save("model")
+    status, _, err = run(*command, "test.csv", "--out", "model")
+    assert (status, "lack 1 of" in err, "--overwrite" in err) == (1, True, True)
+    assert not Path("mlflow.db").exists()  # it was refused before any work
+    assert run(*command, "both.csv", "--out", "model", *UNTRACKED)[0] == 0
+    model.save("model", overwrite=True)
+    assert run(*command, "test.csv", "--out", "model", "--overwrite", *UNTRACKED)[0] == 0
+    assert 100 not in load("model").row_ids_
+
+
+def test_prune_says_what_it_freed_and_keeps_what_named_models_need(run):
+    write_ratings("other.csv", PAIRS, VALUES)
+    run("ingest", "other.csv", "store")
+    assert "no earlier versions" in run("prune", "store")[1]
+    flags = "--holdout", 0.1, "--keep-holdout", "--out", "fitted", *FIXED_FLAGS, *UNTRACKED
+    run("fit", "store", *flags)
+    expected = table(run, "recommend", "fitted")
+    for _ in range(2):
+        assert "boxnorm prune" in run("ingest", "test.csv", "store")[2]
+    assert (
+        "removed 1 of 2 earlier versions, and freed" in run("prune", "store", "--keep", "fitted")[1]
+    )
+    assert table(run, "recommend", "fitted").equals(expected)
+    assert "fitted to a removed version needs it" in run("prune", "store")[1]
+    assert "has not kept that version" in run("recommend", "fitted")[2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "refit"), [("", False), ("--out m", True), ("--out m --keep-holdout", False)]
+)
+def test_a_holdout_rejoins_the_data_of_a_model_that_is_saved(run, monkeypatch, flags, refit):
+    fitting, asked = fits.fitting, []
+    monkeypatch.setattr(
+        fits, "fitting", lambda s, inputs: asked.append(inputs) or fitting(s, inputs)
+    )
+    assert (
+        run("fit", "test.csv", "--holdout", 0.2, *flags.split(), *FIXED_FLAGS, *UNTRACKED)[0] == 0
+    )
+    assert asked[0].refit_holdout == refit
+
+
 def test_predict_takes_the_task_column_of_a_model_made_in_python(run):
     X, y, task, _ = related_tasks()
     frame = pd.DataFrame(X, columns=list("abcd"))
@@ -100,6 +163,13 @@ def test_predict_takes_the_task_column_of_a_model_made_in_python(run):
         (["predict", "model", "test.csv", "--task", "user"], "has no tasks"),
         (["update", "model", "bad.csv"], "line 2"),
         (["update", "model", "test.csv", "--out", "test.csv"], "not a boxnorm model"),
+        (["update", "model"], "nothing to add"),
+        (["update", "model", "test.csv", "--overwrite"], "goes with --out"),
+        (["fit", "test.csv", "--overwrite"], "goes with --out"),
+        (["fit", "test.csv", "--keep-holdout", "--out", "model"], "goes with a holdout"),
+        (["fit", "test.csv", "--keep-holdout", "--holdout", "0.1"], "goes with --out"),
+        (["fit", "test.csv", "--holdout", "0.1", "--time-column", "t"], "no use of times"),
+        (["prune", "model"], "not a store"),
     ],
 )
 def test_bad_input_gets_one_line_and_loses_nothing(run, model, arguments, message):

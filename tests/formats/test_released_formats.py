@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boxnorm import StorageError, load
+from boxnorm import MatrixCompletion, StorageError, load
 from boxnorm.data.archive import FORMATS, Archive
-from boxnorm.data.store import open_store
+from boxnorm.data.documents import read_document
+from boxnorm.data.manifest import read_manifest, root_of, seal
+from boxnorm.data.store import ingest, open_store, prune
 from boxnorm.workflows.courier import backlog, read_outbox
+from samples import FIXED, FIXED_FLAGS
 
 SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))
 
@@ -40,6 +43,62 @@ def test_a_store_opens_whole(expected):
     assert sorted(zip(*ids, cells.values, cells.weights, strict=True)) == sorted(
         (*pair, value, weight) for pair, value, weight in written
     )
+
+
+def as_format_2(model):
+    """Rewrite a model's manifest as 0.2.0 would have written it."""
+    manifest = read_manifest(Path(model)) | {"format": 2}
+    manifest["facts"].pop("added", None)
+    manifest["facts"]["summary"].pop("holdout_kept", None)
+    manifest["facts"]["store"].pop("relative")
+    Path(model, "zarr.json").write_bytes(root_of(manifest))
+
+
+@holding("store")
+def test_an_old_store_keeps_its_version_for_an_old_model_and_moves_with_it(expected):
+    Path("a").mkdir()
+    Path("store").rename("a/store")
+    MatrixCompletion(**FIXED).fit("a/store").save("a/fitted")
+    as_format_2("a/fitted")
+    before = load("a/fitted").recommend()
+    ingest(open_store("a/store").cells().take(slice(20)), "a/store", None)
+    Path("a").rename("b")
+    assert load("b/fitted").recommend().equals(before)
+    assert prune("b/store")["n_removed"] == 1
+    assert len(open_store("b/store").cells()) == 20
+    assert not Path("b/store/blocks").exists()
+
+
+@holding("store-2")
+def test_an_old_model_s_updates_and_holdout_are_recognised(expected, run):
+    model = MatrixCompletion(**FIXED).fit("store")
+    model.save("updated")
+    load("updated").partial_fit([["new", 1]], [4]).save("updated")
+    as_format_2("updated")
+    with pytest.raises(StorageError, match="lack 1 of"):
+        model.save("updated")
+    run(
+        "fit",
+        "store",
+        "--holdout",
+        0.2,
+        "--keep-holdout",
+        "--out",
+        "held",
+        *FIXED_FLAGS,
+        "--no-tracking",
+    )
+    as_format_2("held")
+    assert "has not seen its --holdout" in run("recommend", "held")[2]
+
+
+@holding("job-1")
+def test_an_old_job_does_not_pass_on_its_recipe_s_comments(expected):
+    (file,) = Path().glob("jobs/*/job.json")
+    job = json.loads(file.read_text())
+    job["recipe"]["text"] = "seed = 1  # the password is hunter2"
+    file.write_text(json.dumps(job | {"seal": seal(job)}))
+    assert read_document(file)["recipe"]["text"] == "seed = 1\n"
 
 
 @holding("model")

@@ -7,7 +7,7 @@ import pytest
 
 from boxnorm import MatrixCompletion, StorageError, load
 from boxnorm.data.cells import Cells
-from boxnorm.data.store import ingest
+from boxnorm.data.store import ingest, prune
 from samples import FIXED, every_pair, planted
 
 PAIRS, VALUES = planted()
@@ -37,7 +37,7 @@ def test_a_model_comes_back_whole(settings):
     assert loaded.col_ids_.tolist() == list(range(41))
 
 
-def test_a_model_names_its_store_and_notices_when_it_changes():
+def test_a_model_names_its_store_and_notices_when_its_cells_are_gone():
     cells = Cells.from_ids(*PAIRS.T, VALUES)
     ingest(cells, "cells.zarr", 200)
     model = MatrixCompletion(**BOX, refit=False).fit("cells.zarr")
@@ -47,6 +47,8 @@ def test_a_model_names_its_store_and_notices_when_it_changes():
     ingest(cells, "cells.zarr", 500)
     assert np.array_equal(load("model").predict(ALL), expected)
     ingest(cells.take(slice(1, None)), "cells.zarr", 200)
+    assert np.array_equal(load("model").predict(ALL), expected)
+    prune("cells.zarr")
     with pytest.raises(StorageError, match="holds other cells"):
         load("model").predict(ALL)
     shutil.rmtree("cells.zarr")

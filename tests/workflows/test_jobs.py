@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import tomllib
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +19,7 @@ FLAGS = ["--norm", "trace", "--lam", "30,10,3", "--rank", "none", "--pattern", "
 RECIPE = """
 [data]
 source = "ratings.csv"  # was s3://ann:hunter2hunter2@bucket/ratings.csv
+# the password is hunter2
 [fit]
 holdout = 0.1
 [settings]
@@ -76,12 +78,35 @@ def test_a_job_does_not_replace_a_model_that_was_updated_meanwhile(run, monkeypa
     job = interrupted(run, monkeypatch, "on_round", *command)
     Path("more.csv").write_text("user,item,rating\nnew,1,4\n")
     run("update", "model", "more.csv", "--no-tracking")
-    assert "has been updated since" in run("resume", job)[2]
+    assert "has been updated" in run("resume", job)[2]
     assert "new" in load("model").row_ids_
-    assert run("fit", *command)[0] == 0  # which knows what it replaces
-    shutil.rmtree("model")
-    assert run("resume", job)[0] == 0
+    assert run("resume", job, "--overwrite")[0] == 0
+    assert "new" not in load("model").row_ids_
     assert run("logs", job)[1].count("trial 1:") == 1
+
+
+def test_overwrite_spares_an_update_that_comes_during_the_fit(run, monkeypatch):
+    command = "fit", "ratings.csv", *FLAGS, "--no-tracking", "--out", "model"
+    run(*command)
+
+    def update(_, trial):
+        if trial.index == 0:
+            load("model").partial_fit([["new", 1]], [4]).save("model")
+
+    monkeypatch.setattr(Keeper, "on_trial", update)
+    assert "has been updated" in run(*command, "--overwrite")[2]
+    assert "new" in load("model").row_ids_
+
+
+def test_a_job_keeps_its_permissions(run, monkeypatch):
+    job = interrupted(
+        run, monkeypatch, "on_round", "ratings.csv", *FLAGS, "--no-tracking", "--out", "m"
+    )
+    modes = {Path("boxnorm-jobs", job): 0o700, Path("boxnorm-jobs", job, "job.json"): 0o600}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    assert run("resume", job, "--overwrite")[0] == 0
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
 
 
 def test_a_multitask_fit_goes_on_too(run, monkeypatch):
@@ -168,6 +193,18 @@ def test_a_job_that_fails_is_marked_with_its_reason(run, client, mlflow_client):
     assert "failed: " in out
 
 
+@pytest.mark.slow
+def test_a_fit_over_updates_is_refused_before_it_is_submitted(run, client):
+    run("fit", "ratings.csv", *FLAGS, "--no-tracking", "--out", "model")
+    load("model").partial_fit([["new", 1]], [4]).save("model")
+    command = "submit", "fit.toml", "--out", "model", "--no-tracking"
+    command += "--scheduler", client.scheduler.address
+    assert "has been updated" in run(*command)[2]
+    assert "no jobs" in run("jobs")[1]
+    assert run("logs", run(*command, "--overwrite")[1].strip(), "--follow")[0] == 0
+    assert "new" not in load("model").row_ids_
+
+
 def test_what_the_workers_cannot_see_fails_at_once(run, client):
     flags = "--scheduler", client.scheduler.address, "--data", "absent.csv"
     status, _, err = run("submit", "fit.toml", *flags)
@@ -186,6 +223,16 @@ def test_a_recipe_is_stored_whole():
     stored = json.loads(json.dumps(recipe.stored()))
     assert json.loads(json.dumps(Recipe.restored(stored).stored())) == stored
     assert stored["data"]["source"] == str(Path("ratings.csv").resolve())
+    assert "hunter2" not in json.dumps(stored)
+
+
+def test_a_recipe_s_text_is_rebuilt_from_its_values():
+    text = RECIPE.replace("[fit]\nholdout = 0.1", "") + (
+        '[models]\n"a.b \\"é\\" #1" = {norm = "trace", tol = 1e-5, clip = false}  # hunter2\n'
+    )
+    Path("sweep.toml").write_text(text, encoding="utf-8")
+    recorded = read_recipe(Path("sweep.toml")).text
+    assert (tomllib.loads(recorded), "hunter2" in recorded) == (tomllib.loads(text), False)
 
 
 @pytest.mark.parametrize(
@@ -193,6 +240,8 @@ def test_a_recipe_is_stored_whole():
     [
         ("[fit]", "[split]\n[fit]", "a single fit has one model"),
         ("holdout = 0.1", "holdout = 0.1\ntest = 't.csv'", "not on both"),
+        ("holdout = 0.1", "keep_holdout = true", "goes with a holdout"),
+        ("[fit]", "time_column = 'when'\n[fit]", "time_column goes with"),
         ('"ratings.csv"', '"s3://ann:pass@bucket/r.zarr"', "s3://bucket/r.zarr is given with a"),
     ],
 )

@@ -8,7 +8,8 @@ from boxnorm.cli.common import client_for, show, tracking_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import summary
-from boxnorm.models.storage import update_at
+from boxnorm.errors import InputError
+from boxnorm.models.storage import seal_at
 from boxnorm.workflows.courier import backlog, deliver
 from boxnorm.workflows.jobs.attempt import Attempt
 from boxnorm.workflows.jobs.control import carry_out
@@ -18,9 +19,18 @@ from boxnorm.workflows.recipes import Recipe
 log = logging.getLogger("boxnorm")
 
 
-def new_job(args: Namespace, recipe: Recipe) -> Job:
+def new_job(args: Namespace, recipe: Recipe, always_saves: bool = False) -> Job:
+    """With `always_saves`, a model that is given no place goes into the job's folder."""
     folder, fresh = jobs_home(args.jobs) / new_id(), getattr(args, "fresh", False)
-    replaces = update_at(recipe.fit.out) if recipe.fit else None
+    fit, replaces = recipe.fit, None
+    if getattr(args, "overwrite", False) or (fit and fit.overwrite):
+        if not (fit and fit.out):
+            raise InputError("--overwrite (`overwrite`) goes with --out (`out`)")
+        replaces = seal_at(fit.out)
+    if fit and not fit.out and always_saves:
+        fit.out = str(folder / "model")
+    if fit and not fit.out and fit.keep_holdout:
+        raise InputError("--keep-holdout (`keep_holdout`) goes with --out (`out`)")
     return Job(folder, recipe, tracking_from(args), fresh, args.checkpoint_every, replaces)
 
 

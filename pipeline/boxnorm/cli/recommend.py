@@ -26,8 +26,7 @@ def run(args: Namespace, notes: Notes) -> None:
     fit, layout = load_completion(args.model), settings_from(args, Layout)
     model, n_jobs = fit.model, settings_from(args, CompletionSettings).n_jobs
     names, ids = model.id_names, args.row
-    was_held_out = "n_test" in fit.facts and "n_test_unknown" not in fit.facts
-    if was_held_out and not (args.test or args.new) and args.similar is None:
+    if fit.facts.get("holdout_kept") and not (args.test or args.new) and args.similar is None:
         log.warning("the model has not seen its --holdout, so it may offer those rated columns")
 
     def columns(path: str | None) -> Any:

@@ -13,7 +13,7 @@ from boxnorm.workflows.jobs.control import prepare_resume
 def run(args: Namespace, notes: Notes) -> None:
     job = job_from(args)
     with status("checking the job and its data"):
-        prepare_resume(job)
+        prepare_resume(job, args.overwrite)
     last = job.state()
     scheduler = args.scheduler or last.scheduler
     if scheduler and not (args.here or args.workers):

@@ -16,9 +16,8 @@ from boxnorm.workflows.recipes import read_recipe
 def run(args: Namespace, notes: Notes) -> None:
     if not args.scheduler:
         raise InputError("name the cluster with --scheduler or DASK_SCHEDULER_ADDRESS")
-    job = new_job(args, read_recipe(args.recipe, args.data, args.repeats, args.out))
-    if job.recipe.fit and not job.recipe.fit.out:
-        job.recipe.fit.out = str(job.folder / "model")
+    recipe = read_recipe(args.recipe, args.data, args.repeats, args.out)
+    job = new_job(args, recipe, always_saves=True)
     hand_over(job, args.scheduler, args, is_new=True)
     if job.tracking:
         deliver_waiting(args, patient=False)

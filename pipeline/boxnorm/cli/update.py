@@ -1,7 +1,9 @@
 """`boxnorm update`."""
 
+import logging
 from argparse import Namespace
 from pathlib import PurePath
+from typing import Any
 
 from boxnorm.cli.common import client_for, show, standalone
 from boxnorm.cli.grammar.flags import names, settings_from
@@ -10,31 +12,52 @@ from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import describe
 from boxnorm.data.archive import check_replaceable
 from boxnorm.data.companions import read_like
+from boxnorm.data.places import located
+from boxnorm.errors import InputError
 from boxnorm.models.completion.priors import tables_of
 from boxnorm.models.completion.updating import Updating
-from boxnorm.models.storage import load_completion, update_at
+from boxnorm.models.storage import Outdated, check_updates_held, load_completion, seal_at
 from boxnorm.settings import CompletionSettings, Layout
 from boxnorm.workflows.fits import Saver
 
+log = logging.getLogger("boxnorm")
+
 
 def run(args: Namespace, notes: Notes) -> None:
-    layout, out = settings_from(args, Layout), args.out or args.model
-    earlier = load_completion(args.model)
-    check_replaceable(out, "model")
-    saver = Saver(out, update_at(out))
-    given = {name: getattr(args, name) for name in names(CompletionSettings) if name in args}
-    with status("reading", notes) as progress:
-        more = read_like(args.file, layout, earlier.model.id_names)
-        test = read_like(args.test, layout, earlier.model.id_names) if args.test else None
-        tables = tables_of(args.row_features, args.col_features, layout.encoding)
-        updating = Updating(earlier, earlier.settings | given, more, tables, test)
-        tracked = standalone(args, f"update of {PurePath(args.model).name}")
-        with client_for(args.workers, args.scheduler, args.worker_memory) as client:
-            updating.settings.client = client
-            fit = updating.run([progress, saver, *filter(None, [tracked])])
-    result = fit.summary() | {"run_id": tracked and tracked.id, "model": out}
+    if not (args.file or args.row_features or args.col_features):
+        raise InputError("there is nothing to add; give a FILE, --row-features or --col-features")
+    if args.overwrite and not args.out:
+        raise InputError("--overwrite goes with --out")
+    while True:
+        try:
+            result = update(args, notes)
+            break
+        except Outdated:
+            log.info(f"another writer has replaced {args.model}, so the newer model is updated")
     added = (
         "added {n_added:,} values, which replace {n_replaced:,}, "
         "with {n_new_rows:,} new rows and {n_new_cols:,} new columns"
     )
     show(args, result, f"{added.format(**result)}\n{describe(result)}")
+
+
+def update(args: Namespace, notes: Notes) -> dict[str, Any]:
+    layout, out = settings_from(args, Layout), args.out or args.model
+    earlier = load_completion(args.model)
+    check_replaceable(out, "model")
+    replaces = seal_at(out) if args.overwrite else None
+    given = {name: getattr(args, name) for name in names(CompletionSettings) if name in args}
+    with status("reading", notes) as progress:
+        more = read_like(args.file, layout, earlier.model.id_names) if args.file else None
+        test = read_like(args.test, layout, earlier.model.id_names) if args.test else None
+        tables = tables_of(args.row_features, args.col_features, layout.encoding)
+        updating = Updating(earlier, earlier.settings | given, more, tables, test)
+        if str(located(out)) not in earlier.seals:
+            allowed = replaces, *earlier.seals.values()
+            replaces = check_updates_held(out, updating.inputs.data, allowed)
+        saver = Saver(out, replaces, earlier)
+        tracked = standalone(args, f"update of {PurePath(args.model).name}")
+        with client_for(args.workers, args.scheduler, args.worker_memory) as client:
+            updating.settings.client = client
+            fit = updating.run([progress, saver, *filter(None, [tracked])])
+    return fit.summary() | {"run_id": tracked and tracked.id, "model": out}

@@ -22,16 +22,23 @@ from boxnorm.data.blocks import (
 )
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.data.splits import scramble
 
 WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Amended(Dataset):
+class Updated(Dataset):
+    """Cells among which those `added` came by updates, so that no file or store need have them."""
+
+    added: Dataset
+
+
+@dataclass(frozen=True, kw_only=True)
+class Amended(Updated):
     """The cells of `base`, which stay where they are, under those that were `added`."""
 
     base: Dataset
-    added: Dataset
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,36 @@ def with_cells(data: Dataset, more: Cells, slots: int) -> Dataset:
     if both.base.origin:
         return both
     cells = both.cells()
-    return Dataset.from_cells(cells, block_count(cells, slots))
+    added = amended(data.added, more).cells() if isinstance(data, Updated) else more
+    merged = Dataset.from_cells(cells, block_count(cells, slots))
+    return Updated(**vars(merged), added=Dataset.from_cells(added))
+
+
+def count_absent(wanted: Cells, data: Cells | Dataset) -> int:
+    """How many of the wanted measurements the data lack. Weights are not compared."""
+    if wanted.schema != data.schema:
+        return len(wanted)
+    data = data if isinstance(data, Dataset) else Dataset.from_cells(data)
+    known = wanted.under(data.row_ids, data.col_ids)
+    known = known.take((known.rows != UNKNOWN) & (known.cols != UNKNOWN))
+    found = 0
+    for block, source in zip(data.holding(known).blocks, data.blocks, strict=True):
+        if len((own := block.load()).cols):
+            found += int(np.isin(hashes(own), hashes(source.load())).sum())
+    return len(wanted) - found
+
+
+def hashes(block: Block) -> NDArray[np.uint64]:
+    """One for each measurement, of its row, its column or features, and its value.
+
+    Numbers count to single precision, so that a trip through a text file does not change them.
+    """
+    hashed = scramble(block.rows().astype(np.uint64))
+    for numbers in (block.values, *([] if block.features is None else block.features.T)):
+        mantissa, exponent = np.frexp(numbers + 0.0)  # without a negative zero
+        rounded = np.ldexp(mantissa.astype(np.float32).astype(np.float64), exponent)
+        hashed = scramble(hashed + rounded.view(np.uint64))
+    return scramble(hashed + block.cols) if block.features is None else hashed
 
 
 def grown(old: IdMap, more: IdMap) -> IdMap:

@@ -1,13 +1,13 @@
 """Zarr folders that appear whole or not at all: stores, models and checkpoints.
 
-The root's attributes hold a manifest, with a hash of every array. It is written last.
+The root's attributes hold a manifest, with a hash of every array. A new version's arrays go into
+a subfolder of their own, and replacing the manifest publishes them. So the folder itself stays,
+with its permissions, and a store can keep its earlier versions where they are.
 """
 
-import hashlib
-import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,17 @@ from uuid import uuid4
 from numpy.typing import NDArray
 
 from boxnorm.data.arrays import ArrayRef, for_zarr, write_array
+from boxnorm.data.manifest import (
+    FORMATS,
+    ROOT,
+    Manifest,
+    parse_root,
+    read_manifest,
+    refuse_newer,
+    root_of,
+    seal,
+)
+from boxnorm.data.old_formats import lifted_facts
 from boxnorm.data.places import (
     Place,
     entries,
@@ -27,43 +38,50 @@ from boxnorm.data.places import (
     read_whole,
     remove,
     sync,
-    write_whole,
 )
+from boxnorm.data.replacing import LOCK, compare_and_swap, copy_permissions, replace_file
 from boxnorm.errors import StorageError
 from boxnorm.version import __version__
 
-FORMATS = {"store": 2, "model": 2, "checkpoint": 1, "job": 1}  # the versions that are written
+EARLIER = "earlier"  # a store's subfolder for the manifests of its earlier versions
+VERSION = re.compile(r"arrays-[0-9a-f]{8}")
+OWN_FILE = re.compile(
+    rf"(.*/)?(zarr\.json|c(/\d+)*|\.DS_Store|\.[0-9a-f]{{8}}\.new|\.nfs\w+)|\{LOCK}|{EARLIER}/.*json"
+)
 
 
 @dataclass(frozen=True)
 class Archive:
-    """At a URL the arrays lie in the subfolder `under`."""
+    """One version of a folder. Its arrays lie in the subfolder `under`, and `seal` names it."""
 
     folder: Path
     facts: dict[str, Any]
     digests: dict[str, str]
-    under: str = ""
+    under: str
+    seal: str
 
     @classmethod
-    def open(cls, path: Place, kind: str) -> "Archive":
+    def open(cls, path: Place, kind: str, root: str = ROOT) -> "Archive":
+        """The present version, or the one whose manifest is in the file `root`."""
         folder = located(path)
-        manifest = read_manifest(folder)
-        if manifest is None and not is_there(folder):
+        manifest = parse_root(read_whole(folder / root))
+        if not manifest and not is_there(folder):
             raise StorageError(f"there is no {kind} at {path}")
-        if manifest is None:
-            raise StorageError(f"{path} is not a boxnorm {kind}, or its zarr.json is damaged")
+        if not manifest:
+            raise StorageError(f"{path} is not a boxnorm {kind}, or its {root} is damaged")
         if manifest.get("kind") != kind:
             raise StorageError(f"{path} is a boxnorm {manifest.get('kind')}, not a {kind}")
         refuse_newer(path, kind, manifest.get("format"))
-        if manifest.pop("seal", None) != seal(manifest):
-            raise StorageError(f"{folder / 'zarr.json'} is damaged: it does not match its own hash")
-        return cls(folder, manifest["facts"], manifest["arrays"], manifest.get("under", ""))
+        if manifest.get("seal") != seal(manifest):
+            raise StorageError(f"{folder / root} is damaged: it does not match its own hash")
+        under = manifest.get("under", "")
+        return cls(folder, lifted_facts(manifest), manifest["arrays"], under, manifest["seal"])
 
     def __contains__(self, name: str) -> bool:
         return name in self.digests
 
     def ref(self, name: str) -> ArrayRef:
-        return ArrayRef(str(self.folder), f"{self.under}/{name}".lstrip("/"), self.digests[name])
+        return ArrayRef(str(self.folder), self.under, name, self.digests[name])
 
     def read(self, name: str) -> NDArray[Any]:
         return self.ref(name).read()
@@ -80,6 +98,7 @@ class ArchiveWriter:
         self.target = target
         self.facts: dict[str, Any] = {}
         self.digests: dict[str, str] = {}
+        self.seal = ""  # of the new version, once it is published
 
     def write(self, name: str, array: NDArray[Any]) -> None:
         with reaching(self.target / name, "write"):
@@ -87,109 +106,167 @@ class ArchiveWriter:
 
 
 @contextmanager
-def writing(path: Place, kind: str) -> Iterator[ArchiveWriter]:
-    """Write under a fresh name, and then publish that in one step."""
+def writing(
+    path: Place, kind: str, check: Callable[[], object] = lambda: None
+) -> Iterator[ArchiveWriter]:
+    """Write under a fresh name, and then publish that in one step.
+
+    `check` raises if what is at the path must not be replaced. No other writer can come between
+    it and the replacement.
+    """
     target, mark = check_replaceable(path, kind), uuid4().hex[:8]
-    remote = is_url(target)
-    draft = target / f"arrays-{mark}" if remote else target.with_name(f".{target.name}.{mark}.new")
-    unwanted: Path | None = draft
+    draft = inside = target / f"arrays-{mark}"
+    if not (is_url(target) or target.exists()):
+        draft = target.with_name(f".{target.name}.{mark}.new")
+    in_doubt = False  # whether a manifest that names the draft may be on its way to a server
+
+    def check_then_send() -> None:
+        nonlocal in_doubt
+        in_doubt = False
+        check_replaceable(target, kind)
+        check()
+        in_doubt = is_url(target)
+
     try:
+        if draft == inside and not is_url(target):
+            with reaching(target, "write"):
+                draft.mkdir(0o700)
         writer = ArchiveWriter(draft, target)
         yield writer
-        manifest: dict[str, Any] = {
+        manifest = {
             "kind": kind,
             "format": FORMATS[kind],
             "written_by": __version__,
             "facts": writer.facts,
             "arrays": writer.digests,
-        } | ({"under": draft.name} if remote else {})
-        attributes = {"boxnorm": {**manifest, "seal": seal(manifest)}}
-        root = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes})
-        check_replaceable(target, kind)
+        }
         with reaching(target, "write"):
-            # If the answer is lost the manifest may have arrived, and then it needs its arrays.
-            unwanted = None if remote else draft
-            unwanted = (point_to if remote else rename_to)(target, draft, root.encode())
-    finally:
-        if unwanted:
-            with suppress(StorageError):
-                remove(unwanted)
+            if draft == inside or not create(target, draft, manifest):
+                if draft != inside:  # another writer has made the folder meanwhile
+                    check_replaceable(target, kind)
+                    draft = draft.rename(inside)
+                manifest["under"] = draft.name
+                publish(target, manifest, check_then_send)
+        writer.seal = parse_root(root_of(manifest))["seal"]
+    except BaseException:
+        with suppress(StorageError):
+            if not (in_doubt or is_named(target, draft.name)):
+                remove(draft)
+        raise
 
 
-def point_to(target: Path, draft: Path, root: bytes) -> Path | None:
-    """An object store cannot rename, but it replaces one object whole. Returns the old arrays."""
-    old = (read_manifest(target) or {}).get("under", "")
-    write_whole(target / "zarr.json", root)
-    return target / old if is_arrays(old) else None
-
-
-def rename_to(target: Path, draft: Path, root: bytes) -> Path:
-    """Returns where the old archive has gone, if there was one."""
-    (draft / "zarr.json").write_bytes(root)
+def create(target: Path, draft: Path, manifest: Manifest) -> bool:
+    """Rename the draft into the folder's first version, unless the name is taken."""
+    (draft / ROOT).write_bytes(root_of(manifest))
     flush(draft)
-    old = draft.with_suffix(".old")
     try:
-        if target.exists():
-            target.rename(old)
         draft.rename(target)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
+    except OSError:
+        if not target.exists():
+            raise
+        return False
     sync(target.parent)
-    return old
+    return True
+
+
+def publish(target: Path, manifest: Manifest, check: Callable[[], object]) -> None:
+    """Make the manifest the folder's. Only a store keeps the version before."""
+    kind, root = manifest["kind"], target / ROOT
+    if not is_url(target):
+        draft = target / manifest["under"]
+        like = root if root.exists() else None
+        for path in (*draft.rglob("*"), draft):
+            if source := target if path.is_dir() else like:
+                copy_permissions(source, path)
+        flush(draft)
+    while True:
+        old = read_whole(root)
+        check()
+        if old and kind == "store":
+            keep_version(target, old)
+        if compare_and_swap(root, old, root_of(manifest)):
+            break
+    if old and kind != "store":
+        with suppress(StorageError):
+            for path in arrays_of(target, parse_root(old)):
+                remove(path)
+
+
+def keep_version(store: Path, root: bytes) -> None:
+    under = parse_root(root).get("under", "")
+    file = store / EARLIER / f"{under if VERSION.fullmatch(under) else 'first'}.json"
+    if not is_url(store):
+        with suppress(FileExistsError):
+            file.parent.mkdir(0o700)
+            copy_permissions(store, file.parent)
+    replace_file(file, root, like=store / ROOT)
+
+
+def earlier_versions(store: Path) -> list[Archive]:
+    """Those whose manifests can be read. They are listed before the present one is looked up, so
+    that none of them can be the present one, whatever is being ingested."""
+    versions = []
+    for file in entries(store / EARLIER):
+        with suppress(StorageError):
+            versions.append(Archive.open(store, "store", f"{EARLIER}/{file.name}"))
+    present = read_manifest(store).get("under", "")
+    return [version for version in versions if version.under != present]
+
+
+def remove_version(version: Archive) -> int:
+    """Delete an earlier version of a store, and return the bytes that it took."""
+    store: Any = version.folder
+    arrays = arrays_of(store, {"under": version.under, "arrays": version.digests})
+    with reaching(store):
+        if is_url(store):
+            size = sum(store.fs.du((store / path.name).path) for path in arrays)
+        else:
+            files = (file for path in arrays for file in path.rglob("*") if file.is_file())
+            size = sum(file.stat().st_size for file in files)
+    for path in (*arrays, store / EARLIER / f"{version.under or 'first'}.json"):
+        remove(path)
+    return size
+
+
+def arrays_of(folder: Path, manifest: Manifest) -> list[Path]:
+    """The entries of the folder that hold a version's arrays."""
+    names = [manifest["under"]] if manifest.get("under") else manifest.get("arrays", ())
+    tops = {name.partition("/")[0] for name in names}
+    return [folder / entry.name for entry in entries(folder) if entry.name in tops]
+
+
+def is_named(folder: Path, under: str) -> bool:
+    """Whether a present or earlier version has its arrays in this subfolder."""
+    is_present = read_manifest(folder).get("under") == under
+    return is_present or is_there(folder / EARLIER / f"{under}.json")
 
 
 def check_replaceable(path: Place, kind: str) -> Path:
     """The full path, if it is free, an empty folder, or holds such an archive and nothing else."""
     target = located(path)
-    taken = StorageError(f"{path} exists and is not a boxnorm {kind}; choose another name")
-    manifest = read_manifest(target) or {}
+    with reaching(target):
+        is_file = target.is_file()
+        names = {entry.name for entry in entries(target) if not VERSION.fullmatch(entry.name)}
+    manifest = read_manifest(target)
+    if (is_file or names - {EARLIER}) and manifest.get("kind") != kind:
+        raise StorageError(f"{path} exists and is not a boxnorm {kind}; choose another name")
+    refuse_newer(path, kind, manifest.get("format"))
     if is_url(target):  # where nothing is ever deleted but the arrays that a manifest names
-        with reaching(target):
-            others = target.is_file() or not all(is_arrays(one.name) for one in entries(target))
-        if others and manifest.get("kind") != kind:
-            raise taken
-    elif not target.exists():
-        nearest = next(parent for parent in target.parents if parent.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise StorageError(f"cannot write {path}: {nearest} is not a writable folder")
-    elif not target.is_dir() or any(target.iterdir()):
-        if manifest.get("kind") != kind:
-            raise taken
-        arrays = target / manifest.get("under", "")
-        chunks = {arrays / name / "c" for name in manifest.get("arrays", ())}
-        for file in target.rglob("*"):
-            ours = file.name in ("zarr.json", ".DS_Store") or not chunks.isdisjoint(file.parents)
-            if file.is_file() and not ours:
+        return target
+    nearest = next(folder for folder in (target, *target.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise StorageError(f"cannot write {path}: {nearest} is not a writable folder")
+    present = manifest.get("under")
+    for folder, subfolders, files in os.walk(target):
+        # Other versions are not replaced, and one may be another writer's draft.
+        subfolders[:] = [name for name in subfolders if name == present or not VERSION.match(name)]
+        for file in (Path(folder, name) for name in files):
+            if not OWN_FILE.fullmatch(file.relative_to(target).as_posix()):
                 raise StorageError(f"{file} is not part of the {kind}, so {path} is left as it is")
     return target
-
-
-def refuse_newer(path: Place, kind: str, version: Any) -> None:
-    if isinstance(version, int) and version > FORMATS[kind]:
-        raise StorageError(
-            f"{path} has {kind} format {version}, and boxnorm {__version__} reads up to "
-            f"{FORMATS[kind]}; upgrade boxnorm"
-        )
-
-
-def is_arrays(name: str) -> bool:
-    return re.fullmatch("arrays-[0-9a-f]{8}", name) is not None
-
-
-def read_manifest(folder: Path) -> dict[str, Any] | None:
-    text = read_whole(folder / "zarr.json")
-    try:
-        return dict(json.loads(text or b"")["attributes"]["boxnorm"])
-    except (ValueError, KeyError, TypeError):
-        return None
 
 
 def flush(folder: Path) -> None:
     """So that a power cut cannot publish a name without its content."""
     for path in (*folder.rglob("*"), folder):
         sync(path)
-
-
-def seal(manifest: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from boxnorm.data.manifest import read_manifest
 from boxnorm.data.places import is_there, is_url, located, reaching
 from boxnorm.errors import StorageError
 
@@ -27,13 +28,15 @@ class ArrayRef:
     """Where an array lies and what it must hash to. Small enough to send to a worker."""
 
     folder: str
+    under: str  # the subfolder of its version
     name: str
     digest: str
 
     def read(self) -> NDArray[Any]:
         import zarr  # slow to import, and a fit from a text file does not need it
 
-        path, stored = located(self.folder) / self.name, None
+        folder, stored = located(self.folder), None
+        path = folder / f"{self.under}/{self.name}".lstrip("/")
         try:
             stored = zarr.open_array(for_zarr(path), mode="r", zarr_format=3)
             array = np.asarray(stored[...])
@@ -46,6 +49,10 @@ class ArrayRef:
         if not is_there(self.folder):
             raise StorageError(
                 f"{self.folder} is not there, or cannot be seen from {platform.node()}"
+            )
+        if read_manifest(folder).get("under", "") != self.under:
+            raise StorageError(
+                f"{folder} has been replaced, and the earlier version's {path} is gone or damaged"
             )
         raise StorageError(f"{path} is damaged: {fault(path, stored, self.digest)}")
 

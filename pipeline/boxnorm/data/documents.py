@@ -4,14 +4,16 @@ import json
 from pathlib import Path
 from typing import Any
 
-from boxnorm.data.archive import FORMATS, refuse_newer, seal
-from boxnorm.data.places import read_whole, write_whole
+from boxnorm.data.manifest import FORMATS, refuse_newer, seal
+from boxnorm.data.old_formats import lifted_document
+from boxnorm.data.places import read_whole
+from boxnorm.data.replacing import replace_file
 from boxnorm.errors import StorageError
 
 
 def write_document(file: Path, content: dict[str, Any]) -> None:
     content = json.loads(json.dumps({"format": FORMATS["job"], **content}))
-    write_whole(file, json.dumps(content | {"seal": seal(content)}, indent=1).encode())
+    replace_file(file, json.dumps(content | {"seal": seal(content)}, indent=1).encode())
 
 
 def read_document(file: Path) -> dict[str, Any] | None:
@@ -25,5 +27,4 @@ def read_document(file: Path) -> dict[str, Any] | None:
     refuse_newer(file, "job", content.get("format"))
     if content.pop("seal", None) != seal(content):
         raise StorageError(f"{file} is damaged: it does not match its own hash")
-    del content["format"]
-    return content
+    return lifted_document(content, content.pop("format"))

@@ -1,6 +1,7 @@
 """Observations in Zarr: a group for each row block, and the two id maps. See docs/formats.md."""
 
-from collections.abc import Callable, Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -8,7 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxnorm.data.archive import Archive, ArchiveWriter, ArrayRef, writing
+from boxnorm.data.archive import (
+    Archive,
+    ArchiveWriter,
+    ArrayRef,
+    earlier_versions,
+    remove_version,
+    writing,
+)
 from boxnorm.data.blocks import ARRAYS, Block, Dataset, blocks_for, fingerprint_of
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import IdMap
@@ -18,6 +26,8 @@ from boxnorm.data.places import Place, reaching
 from boxnorm.data.schema import Schema
 from boxnorm.data.splits import Part
 from boxnorm.errors import StorageError
+
+log = logging.getLogger("boxnorm")
 
 STORE_SLOTS = 8  # a store is cut so that this many workers can share it evenly
 
@@ -82,47 +92,83 @@ def write_store(
             "n_blocks": len(data.blocks),
             "n_features": data.schema and len(data.schema.names),
         }
+    if earlier_versions(writer.target):
+        log.info(f"{path} keeps its earlier versions for their models, until `boxnorm prune`")
     return counts | {"fingerprint": fingerprint}
 
 
 def open_store(path: Place) -> Dataset:
     """Reads the id maps. Each block is read, and checked, by whoever works on it."""
-    archive = Archive.open(path, "store")
+    return open_version(Archive.open(path, "store"))
+
+
+def open_version(archive: Archive) -> Dataset:
     origin = {"store": str(archive.folder), "parts": []}
     return read_cells(archive, *read_ids(archive), origin)
 
 
 def reopen(origin: dict[str, Any], fingerprint: str) -> Dataset:
-    """The cells that a `Dataset.origin` names, if they are still what they were."""
-    data = open_store(origin["store"])
-    for part in origin["parts"]:
+    """The cells that a `Dataset.origin` names, from whichever version of the store has them."""
+    version, parts = Archive.open(origin["store"], "store"), origin["parts"]
+    if not holds(version, parts, fingerprint):
+        for earlier in earlier_versions(version.folder):
+            if holds(earlier, parts, fingerprint):
+                return part_of(open_version(earlier), parts)
+        raise StorageError(
+            f"the store {origin['store']} now holds other cells, and has not kept that version"
+        )
+    return part_of(open_version(version), parts)
+
+
+def holds(version: Archive, parts: Sequence[dict[str, Any]], fingerprint: str) -> bool:
+    """Whether these parts of a store's version have the fingerprint. No array is read."""
+    no_ids = IdMap(np.zeros(0, np.int64))
+    return part_of(read_cells(version, no_ids, no_ids), parts).fingerprint() == fingerprint
+
+
+def part_of(data: Dataset, parts: Sequence[dict[str, Any]]) -> Dataset:
+    for part in parts:
         data = Part(**part).of(data)
-    if data.fingerprint() != fingerprint:
-        raise StorageError(f"the store {origin['store']} now holds other cells")
     return data
 
 
-def write_ids(writer: ArchiveWriter, row_ids: IdMap, col_ids: IdMap) -> None:
-    writer.write("row_ids", row_ids.labels)
-    writer.write("col_ids", col_ids.labels)
-    writer.facts["id_names"] = row_ids.name, col_ids.name
+def prune(path: Place, needed: Sequence[dict[str, Any]] = ()) -> dict[str, int]:
+    """Delete a store's earlier versions, but for those `needed`: each a model's `facts.store`."""
+    present = Archive.open(path, "store")
+    versions = earlier_versions(present.folder)
+    unwanted = list(versions)
+    for need in needed:
+        wanted = need["origin"]["parts"], need["fingerprint"]
+        found = next((one for one in (present, *versions) if holds(one, *wanted)), None)
+        unwanted = [version for version in unwanted if version is not found]
+    freed = sum(map(remove_version, unwanted))
+    return {"n_removed": len(unwanted), "n_kept": len(versions) - len(unwanted), "bytes": freed}
 
 
-def read_ids(archive: Archive) -> tuple[IdMap, IdMap]:
-    row_name, col_name = archive.facts["id_names"]
-    return IdMap(archive.read("row_ids"), row_name), IdMap(archive.read("col_ids"), col_name)
+def write_ids(writer: ArchiveWriter, row_ids: IdMap, col_ids: IdMap, prefix: str = "") -> None:
+    writer.write(f"{prefix}row_ids", row_ids.labels)
+    writer.write(f"{prefix}col_ids", col_ids.labels)
+    writer.facts[f"{prefix}id_names"] = row_ids.name, col_ids.name
 
 
-def write_cells(writer: ArchiveWriter, data: Dataset) -> None:
+def read_ids(archive: Archive, prefix: str = "") -> tuple[IdMap, IdMap]:
+    row_name, col_name = archive.facts[f"{prefix}id_names"]
+    rows, cols = archive.read(f"{prefix}row_ids"), archive.read(f"{prefix}col_ids")
+    return IdMap(rows, row_name), IdMap(cols, col_name)
+
+
+def write_cells(writer: ArchiveWriter, data: Dataset, prefix: str = "") -> None:
+    """With their ids. The names of the arrays and facts begin with `prefix`."""
+    write_ids(writer, data.row_ids, data.col_ids, prefix)
     for number, source in enumerate(data.blocks):
-        write_block(writer, number, source.load())
-    writer.facts["cells"] = facts_of(data, data.fingerprint())
+        write_block(writer, number, source.load(), prefix)
+    writer.facts[f"{prefix}cells"] = facts_of(data, data.fingerprint())
 
 
-def write_block(writer: ArchiveWriter, number: int, block: Block) -> None:
+def write_block(writer: ArchiveWriter, number: int, block: Block, prefix: str = "") -> None:
     for name in ARRAYS:
         if (array := getattr(block, name)) is not None:
-            writer.write(f"blocks/{number}/{name}", narrowed(array))
+            writer.write(f"{prefix}blocks/{number}/{name}", narrowed(array))
 
 
 def facts_of(data: Dataset, fingerprint: str) -> dict[str, Any]:
@@ -135,12 +181,16 @@ def facts_of(data: Dataset, fingerprint: str) -> dict[str, Any]:
 
 
 def read_cells(
-    archive: Archive, row_ids: IdMap, col_ids: IdMap, origin: dict[str, Any] | None = None
+    archive: Archive,
+    row_ids: IdMap,
+    col_ids: IdMap,
+    origin: dict[str, Any] | None = None,
+    prefix: str = "",
 ) -> Dataset:
-    facts = archive.facts["cells"]
+    facts = archive.facts[f"{prefix}cells"]
     blocks = []
     for number, first_row in enumerate(facts["edges"][:-1]):
-        paths = {name: f"blocks/{number}/{name}" for name in ARRAYS}
+        paths = {name: f"{prefix}blocks/{number}/{name}" for name in ARRAYS}
         blocks.append(
             StoredBlock(first_row, {n: archive.ref(p) for n, p in paths.items() if p in archive})
         )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from boxnorm.data.blocks import Dataset
@@ -20,6 +20,8 @@ class Fit:
     """A model, with how it was chosen and how far it was solved.
 
     `facts` is the fit's summary, in terms that JSON can hold. `cells` opens the training cells.
+    `seals` has, for each place that this fit or one that it updates was loaded from or saved to,
+    the seal of the model that was then there.
     """
 
     model: Model
@@ -29,6 +31,11 @@ class Fit:
     cells: Callable[[], Dataset]
     trials: list[Trial] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+    seals: dict[str, str] = field(default_factory=dict)
+    is_update: bool = False
+
+    def as_update_of(self, earlier: "Fit") -> "Fit":
+        return replace(self, seals=dict(earlier.seals), is_update=True)
 
     def summary(self) -> dict[str, Any]:
         return self.choice.described(self.model.rank) | self.facts

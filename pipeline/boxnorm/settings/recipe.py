@@ -8,6 +8,7 @@ from boxnorm.settings.fields import (
     FRACTION,
     NONE,
     POSITIVE,
+    SWITCH,
     TEXT,
     Settings,
     listing,
@@ -52,10 +53,18 @@ class SingleFit(Settings):
         None, FRACTION | NONE, "Test on this share of the data.", "FRACTION"
     )
     out: str | None = setting(None, TEXT | NONE, "Save the model in this folder.", "MODEL")
+    keep_holdout: bool = setting(
+        False, SWITCH, "Save the model as it was tested, and do not solve it again on all the data."
+    )
+    overwrite: bool = setting(
+        False, SWITCH, "Replace a model even if it holds updates that these data lack."
+    )
 
     def check_together(self) -> None:
         if self.test and self.holdout:
             raise InputError("a fit is tested on a file or on a holdout, and not on both")
+        if self.keep_holdout and not self.holdout:
+            raise InputError("--keep-holdout (`keep_holdout`) goes with a holdout")
 
 
 @dataclass(eq=False, repr=False)

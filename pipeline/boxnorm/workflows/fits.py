@@ -13,12 +13,11 @@ from boxnorm.data.cells import Cells
 from boxnorm.data.features import Features
 from boxnorm.data.places import located
 from boxnorm.data.sources import open_source, read_sources
-from boxnorm.errors import StorageError
 from boxnorm.models.completion.priors import Tables, tables_of
 from boxnorm.models.fit import Fit, Listener, Progress, describe_round, describe_trial
 from boxnorm.models.fitting import Inputs
 from boxnorm.models.kinds import fitting
-from boxnorm.models.storage import save_fit, update_at
+from boxnorm.models.storage import check_updates_held, save_fit
 from boxnorm.search.completion.bench import CompletionChoice
 from boxnorm.search.multitask import TaskChoice
 from boxnorm.search.trials import Trial
@@ -34,14 +33,18 @@ log = logging.getLogger("boxnorm")
 
 
 class FitWork:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, replaces: str | None) -> None:
+        """`replaces` is the seal of a model that may be replaced even if it holds updates."""
         assert recipe.fit
         self.recipe, self.out, layout = recipe, recipe.fit.out, recipe.data
         if self.out:
             check_replaceable(self.out, "model")
         data = open_source(layout.source, layout)
         test = read_sources([recipe.fit.test], layout, data.schema) if recipe.fit.test else None
-        self.inputs = Inputs(data, *side_features(layout), test or recipe.fit.holdout)
+        refit = bool(self.out and recipe.fit.holdout and not recipe.fit.keep_holdout)
+        test_on = test or recipe.fit.holdout
+        self.inputs = Inputs(data, *side_features(layout), test_on, refit_holdout=refit)
+        self.replaces = check_updates_held(self.out, data, [replaces]) if self.out else None
 
     def fingerprint(self) -> str:
         inputs = self.inputs
@@ -62,7 +65,7 @@ class FitWork:
         if self.out:
             attempt.run.tags["saved"] = str(located(self.out))
         progress = read_progress(checkpoint, choice_type) if checkpoint else None
-        saver = Saver(self.out, attempt.job.replaces)
+        saver = Saver(self.out, self.replaces)
         own = Keeper(attempt, progress or Progress(0)), saver, Recorder(attempt.run, attempt.post)
         fit = fitting(settings, self.inputs).run([*listeners, *own], progress)
         return fit.summary() | {"run_id": None, "model": self.out}
@@ -71,15 +74,15 @@ class FitWork:
 class Saver(Listener):
     """Put it before a `Recorder`, so that a run counts as finished only once its model is saved."""
 
-    def __init__(self, out: str | None, replaces: str | None) -> None:
-        """`replaces` is what `update_at` gave when the work began."""
-        self.out, self.replaces = out, replaces
+    def __init__(self, out: str | None, replaces: str | None, earlier: Fit | None = None) -> None:
+        """`replaces` is as for `save_fit`. An update names the `earlier` fit."""
+        self.out, self.replaces, self.earlier = out, replaces, earlier
 
     def on_finish(self, fit: Fit) -> None:
-        if update_at(self.out) not in (None, self.replaces):
-            raise StorageError(f"{self.out} has been updated since this began; move it away first")
+        if self.earlier:
+            fit = fit.as_update_of(self.earlier)
         if self.out:
-            save_fit(fit, self.out)
+            save_fit(fit, self.out, replaces=self.replaces)
         if shortfall := fit.shortfall():
             log.warning(shortfall)
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from boxnorm.data.places import located
 from boxnorm.data.sources import holds_tasks, is_published, listed
-from boxnorm.errors import InputError, without_secrets
+from boxnorm.errors import InputError
 from boxnorm.norms import NORMS
 from boxnorm.settings import CompletionSettings, FitSettings, Settings, TaskSettings
 from boxnorm.settings.fields import POSITIVE, refuse_unknown
 from boxnorm.settings.recipe import Data, Simulation, SingleFit, Split, Sweep
 from boxnorm.settings.shared import UNSET, USUAL_NORMS
+from boxnorm.settings.toml_text import rebuilt
 
 Table = dict[str, Any]
 
@@ -38,7 +39,10 @@ class Model:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A sweep of the `models` or, with `fit`, one fit of the only one."""
+    """A sweep of the `models` or, with `fit`, one fit of the only one.
+
+    `text` is TOML that is safe to record: it has the file's values, and none of its comments.
+    """
 
     sweep: Sweep
     data: Data
@@ -60,7 +64,7 @@ class Recipe:
         full = anchored(self, Path.cwd())
         groups = {name: group.values() for name in GROUPS if (group := getattr(full, name))}
         models = [[m.label, m.settings.recorded(), m.published] for m in self.models]
-        return groups | {"models": models, "text": self.text and without_secrets(self.text)}
+        return groups | {"models": models, "text": self.text}
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Recipe":
@@ -100,13 +104,15 @@ def parse(
     for name in sorted(GROUPS.keys() & {"data", *tables, *["fit"] * bool(out)}):
         with inside(f"[{name}]"):
             groups[name] = GROUPS[name].parse(tables.get(name, {}))
-    recipe = anchored(Recipe(models=[], text=text, **groups), path.parent)
+    recipe = anchored(Recipe(models=[], text=rebuilt(text), **groups), path.parent)
     data, simulation = recipe.data, recipe.simulation
     data.source = source or data.source
     if bool(data.source) == bool(simulation):
         raise InputError("a recipe needs either `source` under [data], or a [simulation]")
     if recipe.split.by == "time" and sweep.repeats > 1:
         raise InputError("[split]: a split by time is the same in every repeat; set repeats = 1")
+    if data.time_column and recipe.split.by != "time":
+        raise InputError('[data]: time_column goes with a sweep whose [split] has by = "time"')
 
     has_tasks = simulation.kind == "clusters" if simulation else holds_tasks(data.source, data)
     if sweep.error in ("task_rmse", "error_rate") and not has_tasks:

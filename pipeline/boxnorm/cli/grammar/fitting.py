@@ -34,6 +34,17 @@ def declare(command: Command) -> None:
     )
     add_settings(ingest, Layout, "reading files")
 
+    prune = command("prune", "delete the earlier versions that a store keeps for their models")
+    prune.add_argument("store", metavar="STORE", help="A folder from `ingest`.")
+    prune.add_argument(
+        "--keep",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="MODEL",
+        help="Keep the versions that these models were fitted to.",
+    )
+
     fit = command("fit", "fit a model, choosing whatever is not given on validation cells")
     fit.add_argument("data", nargs="+", metavar="DATA", help=f"Several files, or {DATA}.")
     add_settings(fit, SingleFit, "testing and saving")

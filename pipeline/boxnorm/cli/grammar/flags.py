@@ -65,6 +65,14 @@ def add_job(parser: ArgumentParser) -> None:
     add_tracking(parser, optional=True)
 
 
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="Replace a model even if it holds updates that these data lack.",
+    )
+
+
 def add_recipe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "recipe", type=Path, metavar="RECIPE", help="A TOML file, like those in conf/."

@@ -4,7 +4,14 @@ import os
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from boxnorm.cli.grammar.flags import Command, add_cluster, add_jobs_folder, add_recipe, checked
+from boxnorm.cli.grammar.flags import (
+    Command,
+    add_cluster,
+    add_jobs_folder,
+    add_overwrite,
+    add_recipe,
+    checked,
+)
 from boxnorm.settings.fields import whole
 
 
@@ -20,6 +27,7 @@ def declare(command: Command) -> None:
     submit.add_argument(
         "--out", metavar="MODEL", help="Make it a single fit, and save the model at this place."
     )
+    add_overwrite(submit)
 
     def about_jobs(name: str, summary: str) -> ArgumentParser:
         parser = command(name, summary)
@@ -41,6 +49,7 @@ def declare(command: Command) -> None:
     )
     about_jobs("cancel", "stop a job, and keep its checkpoint")
     resume = about_jobs("resume", "go on with a job from its last checkpoint")
+    add_overwrite(resume)
     add_cluster(
         resume, default="the cluster that it was submitted to, or else threads"
     ).add_argument(

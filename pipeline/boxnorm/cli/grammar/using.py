@@ -5,6 +5,7 @@ from argparse import ArgumentParser
 from boxnorm.cli.grammar.flags import (
     Command,
     add_cluster,
+    add_overwrite,
     add_settings,
     add_tracking,
     checked,
@@ -96,13 +97,14 @@ def declare_recommend(parser: ArgumentParser) -> None:
 
 def declare_update(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="New cells. Each replaces a known one's value."
+        "file", nargs="?", metavar="FILE", help="New cells. Each replaces a known one's value."
     )
     parser.add_argument("--out", metavar="FOLDER", help="Save here, and leave MODEL as it is.")
+    add_overwrite(parser)
     parser.add_argument("--test", metavar="FILE", help="Test on these cells.")
     for side in ("row", "col"):
         parser.add_argument(
-            f"--{side}-features", metavar="FILE", help=f"Replace the {side} ids' side features."
+            f"--{side}-features", metavar="FILE", help="Add or replace these ids' side features."
         )
     add_cluster(parser)
     add_tracking(parser, optional=True)

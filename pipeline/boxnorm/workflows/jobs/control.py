@@ -16,6 +16,7 @@ from boxnorm.data.archive import check_replaceable
 from boxnorm.data.places import is_there, is_url, located, reaching, remove
 from boxnorm.errors import ClusterError, InputError, Stopped
 from boxnorm.models.fit import Listener
+from boxnorm.models.storage import holds_updates, seal_at
 from boxnorm.workflows.courier import Courier
 from boxnorm.workflows.fits import FitWork
 from boxnorm.workflows.jobs.attempt import CANCELLED, Attempt, refuse_changed
@@ -31,7 +32,7 @@ LINGER = 600  # seconds for which a finished driver keeps trying a dead MLflow
 
 def work_of(job: Job) -> FitWork | SweepWork:
     """Reads and checks the data."""
-    return FitWork(job.recipe) if job.recipe.fit else SweepWork(job.recipe)
+    return FitWork(job.recipe, job.replaces) if job.recipe.fit else SweepWork(job.recipe)
 
 
 def carry_out(
@@ -59,6 +60,8 @@ def submit(job: Job, client: Any, is_new: bool) -> None:
     written = [job.recipe.fit.out] if job.recipe.fit and job.recipe.fit.out else []
     for out in written:
         check_replaceable(out, "model")
+        if is_new and holds_updates(out) and sees_data(job):
+            work_of(job)  # which refuses to lose them
     if job.tracking and (database := sqlite_file(job.tracking.uri)):
         written.append(str(database))
     if is_new:
@@ -97,15 +100,27 @@ def drive(client: Any, folder: str, uri: str | None, sender: str) -> None:
         courier.close()
 
 
-def prepare_resume(job: Job) -> None:
-    """Refuses a job that has finished or is running, or whose data have changed."""
+def prepare_resume(job: Job, overwrite: bool = False) -> None:
+    """Refuses a job that has finished or is running, or whose data have changed.
+
+    With `overwrite`, the job may replace the model that is in its place now.
+    """
     alive, last = job.is_alive(), job.state()
     if alive or last.status == "finished":
         raise InputError(f"job {job.id} {'is still running' if alive else 'has finished'}")
-    # Where this machine does not see the data, the driver is the first to look.
-    if last.fingerprint and all(is_there(outermost(place)) for place in job.recipe.places()):
+    if overwrite:
+        if not (job.recipe.fit and job.recipe.fit.out):
+            raise InputError(f"job {job.id} saves no model, so --overwrite has no meaning")
+        job.replaces = seal_at(job.recipe.fit.out)
+        job.write()
+    if last.fingerprint and sees_data(job):
         refuse_changed(job, last, work_of(job).fingerprint())
     job.mark_cancelled(False)
+
+
+def sees_data(job: Job) -> bool:
+    """Where this machine does not see the data, the driver is the first to check them."""
+    return all(is_there(outermost(place)) for place in job.recipe.places())
 
 
 def cancel(job: Job) -> str:

@@ -16,7 +16,8 @@ from uuid import uuid4
 from psutil import pid_exists
 
 from boxnorm.data.documents import read_document, write_document
-from boxnorm.data.places import entries, is_there, located, remove, write_whole
+from boxnorm.data.places import entries, is_there, located, remove
+from boxnorm.data.replacing import replace_file
 from boxnorm.errors import InputError
 from boxnorm.workflows.courier import OUTBOX
 from boxnorm.workflows.recipes import Recipe
@@ -74,7 +75,8 @@ class State:
 class Job:
     """`fresh` keeps a sweep from going on with an earlier one that it finds in MLflow.
 
-    `replaces` names the updated model, if any, that was in the fit's place when the job began.
+    `replaces` is the seal of the model that was in the fit's place when `overwrite` was given.
+    Updates that come later are not overwritten.
     """
 
     folder: Path
@@ -138,7 +140,10 @@ class Job:
         return is_there(self.folder / "cancel")
 
     def mark_cancelled(self, cancelled: bool) -> None:
-        write_whole(self.folder / "cancel", b"") if cancelled else remove(self.folder / "cancel")
+        if cancelled:
+            replace_file(self.folder / "cancel", b"")
+        else:
+            remove(self.folder / "cancel")
 
 
 def job_folders(home: Path) -> list[Path]:
