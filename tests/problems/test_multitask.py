@@ -68,6 +68,55 @@ def test_a_ridge_on_the_mean_and_plain_prox_steps(norm, loss, settings):
     assert model.objective_ == pytest.approx(optimum, rel=2e-6)
 
 
+def shrunk_optimum(features, y, loss, intercept_ridge, center, bias_ridge):
+    """The optimum and the scores under the trace norm at lam = 2.5, with shrunk intercepts."""
+    mean = np.average(features, axis=0, weights=WEIGHTS)
+    z = (features - mean) / np.sqrt(np.average((features - mean) ** 2, axis=0, weights=WEIGHTS))
+    own, shared = cp.Variable((6, z.shape[1])), cp.Variable(z.shape[1])
+    offsets, common = cp.Variable(6), cp.Variable()
+    f = cp.sum(cp.multiply(z, own[TASK]), axis=1) + center * z @ shared + offsets[TASK] + common
+    losses = cp.square(y - f) / 2 if loss == "squared" else cp.logistic(cp.multiply(1 - 2 * y, f))
+    ridges = intercept_ridge * cp.sum_squares(offsets) + bias_ridge * cp.sum_squares(shared)
+    return oracles.minimum(WEIGHTS @ losses + 2.5 * cp.normNuc(own) + ridges / 2, []), f.value
+
+
+@pytest.mark.parametrize(
+    ("intercept_ridge", "center", "bias_ridge", "refine"),
+    [(0.2, True, 0, 3), (3, False, 0, 3), (3, True, 4, 0), (1e4, True, 0, 3)],
+)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_shrunk_intercepts_match_cvxpy(loss, intercept_ridge, center, bias_ridge, refine):
+    estimator, y = LOSSES[loss]
+    features = np.column_stack([X + TASK[:, None] % 2, TASK**2])
+    problem = {"intercept_ridge": intercept_ridge, "center": center, "bias_ridge": bias_ridge}
+    optimum, expected = shrunk_optimum(features, y, loss, **problem)
+    settings = {"norm": "trace", "lam": 2.5, "refine": refine, **problem}
+    model = estimator(**settings, tol=1e-6).fit(features, y, TASK, WEIGHTS)
+    assert model.stop_reason_ == "gap"
+    assert model.objective_ == pytest.approx(optimum, rel=2e-6)
+    assert scores(model, features, TASK) == pytest.approx(expected, abs=5e-3)
+
+    loose = estimator(**settings, tol=0.03).fit(features, y, TASK, WEIGHTS)
+    assert 1 - optimum / loose.objective_ - 1e-6 <= loose.gap_ <= 0.03
+
+
+@pytest.mark.parametrize("intercept_ridge", [0, 1e-16])
+def test_the_objective_of_a_close_fit_is_not_lost_to_cancellation(intercept_ridge):
+    rng = np.random.default_rng(0)
+    features, task = rng.normal(size=(300, 3)), np.arange(300) % 5
+    y = 1e8 * (features @ [1, 2, 3] + task) + rng.normal(size=300)
+    settings = {"norm": "frobenius", "lam": 1.0, "intercept_ridge": intercept_ridge}
+    model = MultitaskRegressor(**settings, standardize=False).fit(features, y, task)
+    at_the_mean = model.intercept_ + model.coef_ @ features.mean(axis=0)
+    squares = [
+        np.sum((y - model.predict(features, task)) ** 2),
+        np.sum((model.coef_ - model.coef_.mean(axis=0)) ** 2),
+        intercept_ridge * np.sum((at_the_mean - at_the_mean.mean()) ** 2),
+    ]
+    assert model.converged_
+    assert model.objective_ == pytest.approx(sum(squares) / 2, rel=1e-5)
+
+
 def test_sigma_attains_the_cluster_norm():
     k, a, b = 1.3, 0.1, 2.0
     model = MultitaskRegressor(lam=1.0, k=k, a=a, b=b, standardize=False, tol=1e-7).fit(X, Y, TASK)

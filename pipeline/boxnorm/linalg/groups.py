@@ -1,10 +1,12 @@
 """Loops over a matrix whose rows come in consecutive groups, such as the examples of tasks."""
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dgeqp3
 
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.linalg.loops import compiled
+
+RANK_TOLERANCE = 1e-14  # of a column's length
 
 
 @compiled
@@ -67,14 +69,17 @@ def newton_steps(
     return steps
 
 
-def gram_factors(indptr: Array, rows: Array) -> tuple[Array, Array]:
-    """Each group's rows X, replaced by an R with R'R = X'X and no more rows than its rank."""
-    grams = np.array([part.T @ part for part in np.split(rows, indptr[1:-1])])
-    sizes = np.sqrt(np.einsum("gii->gi", grams))
-    inverse = reciprocal(sizes)
-    grams *= inverse[:, None] * inverse[:, :, None]
+def triangular_factors(indptr: Array, rows: Array) -> tuple[Array, Array]:
+    """Each group's rows X, replaced by an R with R'R = X'X and no more rows than its rank.
+
+    This is QR with pivoting. A Cholesky factor of X'X would lose the residuals of a close fit.
+    """
     upper, parts = np.tri(rows.shape[1]).T, []
-    for gram, size in zip(grams, sizes, strict=True):
-        factor, pivots, rank, _ = dpstrf(gram)
-        parts.append((factor[:rank] * upper[:rank])[:, pivots.argsort()] * size)
+    for part in np.split(rows, indptr[1:-1]):
+        sizes = np.sqrt(np.einsum("ij,ij->j", part, part))
+        if len(part):
+            factor, pivots, *_ = dgeqp3(part * reciprocal(sizes))
+            rank = np.count_nonzero(np.abs(factor.diagonal()) > RANK_TOLERANCE)
+            part = (factor[:rank] * upper[:rank])[:, pivots.argsort()] * sizes
+        parts.append(part)
     return np.cumsum([0, *map(len, parts)]), np.vstack(parts)

@@ -13,8 +13,7 @@ from boxnorm.linalg.conjugate import Operator, conjugate_gradients
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.norms import Penalty
 from boxnorm.problems.base import Inspection, Outline, backtrack
-
-ROUNDING = 1e-12
+from boxnorm.problems.duality import relative_gap
 
 
 @dataclass(frozen=True)
@@ -71,6 +70,10 @@ class Dense:
 class Measurements:
     def __init__(self, design: Design, penalty: Penalty) -> None:
         self.design, self.penalty = design, penalty
+        self.energy = float(design.y @ design.y) if design.y.any() else None
+
+    def in_double_precision(self) -> None:
+        """It is in double precision already."""
 
     def start(self, warm: Dense | None) -> Dense:
         return warm or Dense.of(np.zeros(self.design.shape), 1 / self.design.curvature)
@@ -81,8 +84,8 @@ class Measurements:
         pull, squares = self.design.adjoint(residual), float(residual @ residual)
         value = squares / 2 + self.penalty.value(point.sizes)
         dual = self.penalty.dual_value(Dense.of(pull, 0.0).sizes, float(residual @ y), squares)
-        gap = max(1 - dual / value, 0.0) + ROUNDING if value > 0 else 0.0
-        return Inspection(point, value, float(gap), point.rank, False, pull)
+        gap = relative_gap(value, dual, self.energy)
+        return Inspection(point, value, gap, point.rank, False, pull)
 
     def certify(self, inspection: Inspection[Dense], tol: float) -> float:
         return inspection.gap

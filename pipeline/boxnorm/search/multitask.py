@@ -1,6 +1,8 @@
-"""Multitask problems on one set of training examples."""
+"""Multitask problems on one set of training examples, and the search over their settings."""
 
 from dataclasses import dataclass
+from math import floor, log10
+from typing import Any, ClassVar
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.norms import Penalty
@@ -9,34 +11,79 @@ from boxnorm.problems.multitask.problem import Multitask
 from boxnorm.problems.multitask.scoring import HeldOutExamples
 from boxnorm.problems.multitask.training import TaskTraining
 from boxnorm.search.choice import Choice
-from boxnorm.search.space import Scales
+from boxnorm.search.climb import Axis
+from boxnorm.search.space import Position, Scales, Space
+from boxnorm.search.strategy import Strategy
+
+INTERCEPT_RIDGE = Axis("intercept_ridge", step=4.0, low=1e-9, high=1e15, starts_flat=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaskChoice(Choice):
     """The settings of a multitask fit."""
 
+    intercept_ridge: float = 0.0
+
+
+@dataclass(frozen=True)
+class TaskScales(Scales):
+    intercept_ridge: float = 1.0
+
+
+class TaskSpace(Space):
+    starts: ClassVar[Position] = Space.starts | {"intercept_ridge": 1.0}
+    choice_type = TaskChoice
+    scales: TaskScales
+
+    def choice(self, position: Position) -> tuple[Any, Penalty]:
+        if "intercept_ridge" in self.auto:
+            ridge = position["intercept_ridge"] * self.scales.intercept_ridge
+            position = position | {"intercept_ridge": ridge}
+        return super().choice(position)
+
+
+class TaskStrategy(Strategy):
+    axes = (*Strategy.axes, INTERCEPT_RIDGE)
+
 
 class TaskBench:
     def __init__(self, training: TaskTraining, center: bool) -> None:
-        self.training, self.directions = training, Directions(training, has_mean=center)
+        self.training, self.center = training, center
+        self.latest: Directions | None = None
 
-    def problem(self, choice: Choice, penalty: Penalty | None = None) -> Multitask:
-        return Multitask(self.directions, penalty or choice.penalty(), choice.bias_ridge or 0.0)
+    def problem(self, choice: TaskChoice, penalty: Penalty | None = None) -> Multitask:
+        if self.latest is None or self.latest.intercept_ridge != choice.intercept_ridge:
+            self.latest = Directions(self.training, self.center, choice.intercept_ridge)
+        return Multitask(self.latest, penalty or choice.penalty(), choice.bias_ridge or 0.0)
 
     def held_out(self, data: Dataset) -> HeldOutExamples:
         return HeldOutExamples(self.training, data)
 
-    def scales(self) -> Scales:
+    def scales(self) -> TaskScales:
         training = self.training
         tasks, size, stiffness = training.n_tasks, training.size, training.loss.most_curvature
-        noise = (training.spread or 1.0) if training.loss.is_quadratic else 0.5
-        variance = float(training.gram.trace()) / (size * training.mass) or 1.0
+        unit = weight_unit(training.mass, training.measurements)
+        noise, ridge = 0.5, 1.0
+        if training.loss.is_quadratic:
+            noise = training.spread or 1.0
+            free = 1 - training.n_seen_tasks / training.measurements
+            if training.has_intercept and free and training.target_energy:
+                within = training.target_energy / (training.mass * free)
+                between = max(training.spread**2 - within, 0.1 * within)
+                noise, ridge = within**0.5, within / between
+        variance = training.feature_energy / (size * training.mass)
+        variance = variance if variance > 1e-24 else 1.0
         per_task = variance * training.mass / tasks
-        return Scales(
+        return TaskScales(
             size=min(size, tasks),
             curvature=stiffness * per_task,
-            edge=noise * per_task**0.5 * (tasks**0.5 + size**0.5),
+            edge=noise * (unit * per_task) ** 0.5 * (tasks**0.5 + size**0.5),
             singular_value=noise / stiffness * (tasks / (variance * size)) ** 0.5,
-            bias_ridge=stiffness * variance,
+            bias_ridge=stiffness * variance * unit,
+            intercept_ridge=ridge * unit,
         )
+
+
+def weight_unit(mass: float, count: int) -> float:
+    """The mean weight, to a power of ten. So small whole weights search as repeated examples do."""
+    return 10.0 ** floor(log10(mass / count) + 0.3)

@@ -20,7 +20,7 @@ from boxnorm.settings.shared import FitSettings, norm_name
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MatrixSettings(FitSettings):
-    fit_intercept: bool = setting(True, SWITCH, "Fit an unpenalised intercept, one for each task.")
+    fit_intercept: bool = setting(True, SWITCH, "Fit an intercept, one for each task.")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -49,6 +49,12 @@ class MultitaskSettings(FeatureSettings):
         searchable(number(0)) | NONE,
         "The ridge on the mean task. None follows lam: auto if lam is, else 0.",
     )
+    intercept_ridge: Any = setting(
+        None,
+        searchable(number(0)) | NONE,
+        "Multitask: the ridge that shrinks the tasks' intercepts towards a common one. "
+        "None follows lam: auto if lam is, else 0.",
+    )
     kernel: str | None = setting(
         None,
         one_of("rbf", "laplacian", "poly", "linear") | NONE,
@@ -67,6 +73,8 @@ class MultitaskSettings(FeatureSettings):
 
     def check_together(self) -> None:
         super().check_together()
+        if self.intercept_ridge and not self.fit_intercept:
+            raise InputError("intercept_ridge needs intercepts; leave it out, or fit them")
         if self.kernel_gamma and self.kernel in (None, "linear"):
             raise InputError("kernel_gamma needs a kernel other than linear")
 

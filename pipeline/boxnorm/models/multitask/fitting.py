@@ -1,5 +1,6 @@
 """Fitting many tasks."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ from boxnorm.problems.multitask.passes import Tasks
 from boxnorm.problems.multitask.point import TaskPoint
 from boxnorm.problems.multitask.problem import Multitask
 from boxnorm.problems.multitask.training import TaskTraining
-from boxnorm.search.choice import Choice
-from boxnorm.search.multitask import TaskBench
-from boxnorm.search.space import Space, following_lam
+from boxnorm.search.multitask import TaskBench, TaskChoice, TaskSpace, TaskStrategy
+from boxnorm.search.space import following_lam
+from boxnorm.search.trials import Bench, Fold
 from boxnorm.settings import AUTO, TaskSettings
 
 
 class TaskFitting(Fitting):
+    strategy = TaskStrategy
+
     def __init__(self, settings: TaskSettings, inputs: Inputs) -> None:
         super().__init__(settings, inputs)
         if inputs.row_features or inputs.col_features:
@@ -30,28 +33,37 @@ class TaskFitting(Fitting):
         by_target = "logistic" if self.schema.classes else "squared"
         self.loss = by_target if settings.loss == AUTO else settings.loss
         self.classes = (0.0, 1.0) if self.schema.classes and self.loss == "logistic" else None
+        self.intercept_ridge = settings.intercept_ridge
+        if self.intercept_ridge is None:
+            can_shrink = settings.fit_intercept and len(inputs.data.row_ids) > 1
+            self.intercept_ridge = AUTO if settings.lam == AUTO and can_shrink else 0.0
 
     def bench(self, data: Dataset) -> TaskBench:
+        shrinks = bool(self.intercept_ridge)
         training = TaskTraining(
-            self.executor, data, self.settings, self.loss, self.classes, self.seed
+            self.executor, data, self.settings, self.loss, self.classes, self.seed, shrinks
         )
         self.classes = training.classes  # a fold may lack one of them
         return TaskBench(training, self.settings.center)
 
-    def space(self, bench: TaskBench) -> Space:
-        return Space(
-            self.settings, bench.scales(), following_lam(self.settings, self.settings.center, 0.0)
-        )
+    def space(self, bench: TaskBench) -> TaskSpace:
+        settled = following_lam(self.settings, self.settings.center, 0.0)
+        settled["intercept_ridge"] = self.intercept_ridge
+        return TaskSpace(self.settings, bench.scales(), settled)
+
+    def _folds(self, data: Dataset, whole: Bench) -> list[Fold]:
+        folds: list[Any] = super()._folds(data, whole)
+        return [replace(fold, validation=fold.validation.for_validation()) for fold in folds]
 
     def export(
-        self, bench: TaskBench, problem: Multitask, point: TaskPoint, choice: Choice
+        self, bench: TaskBench, problem: Multitask, point: TaskPoint, choice: TaskChoice
     ) -> TaskModel:
         training = bench.training
         parts = self.executor.total(
-            block_tasks, training.examples, point.tasks, point.turn, point.directions
+            block_tasks, point.examples, point.tasks, point.turn, point.directions
         )
         loadings, intercepts, seen = map(np.concatenate, zip(*parts, strict=True))
-        weights = loadings @ point.directions.T
+        weights = loadings @ point.directions[:-1].T
         # The mean task comes last, and stands in for those that have no examples.
         weights, intercepts = (
             np.append(x, x[seen].mean(axis=0, keepdims=True), 0) for x in (weights, intercepts)
@@ -67,12 +79,14 @@ class TaskFitting(Fitting):
             has_intercept=self.settings.fit_intercept,
             weights=weights,
             intercepts=intercepts,
-            mean=point.mean,
+            mean=point.mean[:-1],
             left=loadings[:, 1:] / point.spectrum,
             spectrum=point.spectrum,
-            right=point.right,
+            right=point.right[:-1],
             variances=1 / problem.penalty.ridge(point.spectrum),
             spread=spread,
+            common_intercept=float(point.mean[-1]),
+            intercept_ridge=choice.intercept_ridge,
         )
 
     def describe(self, bench: TaskBench) -> dict[str, Any]:
@@ -89,5 +103,5 @@ def block_tasks(
 ) -> list[tuple[Array, Array, Array]]:
     """Loadings, intercepts for features not centred by task, and which tasks have examples."""
     loadings = tasks.loadings @ turn
-    intercepts = examples.uncentred(tasks.intercepts, loadings @ directions.T)
+    intercepts = examples.intercepts(tasks.intercepts, loadings @ directions.T)
     return [(loadings, intercepts, examples.masses > 0)]

@@ -15,10 +15,11 @@ from boxnorm.problems.multitask import passes
 from boxnorm.problems.multitask.feature_map import FeatureMap
 from boxnorm.problems.multitask.losses import LOSSES
 from boxnorm.problems.multitask.scoring import TaskErrors
-from boxnorm.problems.multitask.training import load_examples, targets
+from boxnorm.problems.multitask.training import load_for_fitting, targets
 
 ARRAYS = ("weights", "intercepts", "mean", "left", "spectrum", "right", "variances")
 MAP_ARRAYS = ("shift", "scale", "landmarks", "projection")
+SCALARS = ("loss", "classes", "has_intercept", "spread", "common_intercept", "intercept_ridge")
 NEWTON_STEPS = 30  # for a new task under the logistic loss
 
 
@@ -28,6 +29,7 @@ class TaskModel:
 
     `weights` is mean + left @ diag(spectrum) @ right'. The penalty is that of a Gaussian prior on a
     task's difference from the mean, with `variances` along `right` and `spread` across it.
+    An intercept's difference from `common_intercept` has the precision `intercept_ridge`.
     `weights` and `intercepts` end with the mean task. `classes` holds the logistic loss's targets.
     """
 
@@ -47,6 +49,8 @@ class TaskModel:
     right: Floats
     variances: Floats
     spread: float
+    common_intercept: float = 0.0
+    intercept_ridge: float = 0.0
 
     @property
     def rank(self) -> int:
@@ -84,7 +88,12 @@ class TaskModel:
             raise InputError(f"the task {cells.row_ids.text[int(known.argmax())]} is not new")
         loss = LOSSES[self.loss]
         (block,) = Dataset.from_cells(cells).blocks
-        examples = load_examples(block, self.map, loss, self.classes, self.has_intercept)
+        shrinks = self.intercept_ridge > 0
+        examples = load_for_fitting(
+            block, self.map, loss, self.classes, self.has_intercept, shrinks
+        )
+        if shrinks:
+            examples = examples.shrunk(self.intercept_ridge)
         axes, variances = self.right, self.variances
         if self.spread:
             rest = (
@@ -96,12 +105,13 @@ class TaskModel:
                 np.hstack([axes, rest]),
                 np.append(variances, [self.spread] * rest.shape[1]),
             )
-        directions = np.column_stack([self.mean, axes])
+        directions = np.pad(np.column_stack([self.mean, axes]), ((0, 1), (0, 0)))
+        directions[-1, 0] = self.common_intercept
         tasks, turn = passes.blank(examples, directions.shape[1])[0], np.eye(directions.shape[1])
         for _ in range(1 if loss.is_quadratic else NEWTON_STEPS):
             tasks, _ = passes.solve_tasks(examples, tasks, turn, directions, 1 / variances)
         weights = tasks.loadings @ directions.T
-        intercepts = examples.uncentred(tasks.intercepts, weights)
+        intercepts = examples.intercepts(tasks.intercepts, weights)
         left = tasks.loadings[:, 1 : 1 + len(self.spectrum)] / self.spectrum
 
         ids = self.ids.including(cells.row_ids)
@@ -117,7 +127,7 @@ class TaskModel:
         return replace(
             self,
             ids=ids,
-            weights=joined(self.weights, weights),
+            weights=joined(self.weights, weights[:, :-1]),
             intercepts=joined(self.intercepts, intercepts),
             left=joined(self.left, left),
         )
@@ -138,9 +148,7 @@ class TaskModel:
             for name in names:
                 if getattr(owner, name) is not None:
                     writer.write(name, getattr(owner, name))
-        scalars = {
-            name: getattr(self, name) for name in ("loss", "classes", "has_intercept", "spread")
-        }
+        scalars = {name: getattr(self, name) for name in SCALARS}
         kernel = {"kernel": self.map.kernel, "gamma": self.map.gamma}
         writer.facts |= {"schema": asdict(self.schema), "scalars": scalars, "kernel": kernel}
 

@@ -65,7 +65,7 @@ def solve_tasks(
     at, x = tasks.loadings @ turn, examples.x @ directions
     shared = x[:, 0].copy()
     at[:, 0], x[:, 0] = tasks.intercepts, examples.has_intercept
-    ridge = np.append(loss.least_ridge, ridge)
+    ridge = np.append(examples.intercept_ridge, ridge)
     scores = shared + row_products(examples.indptr, x, at)
     residual, curvature = loss.derivatives(scores, y)
     steps = newton_steps(examples.indptr, x, c * residual, c * curvature, ridge, at)
@@ -99,17 +99,17 @@ def score(
 def scored(
     examples: Examples, loadings: Array, intercepts: Array, scores: Array, width: int
 ) -> tuple[Scored, Slope]:
-    loss, c = examples.loss, examples.c
+    loss, c, ridge = examples.loss, examples.c, examples.intercept_ridge
     residual, curvature = loss.derivatives(scores, examples.y)
     state = Scored(loadings, intercepts, scores, c * residual, c * curvature)
-    follow = intercept_steps(examples, state, state.residual, -loss.least_ridge * intercepts)
+    follow = intercept_steps(examples, state, state.residual, -ridge * intercepts)
     pull = (
         examples.per_task(state.residual - state.curvature * follow[examples.task]).T
         @ loadings[:, :width]
     )
-    value = c @ loss.value(scores, examples.y) + loss.least_ridge / 2 * intercepts @ intercepts
+    value = c @ loss.value(scores, examples.y) + ridge / 2 * intercepts @ intercepts
     stiffness = examples.masses if loss.is_quadratic else examples.sums(state.curvature)
-    gain = follow**2 @ (stiffness + loss.least_ridge)
+    gain = follow**2 @ (stiffness + ridge)
     return state, Slope(float(value), pull, stiffness @ loadings[:, :width] ** 2, float(gain))
 
 
@@ -118,7 +118,7 @@ def intercept_steps(
 ) -> Array:
     if not examples.has_intercept:
         return np.zeros(len(examples))
-    stiffness = examples.sums(state.curvature) + examples.loss.least_ridge
+    stiffness = examples.sums(state.curvature) + examples.intercept_ridge
     return (examples.sums(residual) + pull) * reciprocal(stiffness)
 
 
@@ -134,7 +134,7 @@ def hessian_times(examples: Examples, state: Scored, delta: Array) -> Array:
 def advance(examples: Examples, state: Scored, delta: Array, length: float) -> tuple[Scored, Slope]:
     """Move the directions by length * delta, and the intercepts with them."""
     change = examples.scores(state.loadings[:, : delta.shape[1]] @ delta.T)
-    pull = -examples.loss.least_ridge * state.intercepts
+    pull = -examples.intercept_ridge * state.intercepts
     follow = intercept_steps(examples, state, state.residual - state.curvature * change, pull)
     scores = state.scores + length * (change + follow[examples.task])
     return scored(examples, state.loadings, state.intercepts + length * follow, scores, width=1)
@@ -142,20 +142,28 @@ def advance(examples: Examples, state: Scored, delta: Array, length: float) -> t
 
 @dataclass
 class DualSums(Summed):
-    """For M, the matrix whose row t is X_t' times task t's weighted residuals."""
+    """For M, the matrix whose row t is X_t' times task t's weighted residuals.
+
+    Its last column, that of the common intercept, is summed as `common` and then set to 0.
+    """
 
     gram: Array  # M' M
     cross: Array  # loadings' M
-    slope: float  # residual . y
+    common: float
     squares: float  # residual . residual / c
-    totals: float  # the sum of the squares of each task's summed residuals
+    totals: (
+        float  # the sum of the squares of each task's summed residuals, over the intercepts' ridge
+    )
 
 
 def gradient(examples: Examples, state: Scored) -> tuple[Array, DualSums]:
     residual = state.residual
-    m, totals = examples.per_task(residual), examples.sums(residual) * examples.has_intercept
-    sums = residual @ examples.y, residual @ (residual / examples.c), totals @ totals
-    return m, DualSums(m.T @ m, state.loadings.T @ m, *map(float, sums))
+    m, totals = examples.per_task(residual), 0.0
+    common, m[:, -1] = float(m[:, -1].sum()), 0
+    squares = float(residual @ (residual * reciprocal(examples.c)))
+    if examples.has_intercept:
+        totals = float(np.sum(examples.sums(residual) ** 2)) / examples.intercept_ridge
+    return m, DualSums(m.T @ m, state.loadings.T @ m, common, squares, totals)
 
 
 def entropy(examples: Examples, state: Scored, scale: float) -> float:

@@ -12,7 +12,10 @@ from boxnorm.problems.base import Outline
 
 @dataclass(frozen=True)
 class TaskPoint:
-    """The loadings times `turn` are [1, U diag(spectrum)], and `directions` is [mean, right]."""
+    """The loadings times `turn` are [1, U diag(spectrum)], and `directions` is [mean, right].
+
+    `directions` has a row for each feature, and a last one that is [the common intercept, 0].
+    """
 
     tasks: Sharded[Any]  # of `Tasks`
     turn: Array
@@ -20,6 +23,7 @@ class TaskPoint:
     spectrum: Array
     step: float  # the length of prox step to try next
     owner: object  # the training examples, in whose standardised features all of this is
+    examples: Sharded[Any]  # the same, under the ridge on the intercepts that was solved with
     trail: tuple[Array, ...] = ()  # how the latest sweeps have moved `modulus`
     value: float = np.inf  # the objective, after a sweep
 

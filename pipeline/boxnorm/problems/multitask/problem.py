@@ -9,13 +9,14 @@ from boxnorm.linalg.factors import Array, block_diagonal
 from boxnorm.linalg.subspace import principal_axes, singular_values
 from boxnorm.norms import Penalty
 from boxnorm.problems.base import Inspection, Outline, backtrack
+from boxnorm.problems.duality import relative_gap
 from boxnorm.problems.multitask import passes
 from boxnorm.problems.multitask.directions import Directions
+from boxnorm.problems.multitask.examples import Examples
 from boxnorm.problems.multitask.passes import DualSums, Scored
 from boxnorm.problems.multitask.point import TaskPoint
 
 RESOLUTION = 1e-7  # of a singular value that comes from a Gram matrix, beside the largest
-ROUNDING = 1e-12
 MAX_NEWTON_STEPS = 60
 ONE = np.ones((1, 1))
 
@@ -28,7 +29,8 @@ class Gradient:
 
 
 class Multitask:
-    """Minimises the loss + penalty(the tasks' differences from a mean task) + a ridge on that.
+    """Minimises the loss + penalty(the tasks' differences from a mean task) + a ridge on that,
+    + a ridge on the intercepts' differences from a common one, which `directions` holds.
 
     The feature side is short enough for dense matrices, so every SVD here is exact.
     """
@@ -38,16 +40,21 @@ class Multitask:
         self.training = training = directions.training
         self.executor, self.examples, self.loss = (
             training.executor,
-            training.examples,
+            directions.examples,
             training.loss,
         )
         self.mean_ridge = max(mean_ridge, self.loss.least_ridge)
+        energy, nonzero = self.executor.total(target_sizes, self.examples)
+        self.energy = energy if nonzero else None
+
+    def in_double_precision(self) -> None:
+        """It is in double precision already."""
 
     def start(self, warm: TaskPoint | None) -> TaskPoint:
         training = self.training
         if warm is not None and warm.owner is training:
-            return replace(warm, trail=())
-        return self._blank(Outline(np.zeros(0), np.zeros((training.size, 1))))
+            return replace(warm, trail=(), examples=self.examples)
+        return self._blank(Outline(np.zeros(0), np.zeros((training.size + 1, 1))))
 
     def inspect(self, point: TaskPoint, careful: bool = False) -> Inspection[TaskPoint]:
         """The residuals are a dual point only once the mean task and intercepts are solved for."""
@@ -55,18 +62,17 @@ class Multitask:
             passes.score, self.examples, point.tasks, point.turn, point.directions, 1
         )
         at, ridge = (state, slope, point.directions), np.array([self.mean_ridge])
+        # A step on a quadratic leaves about accuracy^2 of what it gains.
+        accuracy, enough = (1e-7, 1.0) if self.loss.is_quadratic else (1e-3, 1e-12)
         for _ in range(MAX_NEWTON_STEPS):
-            accuracy = 1e-7 if self.loss.is_quadratic else 1e-3
-            at, gain = self.directions.step(at, ridge, accuracy, most=2 * self.training.size)
-            if self.loss.is_quadratic or gain <= 1e-12 * at[1].loss:
+            at, gain = self.directions.step(at, ridge, accuracy, most=2 * self.training.size + 2)
+            if not gain > enough * at[1].loss + 1e-30 * (self.energy or 0.0):
                 break
         state, slope, directions = at
         point = replace(point, tasks=state, turn=np.eye(1 + point.rank), directions=directions)
         value = self._value(point, slope.loss)
         gradient = Gradient(state, *self.executor.update(passes.gradient, self.examples, state))
-        # Below this the targets are fitted to the last digit, and what is left is rounding.
-        floor = 1e-26 * self.training.mass * (self.training.spread**2 + self.training.mean**2)
-        gap = max(1 - self._dual_value(gradient) / value, 0.0) + ROUNDING if value > floor else 0.0
+        gap = relative_gap(value, self._dual_value(point, gradient), self.energy)
         return Inspection(point, value, gap, point.rank, False, gradient)
 
     def certify(self, inspection: Inspection[TaskPoint], tol: float) -> float:
@@ -178,23 +184,29 @@ class Multitask:
         return point.truncated(rank)
 
     def recover(self, outline: Outline) -> TaskPoint:
-        if len(outline.directions) != self.training.size:  # from a fold with other landmarks
+        if len(outline.directions) != self.training.size + 1:  # as of a fold with other landmarks
             return self.start(None)
         return self._sweep(self._blank(outline))
 
     def _blank(self, outline: Outline) -> TaskPoint:
         """The point with these directions, on which no task has a loading yet."""
         training, width = self.training, 1 + len(outline.spectrum)
-        step = training.n_tasks * training.size / (float(training.gram.trace()) or 1.0)
+        step = training.n_tasks * training.size / (float(self.directions.gram.trace()) or 1.0)
         tasks, _ = self.executor.update(passes.blank, self.examples, width)
-        return TaskPoint(tasks, np.eye(width), outline.directions, outline.spectrum, step, training)
+        return TaskPoint(
+            tasks,
+            np.eye(width),
+            outline.directions,
+            outline.spectrum,
+            step,
+            training,
+            self.examples,
+        )
 
     def _value(self, point: TaskPoint, loss: float) -> float:
-        return (
-            loss
-            + self.penalty.value(point.spectrum)
-            + self.mean_ridge / 2 * float(point.mean @ point.mean)
-        )
+        mean, common = point.mean[:-1], point.mean[-1]
+        ridges = self.mean_ridge * (mean @ mean) + self.loss.least_ridge * common**2
+        return loss + self.penalty.value(point.spectrum) + float(ridges) / 2
 
     def _settled(self, point: TaskPoint, tasks: Sharded[Scored], directions: Array) -> TaskPoint:
         """The SVD, when the loadings are orthonormal and the directions carry the spectrum."""
@@ -206,18 +218,28 @@ class Multitask:
             point, tasks=tasks, turn=turn, directions=directions, spectrum=spectrum[kept]
         )
 
-    def _dual_value(self, gradient: Gradient) -> float:
+    def _dual_value(self, point: TaskPoint, gradient: Gradient) -> float:
         sums = gradient.sums
-        s, total = singular_values(sums.gram)[: self.training.n_tasks], sums.cross[0]
-        ridges = (
-            float(total @ total) / self.mean_ridge
-            if self.directions.has_mean and self.mean_ridge
-            else 0.0
-        )
+        if not np.isfinite(sums.gram).all():
+            return np.nan
+        s = singular_values(sums.gram[:-1, :-1])[: self.training.n_tasks]
+        total, ridges, slope = sums.cross[0], 0.0, sums.squares
+        if self.directions.has_mean and self.mean_ridge:
+            ridges, slope = float(total @ total) / self.mean_ridge, slope + total @ point.mean
         if self.loss.is_quadratic:
-            return self.penalty.dual_value(s, sums.slope, sums.squares + ridges)
+            # The slope is residual . y, with y = residual + scores. The unpenalised terms are
+            # orthogonal to the residual, and would only add rounding as large as they are.
+            slope += np.sum(sums.cross[1:] * point.right.T)
+            return self.penalty.dual_value(s, float(slope), sums.squares + ridges)
         # The entropy has no closed form along the ray, so scale back only if the penalty needs it.
         scale = self.penalty.dual_scale(s, 1e200, 1e200)
-        ridges += sums.totals / self.loss.least_ridge
+        ridges += sums.totals + sums.common**2 / self.loss.least_ridge
         entropy = self.executor.total(passes.entropy, self.examples, gradient.state, scale)
         return entropy - self.penalty.conjugate(scale * s) - scale**2 * ridges / 2
+
+
+def target_sizes(examples: Examples) -> tuple[float, int]:
+    """The targets' weighted sum of squares, and how many of them count and are not 0."""
+    if not examples.loss.is_quadratic:
+        return float(examples.c.sum()), len(examples.y)
+    return float(examples.c @ examples.y**2), np.count_nonzero(examples.y[examples.c > 0])

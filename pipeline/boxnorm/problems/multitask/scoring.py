@@ -1,17 +1,20 @@
 """Errors on held-out examples, worked out beside their tasks."""
 
-from dataclasses import astuple, dataclass
+from copy import copy
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from boxnorm.data.blocks import BlockSource, Dataset
+from boxnorm.data.blocks import Dataset
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.problems.errors import Errors
 from boxnorm.problems.multitask.examples import Examples
 from boxnorm.problems.multitask.passes import Tasks
 from boxnorm.problems.multitask.point import TaskPoint
 from boxnorm.problems.multitask.training import TaskTraining, load_examples
+
+LEAST_SEEN_SHARE = 0.2
 
 
 @dataclass
@@ -41,30 +44,39 @@ class HeldOutExamples:
 
     def __init__(self, training: TaskTraining, data: Dataset) -> None:
         self.training, executor = training, training.executor
-        self.held = executor.derive(
-            load_beside,
-            executor.scatter(data.blocks),
-            training.examples,
-            training.map,
-            training.classes,
+        reading = training.map, training.loss, training.classes, False
+        self.held = executor.derive(load_examples, executor.scatter(data.blocks), *reading)
+        self.count, self.of_seen_tasks = executor.total(
+            count_examples, self.held, training.examples
         )
-        self.count = executor.total(count_examples, self.held)
+
+    def for_validation(self) -> "HeldOutExamples":
+        """The same, without the examples of tasks that have none to train on, unless few are left.
+
+        Their errors hold the whole of their tasks' offsets, which would hide all that a search
+        changes. Nor does the final fit meet their like, since it trains on those tasks too.
+        """
+        if self.of_seen_tasks < LEAST_SEEN_SHARE * self.count:
+            return self
+        judge = copy(self)
+        judge.held = self.training.executor.derive(seen_only, self.held, self.training.examples)
+        judge.count = self.of_seen_tasks
+        return judge
 
     def errors(self, point: TaskPoint, ranks: list[int]) -> tuple[Errors, ...]:
         training = self.training
-        usual = training.mean * (training.loss.is_quadratic and training.has_intercept)
+        usual = training.mean if training.loss.is_quadratic and training.has_intercept else 0.0
         args = point.tasks, point.turn, point.directions, ranks, usual
-        return training.executor.total(block_errors, self.held, training.examples, *args)
+        return training.executor.total(block_errors, self.held, point.examples, *args)
 
 
-def load_beside(source: BlockSource, trained: Examples, mapping: Any, classes: Any) -> Examples:
-    held = load_examples(source, mapping, trained.loss, classes, intercept=False)
-    held.x[:] -= trained.centres[held.task]
-    return held
+def count_examples(held: Examples, trained: Examples) -> tuple[int, int]:
+    """All of them, and those whose task has training examples."""
+    return len(held.y), np.count_nonzero(trained.masses[held.task])
 
 
-def count_examples(examples: Examples) -> int:
-    return len(examples.y)
+def seen_only(held: Examples, trained: Examples) -> Examples:
+    return replace(held, c=np.where(trained.masses[held.task], held.c, 0.0))
 
 
 def block_errors(
@@ -76,18 +88,13 @@ def block_errors(
     ranks: list[int],
     usual: float,
 ) -> tuple[Errors, ...]:
-    """A task with no training examples has the `usual` intercept."""
-    intercepts = np.where(trained.masses, tasks.intercepts + trained.levels, usual)
-    parts = held.x @ directions * (tasks.loadings @ turn)[held.task]
-    scores = parts.cumsum(axis=1) + intercepts[held.task, None]
-    classify = not held.loss.is_quadratic
-    return tuple(
-        TaskErrors.by_task(
-            held.task,
-            held.y,
-            held.loss.predict(scores[:, min(rank, len(turn.T) - 1)]),
-            held.c,
-            classify,
-        )
-        for rank in ranks
-    )
+    """Where there is no common intercept, a task with no training examples has the `usual` one."""
+    loadings, classify, errors = tasks.loadings @ turn, not held.loss.is_quadratic, []
+    for rank in ranks:
+        coefficients = loadings[:, : 1 + rank] @ directions[:, : 1 + rank].T
+        intercepts = trained.intercepts(tasks.intercepts, coefficients)
+        if not trained.intercept_ridge:
+            intercepts[trained.masses == 0] = usual
+        predictions = held.loss.predict(held.scores(coefficients) + intercepts[held.task])
+        errors.append(TaskErrors.by_task(held.task, held.y, predictions, held.c, classify))
+    return tuple(errors)

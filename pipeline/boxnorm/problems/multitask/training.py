@@ -24,13 +24,18 @@ class Census(Summed):
     """The lists are by block. Moments are of the target, and then the features."""
 
     measurements: int
+    tasks: int  # that have an example
     moments: list[tuple[float, Array, Array]]
     extremes: list[float]  # the least, a middle and the greatest of each block's distinct targets
     sample: list[Array]
 
 
 class TaskTraining:
-    """One set of training examples on an executor, with what every fit to them needs."""
+    """One set of training examples on an executor, with what every fit to them needs.
+
+    `feature_energy` and `target_energy` are weighted sums of squares, of what free intercepts
+    leave. Only a training that `shrinks` can put a ridge on the intercepts.
+    """
 
     def __init__(
         self,
@@ -40,14 +45,16 @@ class TaskTraining:
         loss: str,
         classes: Classes,
         seed: int,
+        shrinks: bool,
     ) -> None:
         self.executor, self.data, self.loss = executor, data, LOSSES[loss]
         self.n_tasks, self.has_intercept = len(data.row_ids), settings.fit_intercept
+        self.shrinks = shrinks
         sources = executor.scatter(data.blocks)
         census = executor.total(take_census, sources, settings.kernel and settings.landmarks, seed)
         if not census.measurements:
             raise NothingToTrainOn("no examples are left to train on")
-        self.measurements = census.measurements
+        self.measurements, self.n_seen_tasks = census.measurements, census.tasks
         self.low, self.high = min(census.extremes), max(census.extremes)
         self.mass, mean, variance = pooled(census.moments)
         self.mean, self.spread = float(mean[0]), float(variance[0] ** 0.5)
@@ -64,15 +71,21 @@ class TaskTraining:
         if self.size > MAX_FEATURES:
             raise InputError(f"there are {self.size:,} features, and the limit is {MAX_FEATURES:,}")
         self.examples = executor.derive(
-            load_condensed, sources, self.map, self.loss, self.classes, settings.fit_intercept
+            load_for_fitting,
+            sources,
+            self.map,
+            self.loss,
+            self.classes,
+            self.has_intercept,
+            shrinks,
         )
-        self.gram, self.squares = executor.total(second_moments, self.examples)
+        self.feature_energy, self.target_energy = executor.total(sum_squares, self.examples)
 
 
 def take_census(source: BlockSource, landmarks: int | None, seed: int) -> Census:
     block = source.load()
     if not len(block.values):
-        return Census(0, [], [], [])
+        return Census(0, 0, [], [], [])
     assert block.features is not None
     c, columns = weights_of(block), np.column_stack([block.values, block.features])
     mean = c @ columns / c.sum()
@@ -80,7 +93,8 @@ def take_census(source: BlockSource, landmarks: int | None, seed: int) -> Census
     distinct = np.unique(block.values)
     sample = [distinct_sample(block.features, landmarks, seed)] if landmarks else []
     moments = float(c.sum()), mean, c @ np.square(columns, out=columns) / c.sum()
-    return Census(len(c), [moments], distinct[[0, len(distinct) // 2, -1]].tolist(), sample)
+    extremes = distinct[[0, len(distinct) // 2, -1]].tolist()
+    return Census(len(c), np.count_nonzero(np.diff(block.indptr)), [moments], extremes, sample)
 
 
 def distinct_sample(features: Array, count: int, seed: int) -> Array:
@@ -111,12 +125,23 @@ def load_examples(
     )
 
 
-def load_condensed(*args: Any) -> Examples:
-    return load_examples(*args).condensed()
+def load_for_fitting(
+    source: BlockSource,
+    mapping: FeatureMap,
+    loss: Loss,
+    classes: Classes,
+    intercept: bool,
+    shrinks: bool,
+) -> Examples:
+    """Examples that can be `shrunk`, if the intercepts are to be."""
+    examples = load_examples(source, mapping, loss, classes, intercept)
+    if intercept and (loss.is_quadratic or not shrinks):
+        examples = examples.centred()
+    examples = examples.condensed()
+    return examples.with_means() if shrinks and loss.is_quadratic else examples
 
 
-def second_moments(examples: Examples) -> tuple[Array, Array]:
-    """X' diag(c) X, and its diagonal as it was before each task's features were centred."""
-    half = examples.x * np.sqrt(examples.c)[:, None]
-    gram = half.T @ half
-    return gram, gram.diagonal() + examples.masses @ examples.centres**2
+def sum_squares(examples: Examples) -> tuple[float, float]:
+    """Of the features and of the targets, weighted, without what centring the tasks would take."""
+    x = (examples.centred() if examples.has_intercept else examples).x
+    return float(examples.c @ np.einsum("ij,ij->i", x, x)), float(examples.c @ examples.y**2)
