@@ -103,6 +103,47 @@ def test_a_column_that_is_the_sum_of_others_is_recovered():
     assert imputer.transform([[1, -1, 0.5, 0, np.nan]])[0, 4] == pytest.approx(0.5, abs=0.02)
 
 
+def test_a_strong_factor_is_not_clipped():
+    table = planted(400, 12) + 100 * np.random.default_rng(2).normal(size=(400, 1))
+    holes = holed(table)
+    auto, never = (Imputer(clip=clip).fit_transform(holes) for clip in ("auto", False))
+    assert error(auto, table, holes) < 1.05 * error(never, table, holes)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "clip", "end"),
+    [
+        ("float64", "auto", 199),
+        ("Int64", "auto", 199),
+        ("Int8", "auto", 127),
+        ("float64", True, 99),
+    ],
+)
+def test_a_straight_line_goes_on_as_far_as_its_type_allows(dtype, clip, end):
+    frame = pd.DataFrame({"x": np.arange(200.0), "y": np.arange(200.0)})
+    frame["y"] = frame.y.mask(frame.y > 99).astype(dtype)
+    assert Imputer(clip=clip).fit_transform(frame).y[199] == pytest.approx(end, rel=0.05)
+
+
+def test_signs_flags_and_the_ends_of_a_scale_are_bounds():
+    factor = np.random.default_rng(0).normal(size=(300, 1))
+    noisy = factor + 0.2 * np.random.default_rng(1).normal(size=(300, 5))
+    columns = noisy[:, :2], noisy[:, 2] + 9, 5 + (noisy[:, 3] > 0), np.clip(noisy[:, 4], -1, 1)
+    Imputer().fit(holed(np.column_stack(columns))).save("model")
+    filled = load("model").transform([[x, x, np.nan, np.nan, np.nan] for x in (-30, 30)])
+    assert filled[0, 2:].tolist() == [0, 5, -1]
+    assert filled[1, 3:].tolist() == [6, 1]
+    assert filled[1, 2] > 25
+
+
+def test_the_report_rounds_the_mean_where_it_rounds_the_estimates():
+    flags = pd.Series(np.random.default_rng(3).random(150) < 0.2, dtype="boolean")
+    report = (
+        Imputer(**QUICK).fit(pd.DataFrame(HOLES).assign(flag=flags).rename(columns=str)).report_
+    )
+    assert report.rmse["flag"] == pytest.approx(report.mean_rmse["flag"], rel=0.03)
+
+
 def test_the_report_foretells_the_error_of_each_column():
     table = np.column_stack([planted(2000), np.random.default_rng(5).normal(size=2000)])
     table *= np.arange(1, 8) ** 3

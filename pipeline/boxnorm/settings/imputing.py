@@ -50,7 +50,12 @@ class ImputeSettings(Settings):
         "The share of the columns' covariance that comes from the completion, and not from the "
         "rows themselves.",
     )
-    clip: bool = setting(True, SWITCH, "Keep each column within the range of its known values.")
+    clip: bool | str = setting(
+        AUTO,
+        SWITCH | one_of(AUTO),
+        "Keep each column within the range of its known values. auto does so where that helps on "
+        "held-out cells, and keeps a column's sign if it never changes.",
+    )
     cv: Any = setting(
         AUTO,
         FRACTION | whole(2) | one_of(AUTO),

@@ -15,7 +15,7 @@ from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import IdMap
 from boxnorm.data.tables import Table
 from boxnorm.errors import InputError
-from boxnorm.execution import Executor
+from boxnorm.execution import Executor, Summed
 from boxnorm.execution.base import add_up
 from boxnorm.linalg.factors import reciprocal
 from boxnorm.linalg.gaussian import Dense, Factored
@@ -23,7 +23,15 @@ from boxnorm.models.completion.factored import FactoredModel
 from boxnorm.models.completion.fitting import CompletionFitting
 from boxnorm.models.fit import Fit, Listener, Progress
 from boxnorm.models.fitting import Inputs
-from boxnorm.models.imputing.model import Mask, Scales, Scores, TableModel
+from boxnorm.models.imputing.bounds import evident_bounds, supported, type_bounds
+from boxnorm.models.imputing.model import (
+    Mask,
+    Scales,
+    Scores,
+    TableModel,
+    fitting_cells,
+    given_bounds,
+)
 from boxnorm.search.climb import WORTHWHILE
 from boxnorm.search.completion.bench import CompletionChoice
 from boxnorm.search.completion.strategy import CompletionStrategy
@@ -33,20 +41,44 @@ from boxnorm.settings.imputing import ImputeSettings
 
 SHRINKAGES = (1.0, 0.7, 0.45, 0.25, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4)
 STEPS = 3  # at each shrinkage, which starts where the one before ended
+# Where a column is an exact function of others, the steps crawl. These shrinkages get more of them.
+FINE_STEPS = {1e-5: 8, 1e-6: 20, 1e-7: 50}
+FINE_GAIN = 0.01  # the share of the error that the shrinkage before each of those must save
 PATIENCE = 2  # shrinkages in a row that may bring no gain
+NOISE_ROWS = 500  # that suffice to measure the noise
 MAX_DENSE = 500  # columns; a step costs up to the cube of their number for each row
 
 
-@dataclass(frozen=True)
-class Errors:
-    """For each column: its held-out cells, and their squared errors in standard units, summed."""
+@dataclass
+class Errors(Summed):
+    """For each column: its held-out cells, and their squared errors in standard units, summed.
+
+    `clipped` counts the estimates beyond the column's least and greatest known value, in two rows,
+    and `gains` is what clipping them would take from `squares`. `absolute` sums the sizes of all
+    the errors.
+    """
 
     count: Floats
     squares: Floats
     mean_squares: Floats
+    clipped: Floats
+    gains: Floats
+    absolute: float
 
-    def __add__(self, other: "Errors") -> "Errors":
-        return Errors(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+    @property
+    def clips(self) -> Mask:
+        return supported(self.gains, self.clipped)
+
+    @property
+    def clipped_squares(self) -> Floats:
+        """With the extremes that `clips` names as bounds."""
+        return np.maximum(self.squares - self.gains.sum(axis=0, where=self.clips), 0.0)
+
+    @property
+    def score(self) -> float:
+        """The RMSE times the MAE, up to a factor. In the RMSE alone, the cells that nothing
+        predicts hide any gain in those that can be predicted closely."""
+        return float(self.clipped_squares.sum() ** 0.5 * self.absolute)
 
 
 class TableStrategy(CompletionStrategy):
@@ -86,9 +118,12 @@ class TableFitting(CompletionFitting):
         count, spread = errors.count.astype(np.int64), self.scales.spread
         rmse, mean_rmse = (
             np.where(count > 0, spread * np.sqrt(squares * reciprocal(count)), np.nan)
-            for squares in (errors.squares, errors.mean_squares)
+            for squares in (errors.clipped_squares, errors.mean_squares)
         )
         scores = Scores(self.table.count_holes(), count, rmse, mean_rmse)
+        bounds, extremes = None, self.scales.extremes
+        if self.asked.clip == AUTO:
+            bounds = np.where(errors.clips, extremes, evident_bounds(self.table.values, extremes))
         return TableModel(
             self.table.names,
             self.scales,
@@ -97,21 +132,27 @@ class TableFitting(CompletionFitting):
             self.asked.clip,
             scores,
             completion.spectrum,
+            bounds,
         )
 
     def _shrinkages(self) -> list[float]:
         """From 1 down, through any that were asked for."""
         asked = options(self.asked.shrinkage)
-        every = {*(share for share in SHRINKAGES if share > min(asked, default=0)), *asked}
+        every = {
+            *(share for share in (*SHRINKAGES, *FINE_STEPS) if share > min(asked, default=0)),
+            *asked,
+        }
         return [1.0] if self.is_wide else sorted(every, reverse=True)
 
     def _path(self, start: Factored, rows: Floats) -> Iterator[tuple[float, Dense | Factored]]:
         normal = prior = start if self.is_wide else start.dense()
         for share in self._shrinkages():
-            for _ in range(STEPS * (share < 1)):
+            for _ in range(FINE_STEPS.get(share, STEPS) if share < 1 else 0):
                 assert isinstance(normal, Dense) and isinstance(prior, Dense)
                 normal = re_estimated(normal, prior, share, rows, self.executor)
             yield share, normal
+            if share == 1 and isinstance(normal, Dense):
+                normal = prior = with_residual_noise(start, rows)
 
     def _mask(self, part: Any) -> Mask:
         cells, mask = part.cells(), np.zeros(self.table.values.shape, bool)
@@ -128,30 +169,56 @@ class TableFitting(CompletionFitting):
         fit = CompletionFitting(replace(self.settings, **chosen), Inputs(cells_of(rows))).run()
         tested, unit = held.any(axis=1), reciprocal(self.scales.spread)
 
+        if self.asked.clip == AUTO:
+            bounds = evident_bounds(values, scales.extremes)
+            bounds = np.clip(bounds, *type_bounds(self.table, scales.extremes))
+        else:
+            bounds = given_bounds(bool(self.asked.clip), scales, self.table)
+
+        def misses(estimates: Floats) -> Floats:
+            """Of the values that would be written, which for integers and flags are rounded."""
+            written = fitting_cells(estimates, bounds, self.table)
+            return np.where(held[tested], (written - self.table.values[tested]) * unit, 0.0)
+
         def squares(estimates: Floats) -> Floats:
-            misses = (estimates - self.table.values[tested]) * unit
-            return np.square(misses).sum(axis=0, where=held[tested])
+            return np.square(misses(estimates)).sum(axis=0)
 
         of_mean = squares(scales.mean)
         for _, normal in self._path(implied(fit.model, choice), rows):
             standard = np.vstack(
                 self.executor.local(normal.fill, shares(rows[tested], self.executor))
             )
-            estimates = scales.restored(standard, self.asked.clip, self.table.whole)
-            yield Errors(held.sum(axis=0), squares(estimates), of_mean)
+            estimates = scales.restored(standard)
+            plain, clipped, gains = squares(estimates), *np.zeros((2, *bounds.shape))
+            if self.asked.clip == AUTO:
+                sides = np.maximum(estimates, scales.low), np.minimum(estimates, scales.high)
+                clipped = np.sum((estimates != np.array(sides)) & held[tested], axis=1)
+                gains = plain - np.array([squares(side) for side in sides])
+            yield Errors(
+                held.sum(axis=0),
+                plain,
+                of_mean,
+                clipped,
+                gains,
+                float(np.abs(misses(estimates)).sum()),
+            )
 
     def _choose_shrinkage(self, folds: list[Iterator[Errors]]) -> tuple[float, Errors]:
         asked = options(self.asked.shrinkage)
         if not folds:
-            return max(asked, default=1.0), Errors(*np.zeros((3, len(self.scales.mean))))
-        best, idle = None, 0
+            none = np.zeros((2, len(self.scales.mean)))
+            return max(asked, default=1.0), Errors(none[0], none[0], none[0], none, none, 0.0)
+        best, least, idle = None, np.inf, 0
         for share in self._shrinkages():
             errors = add_up(next(fold) for fold in folds)
             if asked and share not in asked:
                 continue
-            if best is None or errors.squares.sum() < best[1].squares.sum() * (1 - WORTHWHILE):
-                best, idle = (share, errors), 0
+            before = least
+            if best is None or errors.score < least * (1 - WORTHWHILE):
+                best, least, idle = (share, errors), errors.score, 0
             elif self.asked.shrinkage == AUTO and (idle := idle + 1) == PATIENCE:
+                break
+            if not asked and share <= SHRINKAGES[-1] and least > before * (1 - FINE_GAIN):
                 break
         assert best is not None
         return best
@@ -173,6 +240,15 @@ def implied(completion: FactoredModel, choice: CompletionChoice) -> Factored:
     loadings = factor / np.sqrt(low_rank.ridge(spectrum)) if low_rank and len(spectrum) else factor
     variance = np.square(loadings).sum() / len(loadings) + 1 + spread  # of the average column
     return Factored(loadings / np.sqrt(variance), (1 + spread) / variance)
+
+
+def with_residual_noise(start: Factored, rows: Floats) -> Dense:
+    """With no less noise in a column than its residuals show. A row with few known cells would
+    otherwise trust a noisy one, and be thrown far off."""
+    normal, sample = start.dense(), rows[:: 1 + len(rows) // NOISE_ROWS]
+    residuals = start.noise * normal.fill(sample) @ normal.precision  # 0 in the holes
+    noise = np.sum(residuals**2, axis=0) * reciprocal(np.sum(~np.isnan(sample), axis=0))
+    return Dense(normal.mean, normal.covariance + np.diag(np.maximum(noise - start.noise, 0)))
 
 
 def re_estimated(

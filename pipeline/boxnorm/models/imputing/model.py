@@ -12,6 +12,8 @@ from boxnorm.data.cells import Floats
 from boxnorm.data.tables import Table
 from boxnorm.linalg.factors import reciprocal
 from boxnorm.linalg.gaussian import Dense, Factored
+from boxnorm.models.imputing.bounds import UNBOUNDED, type_bounds
+from boxnorm.settings import AUTO
 
 Mask = NDArray[np.bool_]
 
@@ -53,12 +55,26 @@ class Scales:
         own = self.modelled
         return (values[:, own] - self.mean[own]) * reciprocal(self.spread[own])
 
-    def restored(self, standard: Floats, clip: bool, whole: Mask) -> Floats:
-        """Every column in its own units. A `whole` one gets values that its type can hold."""
+    @property
+    def extremes(self) -> Floats:
+        return np.array([self.low, self.high])
+
+    def restored(self, standard: Floats) -> Floats:
+        """Every column in its own units."""
         values = np.tile(self.mean, (len(standard), 1))
         values[:, self.modelled] += standard * self.spread[self.modelled]
-        np.clip(values, self.low, self.high, out=values, where=whole | clip)
-        return np.rint(values, out=values, where=whole)
+        return values
+
+
+def fitting_cells(values: Floats, bounds: Floats, table: Table) -> Floats:
+    """The values within their bounds, and rounded in the columns that hold no fractions."""
+    values = np.clip(values, *bounds)
+    return np.rint(values, out=values, where=table.whole)
+
+
+def given_bounds(clip: bool, scales: Scales, table: Table) -> Floats:
+    """For a `clip` that is on or off. Integers and flags keep to their known range either way."""
+    return np.where(table.whole | clip, scales.extremes, UNBOUNDED)
 
 
 @dataclass(frozen=True)
@@ -73,7 +89,10 @@ class Scores:
 
 @dataclass(frozen=True)
 class TableModel:
-    """`spectrum` is that of the completion, from which the share `shrinkage` of `normal` comes."""
+    """`spectrum` is that of the completion, from which the share `shrinkage` of `normal` comes.
+
+    `bounds` holds each column's lower and upper bound if `clip` is "auto", and is None otherwise.
+    """
 
     kind: ClassVar[str] = "imputer"
 
@@ -81,9 +100,10 @@ class TableModel:
     scales: Scales
     normal: Dense | Factored
     shrinkage: float
-    clip: bool
+    clip: bool | str
     scores: Scores
     spectrum: Floats
+    bounds: Floats | None
 
     @property
     def rank(self) -> int:
@@ -98,7 +118,11 @@ class TableModel:
         holes = np.isnan(table.values)
         rows, estimates = holes[:, self.fillable].any(axis=1), np.full(holes.shape, np.nan)
         standard = self.normal.fill(self.scales.standardised(table.values[rows]))
-        values = self.scales.restored(standard, self.clip, table.whole)
+        if self.bounds is None:
+            bounds = given_bounds(bool(self.clip), self.scales, table)
+        else:
+            bounds = np.clip(self.bounds, *type_bounds(table, self.scales.extremes))
+        values = fitting_cells(self.scales.restored(standard), bounds, table)
         estimates[rows] = np.where(holes[rows], values, np.nan)
         return table.within_limits(estimates)
 
@@ -108,6 +132,8 @@ class TableModel:
             for field in fields(part):
                 writer.write(f"{group}/{field.name}", np.atleast_1d(getattr(part, field.name)))
         writer.write("spectrum", self.spectrum)
+        if self.bounds is not None:
+            writer.write("scales/bounds", self.bounds)
         writer.facts |= {"names": self.names, "shrinkage": self.shrinkage, "clip": self.clip}
 
     @classmethod
@@ -123,4 +149,5 @@ class TableModel:
             archive.facts["clip"],
             part("scores", Scores),
             archive.read("spectrum"),
+            archive.read("scales/bounds") if archive.facts["clip"] == AUTO else None,
         )
