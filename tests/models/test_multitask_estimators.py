@@ -6,10 +6,10 @@ import pytest
 import sklearn
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import adjusted_rand_score
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import estimator_checks
+from sklearn.utils import estimator_checks, get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from boxnorm import (
@@ -49,6 +49,66 @@ def test_task_is_routed_through_pipelines_and_grid_searches():
         best = grid.fit(X, Y, task=TASK).best_estimator_
         assert best[-1].lam == 2.0
         assert rmse(best.predict(X, task=TASK), Y) < 0.5
+
+
+def test_a_column_of_tasks_is_named_once():
+    frame = pd.DataFrame(X, columns=list("abcdef")).assign(g=TASK)
+    model = MultitaskRegressor(**FIXED).fit(frame, Y, task="g")
+    expected = MultitaskRegressor(**FIXED).fit(X, Y, TASK).predict(X, TASK)
+    assert model.predict(frame) == pytest.approx(expected)
+    assert cross_val_score(model, frame, Y, cv=3, params={"task": "g"}).mean() > 0.8
+    assert 99 in model.add_tasks(frame[:3].assign(g=99), Y[:3]).tasks_
+
+    also_a_feature = MultitaskRegressor(**FIXED).fit(frame, Y, task=frame.g)
+    with pytest.raises(InputError, match="task is missing"):
+        also_a_feature.predict(frame)
+
+
+def test_the_tags_say_what_input_is_taken():
+    assert get_tags(MultitaskRegressor()).input_tags.categorical
+    assert get_tags(MultitaskClassifier()).input_tags.categorical
+    assert get_tags(MatrixRegressor()).input_tags.three_d_array
+
+
+def small_tasks(examples):
+    """(X, scores, task). The last feature is constant within a task, and has a coefficient of 1."""
+    rng = np.random.default_rng(0)
+    task = np.tile(np.arange(100), examples)
+    features = np.column_stack([rng.normal(size=len(task)), rng.normal(size=100)[task]])
+    return features, features.sum(axis=1) + 0.3 * rng.normal(size=100)[task], task
+
+
+def test_small_tasks_do_as_well_as_a_random_intercept():
+    features, scores, task = small_tasks(3)
+    y = scores + np.random.default_rng(1).normal(size=300)
+    model = MultitaskRegressor().fit(features, y, task)
+    covariance = np.eye(300) + 0.3**2 * (task[:, None] == task)  # the true one
+    design = np.column_stack([features, np.ones(300)])
+    weighted = np.linalg.solve(covariance, design)
+    fixed = design @ np.linalg.solve(weighted.T @ design, weighted.T @ y)
+    mixed = y - np.linalg.solve(covariance, y - fixed)
+    ours, theirs = (np.hypot(rmse(f, scores), 1) for f in (model.predict(features, task), mixed))
+    assert ours < 1.02 * theirs
+    assert model.coef_[:, 1].mean() == pytest.approx(1, abs=0.2)
+    assert rmse(model.predict(features, "new"), scores) < 0.4
+
+
+def test_a_classifier_shrinks_its_intercepts():
+    features, scores, task = small_tasks(4)
+    y = scores + np.random.default_rng(1).logistic(size=400) > 0
+    model = MultitaskClassifier().fit(features, y, task)
+    assert rmse(model.decision_function(features, task), scores) < 0.6
+
+
+def test_intercepts_are_free_under_a_given_lam_and_partial_fit_keeps_their_ridge():
+    assert MultitaskRegressor(**FIXED).fit(X, Y, TASK).intercept_ridge_ == 0
+    online = MultitaskRegressor(**FIXED, intercept_ridge="auto").fit(X[:200], Y[:200], TASK[:200])
+    whole = MultitaskRegressor(**FIXED, intercept_ridge=online.intercept_ridge_).fit(X, Y, TASK)
+    assert online.intercept_ridge_ > 0
+    online.partial_fit(X[200:], Y[200:], TASK[200:])
+    assert online.predict(X, TASK) == pytest.approx(whole.predict(X, TASK), abs=1e-5)
+    with pytest.raises(InputError, match="intercept_ridge needs intercepts"):
+        MultitaskRegressor(fit_intercept=False, intercept_ridge=1).fit(X, Y, TASK)
 
 
 def test_defaults_find_the_coefficients_and_the_groups():
@@ -119,12 +179,15 @@ def test_partial_fit_is_exact():
 
 @pytest.mark.parametrize("estimator", [MultitaskRegressor, MultitaskClassifier])
 @pytest.mark.parametrize(
-    "norm", [FIXED, {"norm": "trace", "lam": 2, "tol": 1e-8}], ids=["box", "trace"]
+    "norm",
+    [FIXED, {"norm": "trace", "lam": 2, "tol": 1e-8}, FIXED | {"intercept_ridge": 2}],
+    ids=["box", "trace", "shrunk intercepts"],
 )
 def test_a_new_task_is_solved_as_the_fit_solves_its_own(estimator, norm):
     y = Y if estimator is MultitaskRegressor else np.where(np.median(Y) < Y, "yes", "no")
     model = estimator(**norm).fit(X, y, TASK)
-    before = model.coefficients()
+    model.save("model")
+    before, model = model.coefficients(), load("model")
     after = model.add_tasks(X[TASK == 7], y[TASK == 7], 99).coefficients()
     assert after.drop(99).equals(before)
     assert after.loc[99].to_numpy() == pytest.approx(before.loc[7].to_numpy(), abs=1e-3)

@@ -6,7 +6,7 @@ from scipy.linalg.lapack import dgeqp3
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.linalg.loops import compiled
 
-RANK_TOLERANCE = 1e-14  # of a column's length
+RANK_TOLERANCE = 1e-14  # of a column's largest entry
 
 
 @compiled
@@ -76,7 +76,7 @@ def triangular_factors(indptr: Array, rows: Array) -> tuple[Array, Array]:
     """
     upper, parts = np.tri(rows.shape[1]).T, []
     for part in np.split(rows, indptr[1:-1]):
-        sizes = np.sqrt(np.einsum("ij,ij->j", part, part))
+        sizes = np.abs(part).max(axis=0, initial=0.0)
         if len(part):
             factor, pivots, *_ = dgeqp3(part * reciprocal(sizes))
             rank = np.count_nonzero(np.abs(factor.diagonal()) > RANK_TOLERANCE)

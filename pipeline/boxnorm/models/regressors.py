@@ -117,6 +117,11 @@ class MatrixRegressor(MatrixSettings, LinearEstimator):
             )
         return source @ self.coef_.ravel() + self.intercept_
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
 
 def flattened(X: Any) -> tuple[Any, tuple[int, ...]]:
     """A row for each measurement, and the shape that each had."""

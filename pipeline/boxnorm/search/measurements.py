@@ -12,6 +12,7 @@ from boxnorm.norms import Penalty
 from boxnorm.problems.errors import Errors
 from boxnorm.problems.measurements import Dense, Design, Measurements
 from boxnorm.problems.multitask.feature_map import FeatureMap
+from boxnorm.problems.weights import largest_weights, validation_cap, weight_unit
 from boxnorm.search.choice import Choice
 from boxnorm.search.space import Scales
 
@@ -79,15 +80,17 @@ class MeasurementBench:
         reach = sum(side**0.5 for side in design.shape) if len(design.shape) == 2 else 3.0
         size = min(design.shape)
         typical = noise * (self.mass / (design.curvature * size)) ** 0.5
-        return Scales(size, design.curvature, noise * design.curvature**0.5 * reach, typical)
+        edge = noise * (weight_unit(self.mass, self.measurements) * design.curvature) ** 0.5 * reach
+        return Scales(size, design.curvature, edge, typical)
 
 
 class HeldOutMeasurements:
     def __init__(self, bench: MeasurementBench, data: Dataset) -> None:
         self.bench, self.cells = bench, data.cells()
-        self.count = len(self.cells)
+        self.count, weights = len(self.cells), weights_of(self.cells)
+        self.weights = np.minimum(weights, validation_cap(largest_weights(weights)))
 
     def errors(self, point: Dense, ranks: list[int]) -> tuple[Errors, ...]:
         cells = self.cells
         predictions = (self.bench.predict(point.truncated(rank).w)[cells.cols] for rank in ranks)
-        return tuple(Errors.of(cells.values, predicted, cells.weights) for predicted in predictions)
+        return tuple(Errors.of(cells.values, predicted, self.weights) for predicted in predictions)

@@ -1,7 +1,6 @@
 """Multitask problems on one set of training examples, and the search over their settings."""
 
 from dataclasses import dataclass
-from math import floor, log10
 from typing import Any, ClassVar
 
 from boxnorm.data.blocks import Dataset
@@ -10,6 +9,7 @@ from boxnorm.problems.multitask.directions import Directions
 from boxnorm.problems.multitask.problem import Multitask
 from boxnorm.problems.multitask.scoring import HeldOutExamples
 from boxnorm.problems.multitask.training import TaskTraining
+from boxnorm.problems.weights import weight_unit
 from boxnorm.search.choice import Choice
 from boxnorm.search.climb import Axis
 from boxnorm.search.space import Position, Scales, Space
@@ -82,8 +82,3 @@ class TaskBench:
             bias_ridge=stiffness * variance * unit,
             intercept_ridge=ridge * unit,
         )
-
-
-def weight_unit(mass: float, count: int) -> float:
-    """The mean weight, to a power of ten. So small whole weights search as repeated examples do."""
-    return 10.0 ** floor(log10(mass / count) + 0.3)

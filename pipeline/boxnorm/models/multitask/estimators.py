@@ -34,7 +34,8 @@ DOC = """
 
         sum_i c_i * loss(y_i, x_i @ W[task_i] + intercept[task_i]) + lam * Omega(W - its mean row)
 
-    where Omega is a norm of the singular values. The centred box norm is the cluster norm.
+    where Omega is a norm of the singular values. The centred box norm is the cluster norm. The
+    intercepts are shrunk towards a common one by `intercept_ridge`.
 
     Parameters
     ----------
@@ -45,6 +46,8 @@ DOC = """
     tasks_, coef_, intercept_
         The labels, and for each a row of coefficients in the features' own units and an intercept.
         `coefficients()` gives them by name. With a kernel there is no `coef_`.
+    bias_ridge_, intercept_ridge_
+        The ridges on the mean task, and on the intercepts' differences from a common one.
     objective_, gap_, converged_, stop_reason_, rank_, lam_, k_, a_, search_results_, history_
         As for `MatrixCompletion`. With `standardize`, the penalty is on standardised coefficients.
     """
@@ -62,7 +65,8 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
     def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """Fit to examples with a `task` label each, or to a `y` with a column per task and holes.
 
-        Text columns of a DataFrame become categories, and `task` may name one of its columns.
+        Text columns of a DataFrame become categories. `task` may name one of its columns, which
+        later calls then find for themselves.
         """
         settings = TaskSettings.parse(self.values() | {"loss": self.loss})
         cells, samples = self._examples(X, y, task, sample_weight, reset=True)
@@ -142,6 +146,11 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
             "y_pred": predictions[known],
             "sample_weight": weights,
         }
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True  # a frame's columns of text, as for OneHotEncoder
+        return tags
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

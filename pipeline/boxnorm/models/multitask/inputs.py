@@ -60,9 +60,13 @@ class TaskInputs(ABC):
         return Cells.from_examples(labels, features, values, weights, schema), samples
 
     def _separated(self, X: Any, task: Any, reset: bool = False) -> tuple[Any, Any]:
-        """`task` may name a column of X, which is then no feature."""
+        """`task` may name a column of X, which is then no feature. Later calls need not name it."""
         X, task = as_pandas(X), as_pandas(task)
         columns = list(getattr(X, "columns", []))
+        if task is None and not reset:
+            schema = self._fit.model.schema
+            is_feature = any(name == schema.task for name, _ in schema.columns)
+            task = schema.task if schema.task in columns and not is_feature else None
         if (
             isinstance(task, str)
             and task in columns

@@ -13,6 +13,7 @@ from boxnorm.problems.multitask.examples import Examples
 from boxnorm.problems.multitask.passes import Tasks
 from boxnorm.problems.multitask.point import TaskPoint
 from boxnorm.problems.multitask.training import TaskTraining, load_examples
+from boxnorm.problems.weights import largest_weights, validation_cap
 
 LEAST_SEEN_SHARE = 0.2
 
@@ -46,21 +47,20 @@ class HeldOutExamples:
         self.training, executor = training, training.executor
         reading = training.map, training.loss, training.classes, False
         self.held = executor.derive(load_examples, executor.scatter(data.blocks), *reading)
-        self.count, self.of_seen_tasks = executor.total(
+        self.count, self.of_seen_tasks, self.largest = executor.total(
             count_examples, self.held, training.examples
         )
 
     def for_validation(self) -> "HeldOutExamples":
-        """The same, without the examples of tasks that have none to train on, unless few are left.
+        """The same with capped weights, and with none for tasks that have no training example.
 
-        Their errors hold the whole of their tasks' offsets, which would hide all that a search
-        changes. Nor does the final fit meet their like, since it trains on those tasks too.
+        The errors there hold the whole of a task's offset, which would hide all that a search
+        changes, and the final fit does train on those tasks. They count only if few others do.
         """
-        if self.of_seen_tasks < LEAST_SEEN_SHARE * self.count:
-            return self
-        judge = copy(self)
-        judge.held = self.training.executor.derive(seen_only, self.held, self.training.examples)
-        judge.count = self.of_seen_tasks
+        judge, cap = copy(self), validation_cap(self.largest)
+        unseen_cap = cap if self.of_seen_tasks < LEAST_SEEN_SHARE * self.count else 0.0
+        args = self.held, self.training.examples, cap, unseen_cap
+        judge.held = self.training.executor.derive(with_capped_weights, *args)
         return judge
 
     def errors(self, point: TaskPoint, ranks: list[int]) -> tuple[Errors, ...]:
@@ -70,13 +70,14 @@ class HeldOutExamples:
         return training.executor.total(block_errors, self.held, point.examples, *args)
 
 
-def count_examples(held: Examples, trained: Examples) -> tuple[int, int]:
-    """All of them, and those whose task has training examples."""
-    return len(held.y), np.count_nonzero(trained.masses[held.task])
+def count_examples(held: Examples, trained: Examples) -> tuple[int, int, list[float]]:
+    """How many there are, how many have a task with training examples, and the largest weights."""
+    return len(held.y), np.count_nonzero(trained.masses[held.task]), largest_weights(held.c)
 
 
-def seen_only(held: Examples, trained: Examples) -> Examples:
-    return replace(held, c=np.where(trained.masses[held.task], held.c, 0.0))
+def with_capped_weights(held: Examples, trained: Examples, cap: float, unseen: float) -> Examples:
+    caps = np.where(trained.masses > 0, cap, unseen)
+    return replace(held, c=np.minimum(held.c, caps[held.task]))
 
 
 def block_errors(
