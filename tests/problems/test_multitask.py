@@ -165,12 +165,16 @@ def test_awkward_data_give_sensible_fits(loss, case, settings):
     assert model.score(features, y, task) > 0.7
 
 
-@pytest.mark.parametrize("loss", LOSSES)
-def test_workers_give_what_threads_give(loss, client):
+@pytest.mark.parametrize(
+    ("loss", "intercept_ridge"), [("squared", None), ("squared", 2), ("logistic", None)]
+)
+def test_workers_give_what_threads_give(loss, intercept_ridge, client):
     features, y, task, _ = related_tasks(tasks=3000, features=5, examples=20, noise=1)
     y = y > np.median(y) if loss == "logistic" else y
     fits = [
-        LOSSES[loss][0](lam=0.3, k=1.5, a=0.01, **where).fit(features, y, task)
+        LOSSES[loss][0](lam=0.3, k=1.5, a=0.01, intercept_ridge=intercept_ridge, **where).fit(
+            features, y, task
+        )
         for where in ({"n_jobs": 1}, {"n_jobs": 2}, {"client": client})
     ]
     assert [fit.objective_ for fit in fits] == pytest.approx([fits[0].objective_] * 3, rel=1e-6)

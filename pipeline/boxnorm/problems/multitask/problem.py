@@ -242,4 +242,4 @@ def target_sizes(examples: Examples) -> tuple[float, int]:
     """The targets' weighted sum of squares, and how many of them count and are not 0."""
     if not examples.loss.is_quadratic:
         return float(examples.c.sum()), len(examples.y)
-    return float(examples.c @ examples.y**2), np.count_nonzero(examples.y[examples.c > 0])
+    return float(examples.c @ examples.y**2), int(np.count_nonzero(examples.y[examples.c > 0]))

@@ -72,7 +72,7 @@ class HeldOutExamples:
 
 def count_examples(held: Examples, trained: Examples) -> tuple[int, int, list[float]]:
     """How many there are, how many have a task with training examples, and the largest weights."""
-    return len(held.y), np.count_nonzero(trained.masses[held.task]), largest_weights(held.c)
+    return len(held.y), int(np.count_nonzero(trained.masses[held.task])), largest_weights(held.c)
 
 
 def with_capped_weights(held: Examples, trained: Examples, cap: float, unseen: float) -> Examples:

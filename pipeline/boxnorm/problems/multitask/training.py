@@ -94,7 +94,7 @@ def take_census(source: BlockSource, landmarks: int | None, seed: int) -> Census
     sample = [distinct_sample(block.features, landmarks, seed)] if landmarks else []
     moments = float(c.sum()), mean, c @ np.square(columns, out=columns) / c.sum()
     extremes = distinct[[0, len(distinct) // 2, -1]].tolist()
-    return Census(len(c), np.count_nonzero(np.diff(block.indptr)), [moments], extremes, sample)
+    return Census(len(c), int(np.count_nonzero(np.diff(block.indptr))), [moments], extremes, sample)
 
 
 def distinct_sample(features: Array, count: int, seed: int) -> Array:
