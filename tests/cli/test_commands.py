@@ -87,9 +87,8 @@ def test_predict_gives_ids_back_as_they_came(run):
     with Path("odd.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([["user", "item", "rating"], *([*pair, 2] for pair in ids)])
     run("fit", "odd.csv", "--out", "model", *QUIET)
-    assert [line[:2] for line in csv.reader(run("predict", "model", "odd.csv")[1].splitlines())][
-        1:
-    ] == ids
+    _, *lines = csv.reader(run("predict", "model", "odd.csv")[1].splitlines())
+    assert [line[:2] for line in lines] == [["'=1+1", ids[0][1]], *ids[1:]]  # but for a formula
 
 
 @pytest.mark.parametrize(

@@ -57,14 +57,15 @@ def test_a_test_file_gives_scores_beside_popularity(run, model):
     assert f"popularity  NDCG@10 {scores['popularity_ndcg']:.4f}" in run(*flags)[1]
 
 
-def test_ids_leave_in_csv_exactly_as_they_came(run):
+def test_ids_leave_in_csv_as_they_came_but_for_formulas(run):
     ids = ["007", "7", "NA", "a,b", 'say "x"', "=1+1", "é", "two\nlines", "cr\rx", " x", "1e5"]
     pairs = [(i, j) for i in ids for j in ids]
     MatrixCompletion(**FIXED).fit(pairs, np.arange(len(pairs))).save("text")
     out = run("recommend", "text", "--top", 20, "--include-rated")[1]
     header, *lines = csv.reader(io.StringIO(out, newline=""), skipinitialspace=True)
     assert header == ["row", "col", "score"]
-    assert sorted((i, j) for i, j, _ in lines) == sorted(pairs)
+    written = [{"=1+1": "'=1+1"}.get(one, one) for one in ids]  # which no spreadsheet runs
+    assert sorted((i, j) for i, j, _ in lines) == sorted((i, j) for i in written for j in written)
 
 
 def test_update_replaces_the_model_or_writes_another(run, model):
@@ -90,7 +91,7 @@ def test_an_update_that_is_overtaken_is_made_again_on_the_newer_model(run, monke
         save(*arguments, **options)
 
     monkeypatch.setattr(fits, "save_fit", overtaken)
-    assert run("update", "model", "more.csv", *UNTRACKED)[0] == 0
+    assert run("update", "model", *UNTRACKED, "more.csv")[0] == 0
     assert load("model").row_ids_[-2:].tolist() == [100, 101]
 
 

@@ -96,9 +96,10 @@ def declare_recommend(parser: ArgumentParser) -> None:
 
 
 def declare_update(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "file", nargs="?", metavar="FILE", help="New cells. Each replaces a known one's value."
+    file = parser.add_argument(
+        "file", metavar="[FILE]", help="New cells. Each replaces a known one's value."
     )
+    file.required = False  # with nargs="?", Python 3.11 would not take it after a flag
     parser.add_argument("--out", metavar="FOLDER", help="Save here, and leave MODEL as it is.")
     add_overwrite(parser)
     parser.add_argument("--test", metavar="FILE", help="Test on these cells.")
