@@ -238,19 +238,27 @@ def multitask_certificate_holds(model: Any, train: Examples) -> bool:
     ) / 2
 
     residual = y - (expit(scores) if classify else scores)
-    membership = (np.arange(len(w))[:, None] == train.task) * c * residual
-    m, totals = membership @ z, membership.sum(axis=1)
+    loss = c @ (np.logaddexp(0, (1 - 2 * y) * scores) if classify else residual**2 / 2)
+    membership = (np.arange(len(w))[:, None] == train.task) * c
+    totals = membership @ residual
+    if not classify:
+        # A tiny ridge magnifies the rounding in these sums, so move them to their ideal values.
+        ideal = intercept_ridge * (intercepts - intercepts.mean())
+        residual += ((ideal - totals) / membership.sum(axis=1))[train.task]
+        totals = ideal
+    m = membership @ (residual[:, None] * z)
     conjugates = (
         squared_dual_box(np.linalg.svd(m, compute_uv=False), *shape) / lam
         + np.sum(m.sum(axis=0) ** 2) / mean_ridge
-        + totals @ totals / intercept_ridge
+        + totals @ totals / (intercept_ridge or np.inf)
     )
     if classify:
-        objective += c @ np.logaddexp(0, (1 - 2 * y) * scores)
         entropy = c @ (entr(np.abs(residual)) + entr(1 - np.abs(residual)))
-        return agrees(model, objective, entropy - (conjugates + totals.sum() ** 2 / least) / 2)
+        return agrees(
+            model, objective + loss, entropy - (conjugates + totals.sum() ** 2 / least) / 2
+        )
     squares, slope = c @ residual**2, c @ (residual * (y - common))
-    return agrees(model, objective + squares / 2, slope**2 / (2 * (squares + conjugates)))
+    return agrees(model, objective + loss, slope**2 / (2 * (squares + conjugates)))
 
 
 def vector_certificate_holds(model: Any, train: Examples) -> bool:

@@ -11,11 +11,12 @@ from boxnorm.problems.multitask.scoring import HeldOutExamples
 from boxnorm.problems.multitask.training import TaskTraining
 from boxnorm.problems.weights import weight_unit
 from boxnorm.search.choice import Choice
-from boxnorm.search.climb import Axis
+from boxnorm.search.climb import WORTHWHILE, Axis
 from boxnorm.search.space import Position, Scales, Space
 from boxnorm.search.strategy import Strategy
 
-INTERCEPT_RIDGE = Axis("intercept_ridge", step=4.0, low=1e-9, high=1e15, starts_flat=True)
+INTERCEPT_RIDGE = Axis("intercept_ridge", step=4.0, low=1e-15, high=1e15, starts_flat=True)
+MOSTLY_EXPLAINED = 0.1  # the share of the variance that is left
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,10 @@ class TaskChoice(Choice):
 
 @dataclass(frozen=True)
 class TaskScales(Scales):
-    intercept_ridge: float = 1.0
+    noise: float = 1.0  # the spread that the intercepts leave of the targets
+    intercept_ridge: float = (
+        1.0  # a mixed model's, if that were all noise: its variance over theirs
+    )
 
 
 class TaskSpace(Space):
@@ -44,6 +48,17 @@ class TaskSpace(Space):
 
 class TaskStrategy(Strategy):
     axes = (*Strategy.axes, INTERCEPT_RIDGE)
+
+    def over_axes(self, level_is_stale: bool) -> None:
+        """If the features explain most of the targets, the intercepts' ridge first falls with the
+        noise. Far too high, it may cost no error, yet dwarf the rest of the objective and so
+        loosen `tol`."""
+        assert isinstance(self.space, TaskSpace)
+        unexplained = (self.best.error / self.space.scales.noise) ** 2
+        if "intercept_ridge" in self.auto and unexplained < MOSTLY_EXPLAINED:
+            ridge = max(float(f"{unexplained:.1g}"), INTERCEPT_RIDGE.low)
+            self.attempt({"intercept_ridge": ridge}, margin=-10 * WORTHWHILE)
+        super().over_axes(level_is_stale)
 
 
 class TaskBench:
@@ -80,5 +95,6 @@ class TaskBench:
             edge=noise * (unit * per_task) ** 0.5 * (tasks**0.5 + size**0.5),
             singular_value=noise / stiffness * (tasks / (variance * size)) ** 0.5,
             bias_ridge=stiffness * variance * unit,
+            noise=noise,
             intercept_ridge=ridge * unit,
         )
