@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.metadata import version
 from pathlib import Path
 from threading import Thread
 
@@ -17,6 +18,7 @@ import psutil
 import pytest
 import requests
 import yaml
+from packaging.version import Version
 
 from boxnorm import TrackingError
 from boxnorm.execution.connect import connect
@@ -220,6 +222,7 @@ def test_local_workers_start_beside_a_clusters_certificates(run):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(Version(version("mlflow")) < Version("3.19"), reason="needs the server extra")
 def test_the_ui_lists_runs_under_each_host_and_for_no_other_site(run, mlflow_client, tmp_path):
     run(
         "certificates", "tls", "--host", "MLflow.example", "--host", "10.0.0.1", "--host", "fd00::1"

@@ -102,7 +102,8 @@ def test_an_id_that_csv_has_lost_is_never_guessed_among_several():
         opened(publish(model, out="served")).predict(pd.DataFrame({"row": [None, "x"], "col": "1"}))
 
 
-def test_the_command_logs_and_registers(run, mlflow_client):
+def test_the_command_logs_and_registers(run, mlflow_client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_client.tracking_uri)
     MatrixCompletion(**FIXED).fit(PAIRS, VALUES).save("model")
     assert json.loads(run("publish", "model", "--name", "films", "--json")[1]) == {
         "uri": "models:/films/1"
@@ -122,7 +123,8 @@ def test_the_command_logs_and_registers(run, mlflow_client):
 
 
 @pytest.mark.slow
-def test_a_registered_model_answers_over_http_as_predict_does(mlflow_client):
+def test_a_registered_model_answers_over_http_as_predict_does(mlflow_client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_client.tracking_uri)
     users = np.array(["007", "7", "NA", "é, b", "1e3", *(f"u{n}" for n in range(55))], object)
     cells = pd.DataFrame({"user": users[PAIRS[:, 0]], "item": PAIRS[:, 1] + 2**53})
     model = MatrixCompletion(**FIXED).fit(cells, VALUES)
@@ -143,7 +145,7 @@ def test_a_registered_model_answers_over_http_as_predict_does(mlflow_client):
 
     flags = f"models serve -m {uri} --env-manager local --host 127.0.0.1 --port {port}"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"MLFLOW_TRACKING_URI": mlflow_client.tracking_uri, "PATH": path}
+    environment = os.environ | {"PATH": path}
     server = subprocess.Popen(
         [sys.executable, "-m", "mlflow", *flags.split()], env=environment, start_new_session=True
     )

@@ -55,13 +55,20 @@ def quiet_mlflow() -> Iterator[None]:
     """Keep MLflow's own messages out of a command's output, unless the user has asked for them."""
     added = {name: value for name, value in QUIET_MLFLOW.items() if name not in os.environ}
     os.environ.update(added)
-    log = logging.getLogger("mlflow")  # MLflow reads the level only when it is first imported
+    # MLflow reads the level only when first imported, and 3.8 does not apply it to migrations.
+    log, migrations = logging.getLogger("mlflow"), logging.getLogger("alembic.runtime.migration")
     level = log.level
     if "MLFLOW_LOGGING_LEVEL" in added:
         log.setLevel(logging.ERROR)
+        migrations.addFilter(is_error)
     try:
         yield
     finally:
         log.setLevel(level)
+        migrations.removeFilter(is_error)
         for name in added:
             os.environ.pop(name, None)
+
+
+def is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR

@@ -38,6 +38,8 @@ def publish(
     if fit is None:
         raise InputError("only a fitted estimator, or a saved model's folder, can be published")
     publishable(fit, landmarks)
+    if name and re.search("[/:]", name):  # they separate the parts of a model's URI
+        raise InputError(f"a model's name cannot hold '/' or ':'; got {name!r}")
     if out is not None:
         if name or experiment or run_id:
             raise InputError("a model that is written to a folder has no name, experiment or run")
