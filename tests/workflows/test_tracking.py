@@ -87,7 +87,7 @@ def test_a_store_that_fails_in_mid_fit_does_not_lose_the_model(run, mlflow_clien
     assert not list(Path("boxnorm-jobs").rglob("*.json"))
 
 
-@pytest.mark.parametrize("password", ["secret", "secret/secret", "1/secret@secret?secret #secret"])
+@pytest.mark.parametrize("password", ["secret", "secret/secret", "x/secret@secret?secret #secret"])
 def test_a_dead_server_is_named_without_its_password_and_the_fit_goes_on(
     run, monkeypatch, password
 ):
