@@ -7,18 +7,12 @@ from boxnorm.cli.foreground import new_job, run_here
 from boxnorm.cli.grammar.flags import fit_settings_from, settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.data.sources import holds_tasks
-from boxnorm.errors import InputError
 from boxnorm.settings.recipe import Data, SingleFit, Sweep
 from boxnorm.workflows.recipes import Model, Recipe
 
 
 def run(args: Namespace, notes: Notes) -> None:
     data, fit = settings_from(args, Data), settings_from(args, SingleFit)
-    if data.time_column:
-        raise InputError(
-            "a fit makes no use of times, and its --holdout is random; leave out --time-column, "
-            'or test on later cells with --test, or with a sweep whose [split] has by = "time"'
-        )
     data.source = args.data if args.data[1:] else args.data[0]
     settings = fit_settings_from(args, holds_tasks(args.data[0], data))
     name = f"{settings.norm} on {PurePath(args.data[0]).name}"

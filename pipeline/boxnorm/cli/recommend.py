@@ -8,8 +8,8 @@ from boxnorm.cli.common import aligned, show
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.tables import print_tables
-from boxnorm.data.companions import read_id_list, read_like
-from boxnorm.data.reader import read_pairs
+from boxnorm.data.companions import read_id_list, read_like, read_pairs_like
+from boxnorm.data.options import check_options
 from boxnorm.errors import InputError
 from boxnorm.models.completion.newcomers import with_new_rows
 from boxnorm.models.completion.recommending import Recommender, Request, similar
@@ -24,6 +24,8 @@ def run(args: Namespace, notes: Notes) -> None:
     if args.relevant is not None and not args.test:
         raise InputError("--relevant goes with --test")
     fit, layout = load_completion(args.model), settings_from(args, Layout)
+    lists = args.rows, args.candidates, args.exclude
+    check_options(layout, [args.test, args.new], pairs=[args.exclude_pairs], ids=lists)
     model, n_jobs = fit.model, settings_from(args, CompletionSettings).n_jobs
     names, ids = model.id_names, args.row
     if fit.facts.get("holdout_kept") and not (args.test or args.new) and args.similar is None:
@@ -32,7 +34,7 @@ def run(args: Namespace, notes: Notes) -> None:
     def columns(path: str | None) -> Any:
         return read_id_list(path, "col", model.cols.ids, layout) if path else None
 
-    pairs = read_pairs(args.exclude_pairs, layout, names) if args.exclude_pairs else None
+    pairs = read_pairs_like(args.exclude_pairs, layout, names) if args.exclude_pairs else None
     request = Request(
         args.top, not args.include_rated, columns(args.candidates), columns(args.exclude), pairs
     )

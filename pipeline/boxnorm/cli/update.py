@@ -12,6 +12,7 @@ from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import describe
 from boxnorm.data.archive import check_replaceable
 from boxnorm.data.companions import read_like
+from boxnorm.data.options import check_options
 from boxnorm.data.places import located
 from boxnorm.errors import InputError
 from boxnorm.models.completion.priors import tables_of
@@ -43,6 +44,7 @@ def run(args: Namespace, notes: Notes) -> None:
 
 def update(args: Namespace, notes: Notes) -> dict[str, Any]:
     layout, out = settings_from(args, Layout), args.out or args.model
+    check_options(layout, [args.file, args.test], ids=[args.row_features, args.col_features])
     earlier = load_completion(args.model)
     check_replaceable(out, "model")
     replaces = seal_at(out) if args.overwrite else None

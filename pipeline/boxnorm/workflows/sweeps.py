@@ -15,8 +15,9 @@ from typing import Any
 from boxnorm.data.archive import Archive, ArchiveWriter
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
+from boxnorm.data.options import check_options
 from boxnorm.data.protocols import divide
-from boxnorm.data.sources import in_memory, open_source
+from boxnorm.data.sources import in_memory, listed, open_source
 from boxnorm.data.synthetic import SIMULATIONS
 from boxnorm.errors import InputError
 from boxnorm.execution import open_executor
@@ -40,6 +41,10 @@ class SweepWork:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         sweep, split, tables = recipe.sweep, recipe.split, side_features(recipe.data)
+        data = recipe.data
+        sources = listed(data.source) if data.source else []
+        sides = data.row_features, data.col_features
+        check_options(data, sources, ids=sides, timed=split.by == "time")
         self.places: list[str] = []
         cells: Callable[[int], Cells]
         if recipe.simulation:
