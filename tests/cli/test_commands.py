@@ -85,7 +85,9 @@ def test_ctrl_c_with_workers_says_one_line():
 def test_predict_gives_ids_back_as_they_came(run):
     ids = [["=1+1", 'a "b", c'], ["007", "Zoë"], ["7", "NA"]]
     with Path("odd.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([["user", "item", "rating"], *([*pair, 2] for pair in ids)])
+        csv.writer(file).writerows(
+            [["user", "item", "rating"], *([*p, n] for n, p in enumerate(ids))]
+        )
     run("fit", "odd.csv", "--out", "model", *QUIET)
     _, *lines = csv.reader(run("predict", "model", "odd.csv")[1].splitlines())
     assert [line[:2] for line in lines] == [["'=1+1", ids[0][1]], *ids[1:]]  # but for a formula

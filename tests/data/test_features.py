@@ -54,7 +54,7 @@ def test_an_id_without_features_gets_the_average():
 )
 def test_bad_features_are_refused(table, message):
     with pytest.raises(InputError, match=message):
-        Features.of(table, "f")
+        Features.of(table, "f").for_ids(IdMap.encode([1])[0], "f")
 
 
 def test_a_frame_with_its_ids_in_a_column():

@@ -49,7 +49,8 @@ def as_format_2(model):
     """Rewrite a model's manifest as 0.2.0 would have written it."""
     manifest = read_manifest(Path(model)) | {"format": 2}
     manifest["facts"].pop("added", None)
-    manifest["facts"]["summary"].pop("holdout_kept", None)
+    for newer in ("holdout_kept", "n_test_unknown"):
+        manifest["facts"]["summary"].pop(newer, None)
     manifest["facts"]["store"].pop("relative")
     Path(model, "zarr.json").write_bytes(root_of(manifest))
 

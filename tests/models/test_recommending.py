@@ -96,7 +96,9 @@ def test_a_row_with_two_unrated_columns_asked_for_five_gets_two(size):
 
 def test_ties_go_to_the_first_column_and_ranks_ignore_the_clip():
     pairs, values = planted()
-    flat = MatrixCompletion(**FIXED).fit(pairs, np.ones(len(pairs)))
+    with pytest.raises(InputError, match="clicks"):
+        MatrixCompletion().fit(pairs, np.ones(len(pairs))).recommend(5)
+    flat = MatrixCompletion(**FIXED, clip=False).fit(pairs, np.ones(len(pairs)))
     assert flat.recommend(5, 4, exclude_rated=False).col.tolist() == [0, 1, 2, 3]
     model = MatrixCompletion(**FIXED).fit(pairs, np.clip(values, 2, 4))
     best = model.recommend(n=3, exclude_rated=False)

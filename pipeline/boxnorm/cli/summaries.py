@@ -21,27 +21,44 @@ def describe(result: dict[str, Any]) -> str:
             f"{name.replace('_', ' ')} {value:.4g}" for name, value in values if value is not None
         )
 
-    if result["gap"] is not None:
-        outcome = f"certified within {result['gap']:.1e} of the optimum"
-    elif result["converged"]:
+    if not result["converged"]:
+        outcome = f"not converged ({result['stop_reason']})"
+    elif result["gap"] is None:
         outcome = f"stationary at the rank cap of {result['rank_cap']} (--rank none is certified)"
     else:
-        outcome = f"stopped at {result['stop_reason']}"
+        outcome = f"certified within {result['gap']:.1e} of the optimum"
+    standardized = [
+        f"{name} {result[name]}"
+        for name in ("precenter", "scale")
+        if result.get(name, "none") != "none"
+    ]
+    new_ids = [
+        f"about {result[key]:.4g} for new {name}"
+        for side, name in (("rows", "rows"), ("cols", "columns"))
+        if (key := f"validation_rmse_new_{side}") in result
+    ]
+    saved_note = ", after solving on the holdout too" if result.get("holdout_kept") is False else ""
     errors = ("error_rate", "RMSE") if result.get("loss") == "logistic" else ("RMSE", "MAE", "NMAE")
     unknown = result.get("n_test_unknown")
     return aligned(
         {
             "data": sizes(result, result["n_cols"] if "loss" in result else None),
-            "model": f"{result['norm']} norm, "
-            + listing("lam", "k", "a", "gamma", "rank", "pattern"),
+            "model": ", ".join(
+                [
+                    f"{result['norm']} norm",
+                    listing("lam", "k", "a", "gamma", "rank", "pattern"),
+                    *standardized,
+                ]
+            ),
             "objective": f"{result['objective']:.8g}, {outcome}",
             "validation": result.get("trials")
             and f"{listing('RMSE', prefix='validation_')}, after {result['trials']} trials",
+            "features": f"RMSE {', '.join(new_ids)}, by leaving out whole ids" if new_ids else None,
             "test": result.get("n_test")
             and f"{listing(*errors, prefix='test_')}, on {result['n_test']:,} values"
             + f" ({unknown or 0:,} with an unknown id)" * bool(unknown),
             "time": f"{result['seconds']:.1f} s",
-            "saved": result["model"],
+            "saved": result["model"] and result["model"] + saved_note,
             "run": result["run_id"] and f"{result['run_id']} (see it with `boxnorm ui`)",
         }
     )

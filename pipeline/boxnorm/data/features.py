@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,30 +9,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxnorm.data.cells import numbers
+from boxnorm.data.feature_encoding import Column, Encoding
 from boxnorm.data.frames import as_pandas, has_index
 from boxnorm.data.grid import Body, open_grid
 from boxnorm.data.headers import body_start, is_id_name, keyed_header
-from boxnorm.data.ids import UNKNOWN, IdMap, spelling
+from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.data.numerals import is_value, parse_numbers
 from boxnorm.data.places import Place
-from boxnorm.data.schema import level
 from boxnorm.errors import InputError
 
 log = logging.getLogger("boxnorm")
 
-TAG_SEPARATOR = "|"
-MAX_LEVELS = 256  # of one column; the most common are kept
 MAX_FEATURES = 4096
 MAX_AMOUNTS = 20  # distinct ones, such as $5 and $10, that still pass for a category
 
 
 @dataclass(frozen=True)
 class Features:
-    """Row i of `matrix` describes id i of `ids`. Rows have a mean squared length of 1."""
+    """Row i of `matrix` describes id i of `ids`. Rows have a mean squared length of 1.
+
+    `encodings` has one for each column of the table, but a model before format 3 did not keep them.
+    A table that has just been read also has those `columns`, and the `name` that it was given by.
+    """
 
     ids: IdMap
     matrix: NDArray[np.float32]
+    encodings: Sequence[Encoding] = ()
+    columns: Sequence[Column] = ()
+    name: str = ""
 
     @classmethod
     def of(cls, source: Any, name: str, encoding: str | None = None) -> "Features":
@@ -53,10 +56,19 @@ class Features:
         elif keys and source.index.name is None and source.index.dtype.kind == "i":
             source = source.set_index(keys[0])  # as `read_csv` gives it, with the lines numbered
         columns = [(str(label), typed_series(column)) for label, column in source.items()]
+        if not columns:
+            raise InputError(f"{name} needs a column of ids, and one for each feature")
         return encode(source.index.to_numpy(), columns, name)
 
     def for_ids(self, ids: IdMap, name: str) -> NDArray[np.float32]:
         """A row for each of these ids. One that is not described gets the average, which is 0."""
+        if not self.matrix.shape[1]:
+            raise InputError(
+                f"{self.name} has no column that tells its ids apart and links any two"
+            )
+        if self.columns:
+            kinds = ", ".join(map(str, self.encodings[:8]))
+            log.info(f"{self.name}: {kinds}{', ...' if self.encodings[8:] else ''}")
         positions = self.ids.positions(ids.text)
         known = positions != UNKNOWN
         if not known.any():
@@ -67,6 +79,31 @@ class Features:
         if not known.all():
             log.info(f"{name} describes {known.sum():,} of the data's {len(ids):,} ids")
         return self.matrix[positions] * known[:, None]
+
+    def updated(self, table: "Features") -> "Features":
+        """These features, with those of a new table's ids added or replaced.
+
+        A table of all these ids takes their place, and so does one of most with other columns.
+        """
+        kept = table.ids.positions(self.ids.text) == UNKNOWN
+        if not kept.any():
+            return table
+        given = {one.name.lower(): n for n, one in enumerate(table.encodings)}
+        used = [one for one in self.encodings if one.center]
+        known = {one.name.lower() for one in self.encodings}
+        if not (used and {one.name.lower() for one in used} <= given.keys() <= known):
+            if kept.mean() < 0.5:
+                return table
+            wanted = ", ".join(one.name for one in used)
+            advice = f"give the columns {wanted}, or" if used else "this older model needs"
+            raise InputError(f"{table.name} cannot be merged: {advice} a table of all the ids")
+        is_new = self.ids.positions(table.ids.text) == UNKNOWN
+        ids = self.ids.including(IdMap(table.ids.labels[is_new])) if is_new.any() else self.ids
+        matrix = np.empty((len(ids), self.matrix.shape[1]), np.float32)
+        matrix[ids.positions(self.ids.text)] = self.matrix
+        columns = [table.columns[given[one.name.lower()]] for one in used]
+        matrix[ids.positions(table.ids.text)] = matrix_of(used, columns)
+        return Features(ids, matrix, self.encodings)
 
 
 def read_features(path: Place, encoding: str | None = None) -> Features:
@@ -97,59 +134,24 @@ def typed_series(column: Any) -> Any:
     return column.astype(object).where(column.notna(), None).tolist()
 
 
-def encode(ids: Any, columns: Sequence[tuple[str, Any]], name: str) -> Features:
+def encode(ids: Any, columns: Sequence[tuple[str, Column]], name: str) -> Features:
     """Each column gets the same share of the variance, whatever its units or number of levels."""
     id_map, positions = IdMap.encode(ids)
     if len(id_map) < len(positions):
         twice = id_map.text[int(np.bincount(positions).argmax())].as_py()
         raise InputError(f"{name} describes the id {twice!r} more than once")
-    parts, taken = [], []
-    for label, column in columns:
-        if isinstance(column, np.ndarray):
-            part, kind = standardised(numbers(column, f"{name}: {label}", len(column))), "a number"
-        else:
-            part = indicators(column)
-            kind = f"{part.shape[1]} levels"
-        size = np.sqrt(np.sum(part**2, dtype=np.float64) / max(len(part), 1))
-        if size > 0:
-            parts.append((part / size).astype(np.float32))
-        taken.append(
-            f"{label} ({kind if size > 0 else 'left out: no value is shared, or all are'})"
-        )
-        if sum(part.shape[1] for part in parts) > MAX_FEATURES:
-            raise InputError(f"{name} makes over {MAX_FEATURES:,} features; reduce them first")
-    if not parts:
-        raise InputError(f"{name} has no column that tells its ids apart and links any two")
-    log.info(f"{name}: {', '.join(taken[:8])}{', ...' * (len(taken) > 8)}")
-    return Features(id_map, np.hstack(parts)[np.argsort(positions)] / np.float32(len(parts) ** 0.5))
+    order = np.argsort(positions)
+    ordered = [
+        column[order] if isinstance(column, np.ndarray) else [column[n] for n in order]
+        for _, column in columns
+    ]
+    encodings = list(map(Encoding.fitted, (label for label, _ in columns), ordered))
+    if sum(len(encoding.center) for encoding in encodings) > MAX_FEATURES:
+        raise InputError(f"{name} makes over {MAX_FEATURES:,} features; reduce them first")
+    return Features(id_map, matrix_of(encodings, ordered), encodings, ordered, name)
 
 
-def standardised(values: NDArray[np.float64]) -> NDArray[Any]:
-    known = values[~np.isnan(values)]
-    if not len(known) or known.min() == known.max():
-        return np.zeros((len(values), 1))
-    return np.nan_to_num((values - known.mean()) / known.std())[:, None]
-
-
-def indicators(entries: Sequence[Any]) -> NDArray[np.float32]:
-    """A centred column for each category or tag that two ids or more have."""
-    tags = [tags_of(entry) for entry in entries]
-    counts = Counter(tag for own in tags for tag in own)
-    common = sorted((tag for tag in counts if counts[tag] > 1), key=lambda t: (-counts[t], t))
-    column_of = {tag: n for n, tag in enumerate(common[:MAX_LEVELS])}
-    # Names, such as titles, are nearly all different, and the few that repeat do so by chance.
-    if sum(counts[tag] for tag in column_of) < counts.total() / 10:
-        column_of = {}
-    matrix = np.zeros((len(tags), len(column_of)), np.float32)
-    for row, own in enumerate(tags):
-        matrix[row, [column_of[tag] for tag in own if tag in column_of]] = 1
-    described = np.array([bool(own) for own in tags], bool)
-    matrix[described] -= matrix[described].mean(axis=0) if described.any() else 0
-    return matrix
-
-
-def tags_of(entry: Any) -> set[str]:
-    listed = isinstance(entry, list | tuple | set | frozenset | np.ndarray)
-    tags = entry if listed else (spelling(entry) or "").split(TAG_SEPARATOR)
-    spelled = map(level, tags)
-    return {tag for tag in spelled if tag not in ("", "nan", "null")}
+def matrix_of(encodings: Sequence[Encoding], columns: Sequence[Column]) -> NDArray[np.float32]:
+    parts = [encoding(column) for encoding, column in zip(encodings, columns, strict=True)]
+    used = sum(1 for part in parts if part.size)
+    return np.hstack(parts) / np.float32(max(used, 1) ** 0.5)

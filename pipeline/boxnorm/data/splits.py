@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from boxnorm.compiling import jit
 from boxnorm.data.blocks import Block, BlockSource, Dataset
 
 # Each purpose draws its own lots, so that validation cells are a fair sample of the training cells.
-TEST, VALIDATION = 1, 2
+TEST, VALIDATION, COLD_START = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,34 @@ def hold_out(
     """(the rest, about `fraction` of the cells). Moving `start` along gives disjoint folds."""
     held = Part(seed, purpose, start, start + fraction, inside=True)
     return replace(held, inside=False).of(data), held.of(data)
+
+
+@dataclass(frozen=True)
+class ByIds:
+    """A block's cells whose row and column are both marked or, unless `inside`, all the others."""
+
+    source: BlockSource
+    rows: NDArray[np.bool_]
+    cols: NDArray[np.bool_]
+    inside: bool
+
+    def load(self) -> Block:
+        block = self.source.load()
+        return block.take((self.rows[block.rows()] & self.cols[block.cols]) == self.inside)
+
+
+def split_by_ids(
+    data: Dataset, rows: NDArray[np.bool_], cols: NDArray[np.bool_]
+) -> tuple[Dataset, Dataset]:
+    """(the cells whose row and column are both marked, the rest)."""
+    long, short = data.oriented(rows, cols)
+
+    def part(inside: bool) -> Dataset:
+        spans = zip(data.blocks, pairwise(data.edges), strict=True)
+        blocks = [ByIds(source, long[a:b], short, inside) for source, (a, b) in spans]
+        return replace(data, blocks=blocks, origin=None)
+
+    return part(True), part(False)
 
 
 @register_jitable

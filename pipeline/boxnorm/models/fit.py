@@ -45,9 +45,12 @@ class Fit:
         if self.facts["converged"]:
             return None
         reason, gap, tol = self.facts["stop_reason"], self.rounds[-1].gap, self.settings["tol"]
-        return (
-            f"stopped at {reason} with a gap of {gap:.2g}, above tol={tol:g}; raise {reason} or tol"
+        advice = (
+            "rounding allows no more, so raise tol"
+            if reason == "stalled"
+            else f"raise {reason} or tol"
         )
+        return f"stopped ({reason}) with a gap of {gap:.2g}, above tol={tol:g}; {advice}"
 
     def search_results(self) -> list[dict[str, Any]]:
         return [

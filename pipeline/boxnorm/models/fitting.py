@@ -19,11 +19,12 @@ from boxnorm.errors import InputError, NothingToTrainOn
 from boxnorm.execution import Executor, StateLost, open_executor
 from boxnorm.execution.base import identity
 from boxnorm.models.fit import Fit, Listener, Model, Printer, Progress
+from boxnorm.problems.errors import Errors
 from boxnorm.search.folds import split_for_validation
 from boxnorm.search.sampled import carried_over
 from boxnorm.search.space import Space
 from boxnorm.search.strategy import Strategy
-from boxnorm.search.trials import Bench, Fold, Outcome, Trials
+from boxnorm.search.trials import Bench, Fold, Judge, Outcome, Trials
 from boxnorm.settings import AUTO
 from boxnorm.solver import Limits, Round, Solution, solve
 
@@ -38,6 +39,7 @@ class Inputs:
     """What to fit, and what to test on: other measurements, or a fraction of these.
 
     With `refit_holdout`, that fraction joins the training data once it has tested the model.
+    A command does not take one value throughout for ratings, and so unsets `may_be_constant`.
     """
 
     data: Cells | Dataset
@@ -45,6 +47,7 @@ class Inputs:
     col_features: Features | None = None
     test: Cells | float | None = None
     refit_holdout: bool = False
+    may_be_constant: bool = True
 
 
 def stores_of(data: Cells | Dataset) -> list[str]:
@@ -80,13 +83,28 @@ class Fitting(ABC):
         """Some of the rows, if they will do for the search."""
         return None
 
-    def final_bench(self, bench: Any, choice: Any) -> Any:
-        return bench
+    def validation(self, bench: Any, data: Dataset) -> Judge:
+        """What scores a search's trials on these held-out data."""
+        return bench.held_out(data)
+
+    def test_errors(
+        self, bench: Any, test: Cells | Dataset, point: Any, model: Model
+    ) -> tuple[Errors, int | None]:
+        """On other measurements or a holdout; and how many have an unknown id, if counted."""
+        if isinstance(test, Cells):
+            return model.errors(test)
+        return bench.held_out(test).errors(point, [point.rank])[0], None
+
+    def check_test(self, bench: Any, test: Cells) -> None:
+        """Refuse test data that cannot test a fit to this bench's."""
+        if test.schema != bench.training.data.schema:
+            raise InputError("the test data do not have the columns of the training data")
 
     def run(self, listeners: Sequence[Listener] = (), progress: Progress | None = None) -> Fit:
         """From the start, or from the `progress` of an earlier fit."""
         self.progress = progress or Progress(self.seed)
-        self.seed = self.progress.seed
+        self.seed, self.keeps_progress = self.progress.seed, True
+        self.exported: dict[str, Any] = {}  # facts that `export` has found
         self.listeners = [*listeners, Printer()] if self.settings.verbose else listeners
         where = self.settings.client, self.settings.n_jobs, stores_of(self.inputs.data)
         try:
@@ -100,60 +118,70 @@ class Fitting(ABC):
 
     def _fit(self) -> Fit:
         self.began = perf_counter() - self.progress.seconds
-        settings, data, test = self.settings, self.inputs.data, self.inputs.test
-        if isinstance(data, Cells):
-            data = Dataset.from_cells(data, block_count(data, self.executor.slots))
-        if isinstance(test, Cells) and test.schema != data.schema:
-            raise InputError("the test data do not have the columns of the training data")
-        held = None
+        settings, given, test = self.settings, self.inputs.data, self.inputs.test
+        if isinstance(given, Cells):
+            given = Dataset.from_cells(given, block_count(given, self.executor.slots))
+        data, tested = given, test if isinstance(test, Cells) else None
+        held: Dataset | None = None
         if isinstance(test, float):
-            data, held = hold_out(data, test, self.seed, TEST)
+            data, held = hold_out(given, test, self.seed, TEST)
         whole = self.bench(data)
-        judge: Any = held and whole.held_out(held)
-        if judge and not judge.count:
+        if held and not whole.held_out(held).count:
             raise InputError(f"a holdout of {test:g} of so few values holds none")
-        facts = self.describe(whole) | {
-            "n_observed": whole.training.measurements,
-            "seed": self.seed,
-        }
+        if tested is not None:
+            self.check_test(whole, tested)
+        facts = self._sizes(whole)
         paused = perf_counter()
         self._tell("on_start")
         self.began += perf_counter() - paused  # opening a tracking store is not part of the fit
 
         choice, bench, starts = self._choose(whole)
-        bench = self.final_bench(bench, choice)
-        problem = bench.problem(choice)
-        width = whole.training.high - whole.training.low
-        while True:
-            solution = self._solve(problem, starts)
-            try:
-                point = solution.point
-                if choice.threshold is not None:
-                    point = problem.threshold(point, choice.threshold)
-                if held:
-                    judge = judge if bench is whole else bench.held_out(held)
-                    facts |= judge.errors(point, [point.rank])[0].facts(width)
-                model = self.export(bench, problem, point, choice)
-                break
-            except StateLost:
-                starts = [solution.point.outline()]
+        solution, model, scores = self._solve_and_test(bench, choice, starts, held or tested)
+        if scores:
+            width = whole.training.high - whole.training.low
+            facts |= scores[0].facts(width) | {"n_test_unknown": scores[1]}
+        if held and self.inputs.refit_holdout:
+            # A checkpoint from here on would carry test cells into a resumed fit's test error.
+            self.keeps_progress, starts = False, [solution.point.outline()]
+            del solution, model, whole
+            bench = self.bench(given)
+            solution, model, _ = self._solve_and_test(bench, choice, starts, None)
+            facts |= self._sizes(bench)
+        if held:
+            facts["holdout_kept"] = not self.inputs.refit_holdout
 
         progress = self.progress
-        if progress.outcomes:
-            facts |= {"validation_rmse": progress.validation_rmse, "trials": len(progress.outcomes)}
-        facts |= {
+        facts |= self.exported | {
+            "validation_rmse": progress.validation_rmse,
+            "trials": len(progress.outcomes),
             "objective": float(solution.objective),
             "gap": None if solution.gap is None else float(solution.gap),
             "converged": solution.stop_reason in ("gap", "rank_cap"),
             "stop_reason": solution.stop_reason,
             "rounds": solution.rounds,
+            "seconds": perf_counter() - self.began,
         }
-        if isinstance(test, Cells):
-            errors, unknown = model.errors(test)
-            facts |= errors.facts(width) | {"n_test_unknown": unknown}
-        facts["seconds"] = perf_counter() - self.began
         cells, history = partial(identity, bench.training.data), list(progress.rounds)
         return Fit(model, settings.recorded(), choice, facts, cells, progress.trials, history)
+
+    def _sizes(self, bench: Bench) -> dict[str, Any]:
+        return self.describe(bench) | {"n_observed": bench.training.measurements, "seed": self.seed}
+
+    def _solve_and_test(
+        self, bench: Bench, choice: Any, starts: list[Any], test: Cells | Dataset | None
+    ) -> tuple[Solution[Any], Model, tuple[Errors, int | None] | None]:
+        problem = bench.problem(choice)
+        while True:
+            solution = self._solve(problem, starts)
+            problem, point = solution.problem, solution.point
+            try:
+                if choice.threshold is not None:
+                    point = problem.threshold(point, choice.threshold)
+                model = self.export(bench, problem, point, choice)
+                scores = None if test is None else self.test_errors(bench, test, point, model)
+                return solution, model, scores
+            except StateLost:
+                starts = [solution.point.outline()]
 
     def _choose(self, whole: Bench) -> tuple[Any, Bench, list[Any]]:
         """The settings, the data to fit them to, and a point to start from, if there is one."""
@@ -190,7 +218,8 @@ class Fitting(ABC):
     def _solve(self, problem: Any, starts: list[Any], before: float | None = None) -> Solution[Any]:
         """The start is taken out of its list, so that the workers can free it."""
         settings, earlier = self.settings, self.progress.rounds
-        limits = Limits(settings.tol, settings.refine, settings.max_iter, self._deadline(1.0))
+        max_iter = settings.max_iter + (0 if self.keeps_progress else len(earlier))
+        limits = Limits(settings.tol, settings.refine, max_iter, self._deadline(1.0))
         return solve(
             problem, limits, starts.pop() if starts else None, self._on_round, earlier, before
         )
@@ -205,7 +234,7 @@ class Fitting(ABC):
         for train, validation in split_for_validation(cv, data, size, self.seed, cells):
             with suppress(NothingToTrainOn):
                 bench = self.bench(train)
-                folds.append(Fold(bench, bench.held_out(validation)))
+                folds.append(Fold(bench, self.validation(bench, validation)))
         folds = [fold for fold in folds if fold.validation.count]
         too_few = sum(fold.validation.count for fold in folds) < MIN_VALIDATION
         return [] if too_few and settings.cv == AUTO else folds
@@ -234,4 +263,5 @@ class Fitting(ABC):
 
     def _advance(self, **changes: Any) -> None:
         self.progress = replace(self.progress, seconds=perf_counter() - self.began, **changes)
-        self._tell("on_progress", self.progress)
+        if self.keeps_progress:
+            self._tell("on_progress", self.progress)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from boxnorm.linalg.factors import Array
 
@@ -45,6 +45,8 @@ class Inspection(Generic[P]):
     `gap` estimates the relative duality gap and may be too low. When a rank cap binds (`capped`)
     it is the gap within the point's own subspaces, which shows stationarity and not optimality.
     `gradient` is whatever the problem found out on the way and wants back for its next step.
+
+    In single precision, `recompute` gives the objective in double, from sums of squares alone.
     """
 
     point: P
@@ -53,6 +55,7 @@ class Inspection(Generic[P]):
     rank: int
     capped: bool
     gradient: Any
+    recompute: Callable[[], float] | None = None
 
 
 class Problem(Protocol[P]):
@@ -84,6 +87,9 @@ class Problem(Protocol[P]):
 
     def recover(self, outline: Outline) -> P:
         """A point with about this outline, which may come from other settings or cells."""
+
+    def in_double_precision(self) -> Self | None:
+        """The same problem, or None if this one already works in double precision."""
 
 
 def backtrack(attempt: Callable[[float], tuple[P, float]], step: float) -> tuple[P | None, float]:

@@ -38,19 +38,20 @@ class Strategy(Climb):
         return strategy.best
 
     def tune(self) -> None:
-        # Where lam leaves nothing the error is flat, and a line search cannot tell which way to go.
-        while "lam" in self.auto and not self.best.spectrum and self.best.position["lam"] > 0.01:
-            if (
-                self.attempt({"lam": self.best.position["lam"] / 3}, margin=-WORTHWHILE)
-                is not self.best
-            ):
-                break
+        self.lower_level_until_a_component_shows()
         self.along(MEAN_RIDGE)  # first, or lam would sink to make up for an overfitted mean task
         self.along(self.level)
         self.over_grid()
         self.over_axes(level_is_stale=bool(self.space.grid[0]))
         if self.auto:
             self.over_grid()
+
+    def lower_level_until_a_component_shows(self) -> None:
+        """Where lam leaves nothing the error is flat, and a line search cannot tell which way."""
+        while "lam" in self.auto and not self.best.spectrum and self.best.position["lam"] > 0.01:
+            lower = {"lam": self.best.position["lam"] / 3}
+            if self.attempt(lower, margin=-WORTHWHILE) is not self.best:
+                break
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         return super().along(axis, shrink) if axis.name in self.auto else 0.0

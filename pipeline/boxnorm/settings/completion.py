@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
     AUTO,
     NONE,
@@ -18,6 +19,7 @@ from boxnorm.settings.fields import (
 from boxnorm.settings.shared import FitSettings
 
 UP_TO_ONE = satisfying("a number from 0 to 1", lambda x: x <= 1, number(0).parse)
+UNSET = satisfying("left out", lambda x: x is None)
 
 
 def strength(of: str) -> Any:
@@ -41,6 +43,18 @@ class CompletionSettings(FitSettings):
         searchable(POSITIVE) | NONE,
         "The ridge on the offsets. None follows lam: auto if lam is, else 5 times the mean weight.",
     )
+    precenter: str | None = setting(
+        None,
+        one_of(AUTO, "none", "rows", "cols", "both") | UNSET,
+        "Whose offsets to estimate and subtract before solving: none, rows, cols or both. "
+        "auto takes those that dwarf the rest. Left out, it is auto if lam is, else none.",
+    )
+    scale: str | None = setting(
+        None,
+        one_of(AUTO, "none", "rows", "cols") | UNSET,
+        "Whose values to divide by their own spread before solving: none, rows or cols. auto "
+        "tries a side whose spreads differ widely. Left out, it is auto if lam is, else none.",
+    )
     weighting: Any = setting(
         0.5, searchable(UP_TO_ONE), "Penalise each row and column by its count to this power."
     )
@@ -53,4 +67,15 @@ class CompletionSettings(FitSettings):
     col_pattern_strength: Any = strength("the columns' pattern features")
     row_feature_strength: Any = strength("the rows' side features")
     col_feature_strength: Any = strength("the columns' side features")
-    clip: bool = setting(True, SWITCH, "Keep predictions within the range seen in training.")
+    clip: bool | str = setting(
+        AUTO,
+        SWITCH | one_of(AUTO),
+        "Keep predictions within the range seen in training. If lam is auto too, auto keeps to an "
+        "end that several values share, as on a scale of ratings, and to the values' sign.",
+    )
+
+    def check_together(self) -> None:
+        super().check_together()
+        for name in ("precenter", "scale"):
+            if self.center != "biases" and getattr(self, name) not in (None, "none"):
+                raise InputError(f"{name} needs center='biases'")

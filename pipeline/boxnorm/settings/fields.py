@@ -19,6 +19,7 @@ class Kind:
     described: str
     parse: Callable[[Any], Any]
     words: tuple[str, ...] = ()  # for a shell to offer
+    is_switch: bool = False  # whether its flag takes no value
 
     def __or__(self, other: "Kind") -> "Kind":
         def parse(value: Any) -> Any:
@@ -27,7 +28,8 @@ class Kind:
             except (TypeError, ValueError):
                 return other.parse(value)
 
-        return Kind(f"{self.described}, or {other.described}", parse, self.words + other.words)
+        described = f"{self.described}, or {other.described}"
+        return Kind(described, parse, self.words + other.words, self.is_switch or other.is_switch)
 
     def check(self, name: str, value: Any) -> Any:
         try:
@@ -94,7 +96,9 @@ def searchable(kind: Kind) -> Kind:
 POSITIVE = satisfying("a number above 0", lambda x: 0 < x < math.inf, to_float)
 FRACTION = satisfying("a fraction between 0 and 1", lambda x: 0 < x < 1, to_float)
 NONE = satisfying("none", lambda x: x is None, lambda x: None if str(x).lower() == "none" else x)
-SWITCH = Kind("true or false", lambda x: bool((False, True, "false", "true").index(x) % 2))
+SWITCH = Kind(
+    "true or false", lambda x: bool((False, True, "false", "true").index(x) % 2), is_switch=True
+)
 TEXT = satisfying("text", lambda x: isinstance(x, str))
 
 

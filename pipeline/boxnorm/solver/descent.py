@@ -1,6 +1,7 @@
-"""The moving point of a solve, which outlives the loss of a worker."""
+"""The moving point of a solve, and the best one so far. They outlive the loss of a worker."""
 
 from collections.abc import Callable
+from math import inf
 from typing import Generic, TypeVar
 
 from boxnorm.errors import ClusterError
@@ -13,24 +14,60 @@ MAX_LOSSES = 10  # of workers, with no round finished in between
 
 
 class Descent(Generic[P]):
+    """`best` is the point with the lowest objective, `lowest`, since the last start.
+
+    In single precision only its outline is kept, which saves a copy of the long factor: any rise
+    there leads to a fresh start in double precision. `idle` counts the rounds since the objective
+    or the gap last fell to a new low.
+    """
+
     point: P
+    has_point: bool
+    warm: P | Outline | None  # what to make the point from, until there is one
+    best: P | Outline | None
+    lowest: float
+    smallest_gap: float
+    idle: int
+    previous: tuple[P, float] | None  # the last point and objective, for momentum
+    age: int
 
     def __init__(self, problem: Problem[P], warm: P | Outline | None) -> None:
-        self.problem, self.warm = problem, warm
-        self.previous: tuple[P, float] | None = None  # the last point and objective, for momentum
-        self.age, self.standing = 0, False
+        self.problem = problem
+        self._start_from(warm)
 
     def surviving(self, work: Callable[[], R]) -> R:
         """Do the work. If a worker takes its rows away meanwhile, rebuild them and do it again."""
         for _ in range(MAX_LOSSES):
             try:
-                if not self.standing:
-                    self._stand()
+                if not self.has_point:
+                    self.point, self.warm, self.has_point = self._point_at(self.warm), None, True
                 return work()
             except StateLost:
-                last = self.point if self.standing else self.warm
-                self.warm, self.standing = last and last.outline(), False
+                last = self.point if self.has_point else self.warm
+                self._start_from(last and last.outline())
         raise ClusterError("the cluster keeps losing workers; see their logs")
+
+    def record(self, seen: Inspection[P]) -> None:
+        """Take note of a round's point. An objective that is negative or NaN is never the best."""
+        self.idle += 1
+        if 0 <= seen.objective < self.lowest:
+            self.best = seen.point.outline() if seen.recompute else seen.point
+            self.lowest, self.idle = seen.objective, 0
+        if seen.gap < self.smallest_gap:
+            self.smallest_gap, self.idle = seen.gap, 0
+
+    def switch_to_double(self) -> bool:
+        """Go on from the best point in double precision, unless the problem already has it."""
+        precise = self.problem.in_double_precision()
+        if precise is not None:
+            self.problem = precise
+            self._start_from(self.best and self.best.outline())
+        return precise is not None
+
+    def inspect_best(self) -> Inspection[P]:
+        if self.best is None or isinstance(self.best, Outline):
+            return self.problem.inspect(self._point_at(self.best))
+        return self.problem.inspect(self.best)
 
     def prox_step(self, seen: Inspection[P], alone: bool) -> None:
         """On their own, prox steps take momentum (FISTA), dropped whenever the objective rises."""
@@ -46,7 +83,9 @@ class Descent(Generic[P]):
         for _ in range(sweeps):
             self.point = self.problem.refine(self.point)
 
-    def _stand(self) -> None:
-        problem, warm = self.problem, self.warm
-        self.point = problem.recover(warm) if isinstance(warm, Outline) else problem.start(warm)
-        self.warm, self.previous, self.standing = None, None, True
+    def _start_from(self, warm: P | Outline | None) -> None:
+        self.warm, self.has_point, self.previous, self.best = warm, False, None, None
+        self.lowest, self.smallest_gap, self.idle, self.age = inf, inf, 0, 0
+
+    def _point_at(self, warm: P | Outline | None) -> P:
+        return self.problem.recover(warm) if isinstance(warm, Outline) else self.problem.start(warm)

@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from time import perf_counter
 from typing import Generic, Literal
 
+from numpy.linalg import LinAlgError
+
+from boxnorm.errors import InputError
 from boxnorm.problems.base import Inspection, Outline, P, Problem
 from boxnorm.solver.descent import Descent
 
-StopReason = Literal["gap", "rank_cap", "max_iter", "max_time"]
+StopReason = Literal["gap", "rank_cap", "max_iter", "max_time", "stalled"]
+
+# Rounds in a row that lower neither the objective nor the gap, after which rounding is to blame.
+SINGLE_PATIENCE, DOUBLE_PATIENCE = 8, 100
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,7 @@ class Limits:
     tol: float
     refine: int
     max_iter: int
-    deadline: float = float("inf")  # on the clock of `time.perf_counter`
+    deadline: float = inf  # on the clock of `time.perf_counter`
 
 
 @dataclass(frozen=True)
@@ -35,8 +42,12 @@ class Round:
 
 @dataclass(frozen=True)
 class Solution(Generic[P]):
-    """`gap` is certified, or None under a rank cap that binds."""
+    """`gap` is certified, or None under a rank cap that binds.
 
+    `problem` is the one that the point belongs to, which may have more precision than was given.
+    """
+
+    problem: Problem[P]
     point: P
     objective: float
     gap: float | None
@@ -54,52 +65,95 @@ def solve(
 ) -> Solution[P]:
     """Minimise until the relative duality gap is at most `limits.tol`. Count on from `earlier`.
 
+    If single precision lets the objective rise, stall or overflow, the solve goes on from its best
+    point in double precision. One that does not converge returns its best point.
+
     `before` is the objective a few sweeps ahead of `warm`, if the caller has been descending.
     """
     began = perf_counter() - (earlier[-1].seconds if earlier else 0.0)
     descent, rounds = Descent(problem, warm), list(earlier)
     del warm  # its left factor is as large as the point's
 
+    def report(seen: Inspection[P], gap: float | None) -> None:
+        shown, seconds = seen.gap if gap is None else gap, perf_counter() - began
+        rounds.append(Round(len(rounds), seen.objective, shown, seen.rank, seen.capped, seconds))
+        on_round(rounds[-1], seen.point)
+
+    def finish(seen: Inspection[P], gap: float | None, reason: StopReason) -> Solution[P]:
+        report(seen, gap)
+        return Solution(descent.problem, seen.point, seen.objective, gap, reason, len(rounds) - 1)
+
     def one_round() -> Solution[P] | None:
         last = rounds[-1] if rounds else None
         near = last is not None and not last.capped and last.gap <= 3 * limits.tol
-        seen = problem.inspect(descent.point, careful=near)
-        now = Round(len(rounds), seen.objective, seen.gap, seen.rank, seen.capped, 0.0)
-        reason, gap = verdict(problem, seen, now, last.objective if last else before, limits)
-        rounds.append(
-            replace(now, gap=now.gap if gap is None else gap, seconds=perf_counter() - began)
-        )
-        on_round(rounds[-1], seen.point)
-        if reason:
-            return Solution(seen.point, seen.objective, gap, reason, now.index)
+        seen = descent.problem.inspect(descent.point, careful=near)
+        descent.record(seen)
+        if not 0 <= seen.objective < inf:
+            raise FloatingPointError
+        has_risen = seen.objective > descent.lowest * (1 + limits.tol / 10)
+        if seen.recompute and (has_risen or descent.idle >= SINGLE_PATIENCE):
+            raise FloatingPointError
+        spent = "stalled" if descent.idle >= DOUBLE_PATIENCE else limit_reached(len(rounds), limits)
+        if spent and has_risen:
+            seen, has_risen = descent.inspect_best(), False
+        previous = last.objective if last else before
+        converged = not has_risen and looks_converged(seen, previous, limits)
+        gap = None
+        if converged or spent:
+            seen, gap = verified(descent.problem, seen, limits.tol)
+            if converged and (gap is None or gap <= limits.tol):
+                return finish(seen, gap, "rank_cap" if gap is None else "gap")
+            if spent:
+                return finish(seen, gap, spent)
+        report(seen, gap)
         descent.prox_step(seen, alone=not limits.refine)
         del seen  # its residuals are as large as the data
         descent.refine(limits.refine)
         return None
 
-    while (solution := descent.surviving(one_round)) is None:
-        pass
-    return solution
+    def at_best_point() -> Solution[P]:
+        seen = descent.inspect_best()
+        if not 0 <= seen.objective < inf:
+            raise InputError("the objective overflows; rescale the values, the weights or lam")
+        return finish(*verified(descent.problem, seen, limits.tol), "stalled")
+
+    while True:
+        try:
+            if solution := descent.surviving(one_round):
+                return solution
+        except (FloatingPointError, LinAlgError):
+            if not descent.switch_to_double():
+                return descent.surviving(at_best_point)
 
 
-def verdict(
-    problem: Problem[P], seen: Inspection[P], now: Round, before: float | None, limits: Limits
-) -> tuple[StopReason | None, float | None]:
-    """Why to stop, if at all, and the certified gap, if one was worked out."""
-    spent: StopReason | None = None
-    if now.index >= limits.max_iter:
-        spent = "max_iter"
-    elif perf_counter() >= limits.deadline:
-        spent = "max_time"
-    if now.capped:
-        # Features magnify the subspace gap, which then lags many rounds behind the objective.
-        still = before is not None and 0 <= 1 - now.objective / before <= limits.tol / 10
-        stationary = now.gap <= limits.tol * (20 if still and limits.refine else 1)
-        return "rank_cap" if stationary else spent, None
-    if now.gap > limits.tol and not spent:
-        return None, None
-    gap = problem.certify(seen, limits.tol)
-    return "gap" if gap <= limits.tol else spent, gap
+def limit_reached(index: int, limits: Limits) -> StopReason | None:
+    if index >= limits.max_iter:
+        return "max_iter"
+    return "max_time" if perf_counter() >= limits.deadline else None
+
+
+def looks_converged(seen: Inspection[P], previous: float | None, limits: Limits) -> bool:
+    """By the estimated gap. `previous` is the objective a round ago."""
+    # Under a cap, features magnify the subspace gap, which then lags behind the objective.
+    is_still = previous is not None and 0 <= previous - seen.objective <= previous * limits.tol / 10
+    return seen.gap <= limits.tol * (20 if seen.capped and is_still and limits.refine else 1)
+
+
+def verified(
+    problem: Problem[P], seen: Inspection[P], tol: float
+) -> tuple[Inspection[P], float | None]:
+    """The inspection with a safe objective, and its certified gap, or None under a cap that binds.
+
+    Raises FloatingPointError if single precision has got the objective wrong by a share of `tol`.
+    """
+    error = 0.0
+    if seen.recompute:
+        objective = seen.recompute()
+        error = abs(objective - seen.objective) / objective if objective else seen.objective
+        if not error <= tol / 10:
+            raise FloatingPointError
+        seen = replace(seen, objective=objective)
+    return seen, None if seen.capped else problem.certify(seen, tol - error) + error
 
 
 def approach(problem: Problem[P], warm: P | Outline | None, enough: Callable[[P], bool]) -> P:

@@ -11,8 +11,9 @@ from boxnorm.data.archive import Archive, check_replaceable
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.features import Features
+from boxnorm.data.options import check_options
 from boxnorm.data.places import located
-from boxnorm.data.sources import open_source, read_sources
+from boxnorm.data.sources import listed, open_source, read_sources
 from boxnorm.models.completion.priors import Tables, tables_of
 from boxnorm.models.fit import Fit, Listener, Progress, describe_round, describe_trial
 from boxnorm.models.fitting import Inputs
@@ -39,11 +40,15 @@ class FitWork:
         self.recipe, self.out, layout = recipe, recipe.fit.out, recipe.data
         if self.out:
             check_replaceable(self.out, "model")
+        sides = layout.row_features, layout.col_features
+        check_options(layout, [*listed(layout.source), recipe.fit.test], ids=sides)
         data = open_source(layout.source, layout)
         test = read_sources([recipe.fit.test], layout, data.schema) if recipe.fit.test else None
         refit = bool(self.out and recipe.fit.holdout and not recipe.fit.keep_holdout)
         test_on = test or recipe.fit.holdout
-        self.inputs = Inputs(data, *side_features(layout), test_on, refit_holdout=refit)
+        self.inputs = Inputs(
+            data, *side_features(layout), test_on, refit_holdout=refit, may_be_constant=False
+        )
         self.replaces = check_updates_held(self.out, data, [replaces]) if self.out else None
 
     def fingerprint(self) -> str:

@@ -96,7 +96,7 @@ def add_settings(
             continue
         default, doc = field.default, field.metadata["doc"]
         how: dict[str, Any] = {"metavar": field.metadata["flag"]}
-        if isinstance(default, bool):
+        if isinstance(default, bool) or field.metadata["kind"].is_switch:
             how = {"action": BooleanOptionalAction if default else "store_true"}
         elif isinstance(default, tuple):
             how["action"], doc = "append", f"{doc} Repeatable."

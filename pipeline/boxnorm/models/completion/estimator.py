@@ -51,7 +51,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
         The value minimised, in the data's units, with every penalty, before threshold and clip.
     gap_ : float or None
         The certified relative duality gap. None under a rank cap that binds.
-    stop_reason_ : "gap", "rank_cap", "max_iter" or "max_time"
+    stop_reason_ : "gap", "rank_cap", "max_iter", "max_time" or "stalled"
         The first two set `converged_`.
     lam_, k_, a_, gamma_, pattern_, threshold_, rank_cap_, ...
         The value used for each setting that can be searched. None for one that the norm lacks.
@@ -85,7 +85,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
 
     def partial_fit(
         self,
-        X: Any,
+        X: Any = None,
         y: Any = None,
         sample_weight: Any = None,
         row_features: Any = None,
@@ -94,17 +94,18 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
         """Add cells, in known or new rows and columns, and solve again from the present model.
 
         A new value for a known cell replaces the old. What the search chose is kept until the data
-        have grown by half. Side features are kept too, unless a new table replaces them.
+        have grown by half. A table of side features adds to the earlier ones, and may come alone.
         """
         if not hasattr(self, "_fit"):
             return self.fit(X, y, sample_weight, row_features, col_features)
-        more, tables = self._cells(X, y, sample_weight), tables_of(row_features, col_features)
+        more = None if X is None else self._cells(X, y, sample_weight)
+        tables = tables_of(row_features, col_features)
         return self._run(Updating(self._fit, self.values(), more, tables))
 
     def predict(self, X: Any) -> Floats:
         """A prediction for each pair of ids.
 
-        An unknown id gets the mean plus what is known of the other. `count_unknown` counts those.
+        An unknown id gets the mean plus the other id's offset. `count_unknown` counts those.
         """
         return self._predict(X)[0]
 
@@ -200,6 +201,12 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
                 f"{side}_factors": margin.factor,
             }
         return attributes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.target_tags.required = False
+        return tags
 
 
 MatrixCompletion.document()

@@ -1,24 +1,29 @@
 """From the solver's point, spread over the blocks, to a model in the user's terms."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from boxnorm.data.blocks import Dataset
 from boxnorm.execution.base import identity
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.subspace import Matrix
+from boxnorm.models.completion.adjustment import COLS, ROWS, Adjustment, Side
 from boxnorm.models.completion.diffuse import Diffuse
 from boxnorm.models.completion.factored import FactoredModel, Margin
 from boxnorm.models.completion.observed import Observed
 from boxnorm.models.completion.priors import Expectation, Priors, Tables
+from boxnorm.models.completion.typical import typical_ids
 from boxnorm.norms import Penalty
-from boxnorm.problems.completion.kernels import RowPrior
 from boxnorm.problems.completion.objective import Objective
 from boxnorm.problems.completion.pattern import col_basis
 from boxnorm.problems.completion.point import COL, OFFSETS, ROW, Point
+from boxnorm.problems.completion.scoring import Bounds
+from boxnorm.problems.completion.standardization import LONG, SHORT, Standardization
 from boxnorm.problems.completion.training import Training
 from boxnorm.search.completion.bench import CompletionChoice
 
@@ -26,60 +31,108 @@ GATHERED = 1 << 22  # numbers of the long side that come to the driver together
 
 
 def export(
-    objective: Objective, point: Point, choice: CompletionChoice, tables: Tables, clip: bool
+    objective: Objective,
+    point: Point,
+    choice: CompletionChoice,
+    tables: Tables,
+    bounds: Bounds | None,
 ) -> FactoredModel:
     """`tables` holds the side features of the user's rows and columns."""
     training, sides, units = objective.training, objective.sides, point.units
-    data, rank = training.data, point.rank
+    data, spectrum = training.data, units.value * point.spectrum
     to_unit = np.diag(np.concatenate([np.ones(OFFSETS), 1 / point.spectrum]))
-    # Each side's own offset, in the data's units, and its singular vectors.
-    picks = [np.delete(np.eye(point.width), 1 - own, 1) for own in (ROW, COL)]
-    picks = [pick * np.append(units.value, np.ones(rank)) for pick in picks]
-    coefficients = point.rows.coefficients @ to_unit @ picks[0], point.cols.coefficients @ picks[1]
+    long = gathered(training, point.width, left_rows, point.left, point.turn @ to_unit)
+    short = [(slice(None), point.right[:, : point.width])]
+    cell_ids = data.row_ids, data.col_ids
+    ids = [
+        own.including(table.ids) if table else own
+        for own, table in zip(cell_ids, tables, strict=True)
+    ]
 
+    def widened(side: int, array: Array, fill: float = 0) -> Array:
+        """From the ids of the cells to those of the model, which side features may add to."""
+        if len(ids[side]) == len(cell_ids[side]):
+            return array
+        wide = np.full((len(ids[side]), *array.shape[1:]), fill, array.dtype)
+        wide[ids[side].positions(cell_ids[side].text)] = array
+        return wide
+
+    solved = data.oriented(
+        joined(long, training.n_rows, ROW, point), joined(short, training.n_cols, COL, point)
+    )
+    mean, none = units.origin + units.value * point.mean, np.zeros(0)
+    adjustment, standardization = None, units.standardization
+    has_features = objective.has_offsets and (sides.pattern or any(tables))
+    if has_features or standardization:
+        origin = np.zeros(1 + point.rank)
+        typical = (
+            typical_ids(training, solved, mean, spectrum) if has_features else (origin, origin)
+        )
+        adjustment = Adjustment(mean, spectrum, typical, (none, none), (none, none))
+        if standardization:
+            adjustment = with_standardization(adjustment, standardization, data, widened)
     margins = []
-    for own, kernel, ids, table in zip(
-        (ROW, COL),
-        (objective.row_kernel, objective.col_kernel),
-        data.oriented(data.row_ids, data.col_ids),
-        data.oriented(*tables),
-        strict=True,
-    ):
-        known = ids.including(table.ids) if table else ids
-        margin = Margin(known, np.empty(len(known)), np.empty((len(known), rank), objective.dtype))
-        places = margin.ids.positions(ids.text) if table else None
-        if table:  # an id with features and no cells is what its features predict
-            features, described = sides.unobserved(own, table.matrix), table.ids.text
-            predicted = features @ (kernel.scale[:, None] * coefficients[own])[-features.shape[1] :]
-            positions = margin.ids.positions(described)
-            margin.offsets[positions], margin.factor[positions] = predicted[:, 0], predicted[:, 1:]
-        parts: Any = [(slice(None), point.right[:, : point.width])]
-        if own == ROW:
-            parts = gathered(training, point.width, left_rows, point.left, point.turn @ to_unit)
-        for span, part in parts:
-            at = span if places is None else places[span]
-            margin.offsets[at] = units.value * part[:, own].astype(np.float64)
-            margin.factor[at] = part[:, OFFSETS:]
-        margins.append(margin)
-
+    for side, (offsets, factor) in enumerate(solved):
+        offsets, factor = widened(side, offsets), widened(side, factor)
+        if adjustment:
+            offsets, factor = adjustment.apply(side, offsets, factor)
+        has_no_cells = widened(side, training.counts[side]) == 0
+        offsets[has_no_cells], factor[has_no_cells] = 0, 0
+        margins.append(Margin(ids[side], offsets, factor))
+    rows, cols = margins
     diffuse = None
     if choice.threshold is None and objective.spread:
-        row_weights = np.empty(training.n_rows, objective.dtype)
-        for span, part in gathered(training, 1, prior_weights, sides.priors):
-            row_weights[span] = part
+        row_weights = sides.row_weights.of(data.oriented(*training.counts)[0]).astype(
+            objective.dtype
+        )
         diffuse = Diffuse(objective.spread / units.weight, (row_weights, sides.col_weights))
-    rows, cols = data.oriented(*margins)
-    spectrum = units.value * point.spectrum
-    new_row = expectation(objective, choice, spectrum, data.oriented(*coefficients)[0])
+    # A side's own offset, in the data's units, and its singular vectors.
+    picks = np.delete(np.eye(point.width), ROW if data.transposed else COL, 1)
+    picks[:, 0] *= units.value
+    coefficients = point.cols.coefficients if data.transposed else point.rows.coefficients @ to_unit
+    new_row = expectation(objective, choice, spectrum, coefficients @ picks)
     return FactoredModel(
-        units.origin + units.value * point.mean,
+        adjustment.model_mean if adjustment else mean,
         rows,
         cols,
-        spectrum,
+        adjustment.model_spectrum if adjustment else spectrum,
         diffuse,
-        training.bounds(True) if clip else None,
+        bounds,
         Observed(partial(identity, data), (rows.ids, cols.ids)),
         partial(identity, Priors(tables, sides.pattern, new_row)),
+        adjustment,
+    )
+
+
+def joined(parts: Iterable[tuple[slice, Array]], size: int, own: int, point: Point) -> Side:
+    """One side's offsets, in the data's units, and singular vectors, from its blocks of rows."""
+    offsets, factor = np.empty(size), np.empty((size, point.rank), point.right.dtype)
+    for span, part in parts:
+        offsets[span] = point.units.value * part[:, own].astype(np.float64)
+        factor[span] = part[:, OFFSETS:]
+    return offsets, factor
+
+
+def with_standardization(
+    adjustment: Adjustment, given: Standardization, data: Dataset, widened: Callable[..., Array]
+) -> Adjustment:
+    ridges, centers, scales = (
+        data.oriented(*pair) for pair in (given.ridges, given.centers, given.scales)
+    )
+    is_scaled, none = data.oriented(given.scaled == LONG, given.scaled == SHORT), np.zeros(0)
+    row_centers, col_centers = (
+        widened(n, centers[n]) if ridges[n] < np.inf else none for n in (ROWS, COLS)
+    )
+    row_scales, col_scales = (
+        widened(n, scales[n], 1) if is_scaled[n] else none for n in (ROWS, COLS)
+    )
+    return replace(
+        adjustment,
+        centers=(row_centers, col_centers),
+        scales=(row_scales, col_scales),
+        level=given.mean,
+        row_ridge=float(ridges[ROWS]) if ridges[ROWS] < np.inf else None,
+        noise=given.noise,
     )
 
 
@@ -130,7 +183,3 @@ def if_wanted(number: int, wanted: set[int], function: Callable[..., Array], *ar
 
 def left_rows(left: Array, turn: Matrix) -> Array:
     return left[:, : len(turn)] @ turn.astype(left.dtype)
-
-
-def prior_weights(prior: RowPrior) -> Array:
-    return prior.weights

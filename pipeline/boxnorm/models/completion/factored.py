@@ -14,6 +14,7 @@ from boxnorm.data.ids import UNKNOWN, IdMap, as_labels
 from boxnorm.errors import InputError
 from boxnorm.execution.threads import Threads, thread_count
 from boxnorm.linalg.factors import Array
+from boxnorm.models.completion.adjustment import Adjustment
 from boxnorm.models.completion.diffuse import Diffuse
 from boxnorm.models.completion.observed import Observed, Positions
 from boxnorm.models.completion.pairs import score_pairs
@@ -39,6 +40,7 @@ class FactoredModel:
 
     A box norm adds its `diffuse` part on the `observed` cells. Predictions are clipped to `bounds`.
     The `priors` are read only when they are needed. A model of format 1 has none.
+    The `adjustment` leads back to the solved problem's terms, where those are not the model's.
     """
 
     kind: ClassVar[str] = "completion"
@@ -51,6 +53,7 @@ class FactoredModel:
     bounds: tuple[float, float] | None = None
     observed: Observed | None = None
     priors: Callable[[], Priors] | None = None
+    adjustment: Adjustment | None = None
 
     @property
     def rank(self) -> int:
@@ -103,7 +106,14 @@ class FactoredModel:
 
     def without_cells(self) -> "FactoredModel":
         """The same off the training cells, and with nothing that says which or what they are."""
-        return replace(self, diffuse=None, observed=None, priors=None)
+        return replace(self, diffuse=None, observed=None, priors=None, adjustment=None)
+
+    def solved(self, side: int) -> Margin:
+        """The rows or the columns in the terms of the solved problem."""
+        margin = (self.rows, self.cols)[side]
+        if self.adjustment is None:
+            return margin
+        return Margin(margin.ids, *self.adjustment.undo(side, margin.offsets, margin.factor))
 
     def write(self, writer: ArchiveWriter) -> None:
         for side, margin in zip(SIDES, (self.rows, self.cols), strict=True):
@@ -116,10 +126,12 @@ class FactoredModel:
             writer.write("weights/short", self.diffuse.weights[1])
         if self.priors:
             self.priors().write(writer)
+        if self.adjustment:
+            self.adjustment.write(writer)
         spread = self.diffuse and self.diffuse.spread
         writer.facts |= {
             "mean": self.mean,
-            "bounds": self.bounds,
+            "bounds": self.bounds and [end if np.isfinite(end) else None for end in self.bounds],
             "spread": spread,
             "id_names": self.id_names,
         }
@@ -142,9 +154,10 @@ class FactoredModel:
             cols,
             read("spectrum"),
             diffuse,
-            facts["bounds"] and tuple(facts["bounds"]),
+            facts["bounds"] and bounds_from(*facts["bounds"]),
             Observed(cells, (rows.ids, cols.ids)) if cells else None,
             cache(partial(Priors.read, archive)) if "priors" in facts else None,
+            Adjustment.read(archive) if "adjustment" in facts else None,
         )
 
     def _has_many_blocks(self) -> bool:
@@ -159,3 +172,8 @@ class FactoredModel:
         if self.bounds:
             np.clip(out, *self.bounds, out=out)
         return int(np.count_nonzero(np.minimum(rows, cols) == UNKNOWN))
+
+
+def bounds_from(low: float | None, high: float | None) -> tuple[float, float]:
+    """JSON has no infinity, so an open end is stored as null."""
+    return -np.inf if low is None else low, np.inf if high is None else high

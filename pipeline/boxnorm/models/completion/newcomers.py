@@ -16,6 +16,7 @@ from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
 from boxnorm.execution.threads import single_threaded_blas
 from boxnorm.linalg import factors
+from boxnorm.models.completion.adjustment import COLS, ROWS
 from boxnorm.models.completion.diffuse import Diffuse
 from boxnorm.models.completion.export import expectation
 from boxnorm.models.completion.factored import FactoredModel, Margin
@@ -38,7 +39,9 @@ def with_new_rows(fit: Fit, cells: Cells) -> FactoredModel:
     prior, table = (priors.new_row, priors.tables[0]) if priors else (rebuilt(fit), None)
     block = sort_into_rows(cells, transposed=False).merged()[0]
     counts, own = np.diff(block.indptr), model.observed.in_cells[1][block.cols]
-    pulled = np.zeros((len(counts), model.rank + 1))
+    adjustment, cols = model.adjustment, model.solved(COLS)
+    mean, spectrum = (adjustment or model).mean, (adjustment or model).spectrum
+    pulled = np.zeros((len(counts), len(spectrum) + 1))
     if len(prior.pulls):
         sums = scipy.sparse.csr_array(
             (own != UNKNOWN, np.arange(len(own)), block.indptr), dtype=float
@@ -47,7 +50,16 @@ def with_new_rows(fit: Fit, cells: Cells) -> FactoredModel:
     solved = prior.of(cells.row_ids, counts, pulled, table)
 
     row_weights, diffuse = prior.weighting.of(counts), None
-    weights = weights_of(block)
+    values, weights = block.values, weights_of(block)
+    if adjustment:
+        values, centers, scales = adjustment.standardized(
+            block.rows(), block.cols, values, weights, len(counts)
+        )
+        adjustment = replace(
+            adjustment,
+            centers=(centers, adjustment.centers[COLS]),
+            scales=(scales, adjustment.scales[COLS]),
+        )
     data = Dataset.from_cells(cells)
     if model.diffuse:
         known = model.observed.data.oriented(*model.diffuse.weights)[1]
@@ -56,22 +68,23 @@ def with_new_rows(fit: Fit, cells: Cells) -> FactoredModel:
         given = diffuse.spread / (np.repeat(row_weights, counts) * col_weights[block.cols])
         weights = 1 / (1 / weights + given)
 
-    targets = block.values - model.mean - model.cols.offsets[block.cols]
+    targets = values - mean - cols.offsets[block.cols]
     deviations = prior.ridge**-0.5
     with single_threaded_blas():
         for row, span in enumerate(map(slice, block.indptr, block.indptr[1:])):
-            design = model.cols.factor[block.cols[span]] * model.spectrum
+            design = cols.factor[block.cols[span]] * spectrum
             design = np.column_stack([np.ones(len(design)), design])
             errors = targets[span] - design @ solved[row]
             design *= deviations
             weighed = design.T * weights[span] / row_weights[row]
             system = weighed @ design + np.eye(len(deviations))
             solved[row] += deviations * np.linalg.solve(system, weighed @ errors)
-    rows = Margin(
-        cells.row_ids, solved[:, 0].copy(), solved[:, 1:].astype(model.cols.factor.dtype, order="C")
-    )
+    side = solved[:, 0].copy(), solved[:, 1:].astype(cols.factor.dtype, order="C")
+    rows = Margin(cells.row_ids, *(adjustment.apply(ROWS, *side) if adjustment else side))
     observed = Observed(partial(identity, data), (rows.ids, model.cols.ids))
-    return replace(model, rows=rows, diffuse=diffuse, observed=observed, priors=None)
+    return replace(
+        model, rows=rows, diffuse=diffuse, observed=observed, priors=None, adjustment=None
+    )
 
 
 def usable(model: FactoredModel, cells: Cells) -> Cells:
@@ -105,9 +118,8 @@ def rebuilt(fit: Fit) -> Expectation:
         bench = CompletionBench(training, none, fit.facts["seed"], clip=False)
         objective = bench.problem(choice).objective
         rows, width = model.observed.in_model[0], model.rank + 1
-        x = factors.join(
-            model.rows.offsets[rows, None], model.rows.factor[rows], dtype=training.dtype
-        )
+        solved = model.solved(ROWS)
+        x = factors.join(solved.offsets[rows, None], solved.factor[rows], dtype=training.dtype)
         if data.transposed:
             side = objective.col_side(x, width)
         else:

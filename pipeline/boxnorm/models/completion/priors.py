@@ -7,6 +7,7 @@ import numpy as np
 
 from boxnorm.data.archive import Archive, ArchiveWriter
 from boxnorm.data.cells import Floats
+from boxnorm.data.feature_encoding import Encoding
 from boxnorm.data.features import Features
 from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.linalg.factors import Array
@@ -67,13 +68,22 @@ class Priors:
             "pattern_cells": self.pattern and self.pattern.n_cells,
             "weighting": asdict(self.new_row.weighting),
             "log_mean": self.new_row.log_mean,
+            "encodings": {
+                side: list(map(asdict, table.encodings))
+                for side, table in zip(SIDES, self.tables, strict=True)
+                if table
+            },
         }
 
     @classmethod
     def read(cls, archive: Archive) -> "Priors":
         facts, read = archive.facts["priors"], archive.read
         rows, cols = (
-            Features(IdMap(read(f"features/{side}/ids")), read(f"features/{side}/matrix"))
+            Features(
+                IdMap(read(f"features/{side}/ids")),
+                read(f"features/{side}/matrix"),
+                [Encoding(**one) for one in facts.get("encodings", {}).get(side, ())],
+            )
             if f"features/{side}/ids" in archive
             else None
             for side in SIDES

@@ -52,6 +52,11 @@ class Recommender:
     def __init__(
         self, model: FactoredModel, ids: Any, request: Request, n_jobs: int | None = -1
     ) -> None:
+        if model.bounds and model.bounds[0] == model.bounds[1] and not model.rank:
+            raise InputError(
+                f"every training value is {model.bounds[0]:g}, so no column is better than "
+                "another; boxnorm does not fit clicks yet"
+            )
         self.model, self.request, self.n_jobs = model, request, n_jobs
         self.ids = in_arrow(model.rows.ids.labels) if ids is None else distinct(ids)
         self.rows = np.arange(len(self.ids), dtype=np.int32)

@@ -8,7 +8,9 @@ import numpy as np
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN
 from boxnorm.errors import InputError
+from boxnorm.execution import open_executor
 from boxnorm.models.completion.factored import FactoredModel, Margin
+from boxnorm.models.completion.overlap import refuse_training_cells
 from boxnorm.models.completion.recommending import Recommender, Request
 
 
@@ -23,6 +25,9 @@ def ranking_scores(
     test = test.observed()
     if not len(test):
         raise InputError("the test cells hold no values")
+    assert model.observed
+    with open_executor(None, n_jobs) as executor:
+        refuse_training_cells(model.observed.data, test, executor)
     if relevant is None:
         relevant = min(test.values.mean(), test.values.max())
     liked = test.take(test.values >= relevant)

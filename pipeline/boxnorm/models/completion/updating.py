@@ -17,6 +17,7 @@ from boxnorm.errors import InputError
 from boxnorm.execution.threads import thread_count
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
+from boxnorm.models.completion.adjustment import COLS, ROWS
 from boxnorm.models.completion.factored import FactoredModel, Margin
 from boxnorm.models.completion.fitting import CompletionFitting
 from boxnorm.models.completion.priors import Tables
@@ -26,7 +27,7 @@ from boxnorm.problems.completion.gradient import Gradient
 from boxnorm.problems.completion.point import COL, OFFSETS, ROW, Point, Side
 from boxnorm.problems.completion.training import Training
 from boxnorm.search.completion.bench import CompletionBench, CompletionChoice
-from boxnorm.settings import CompletionSettings
+from boxnorm.settings import AUTO, CompletionSettings
 from boxnorm.solver import Solution, approach
 
 log = logging.getLogger("boxnorm")
@@ -45,24 +46,28 @@ SOLVER_SETTINGS = ("tol", "refine", "max_iter", "max_time", "clip", "n_jobs", "c
 class Updating(CompletionFitting):
     """What a search chose stands until the data have outgrown it, or another problem is posed.
 
-    A table of side features replaces the model's own.
+    A table of side features is merged into the model's own.
     """
 
     def __init__(
         self,
         earlier: Fit,
         settings: Mapping[str, Any],
-        more: Cells,
+        more: Cells | None,
         tables: Tables = (None, None),
         test: Cells | None = None,
     ) -> None:
-        if more.schema:
+        if more is None and not any(tables):
+            raise InputError("an update needs new cells, or side features")
+        if more is not None and more.schema:
             raise InputError("a completion is updated with cells, and these are examples of tasks")
-        added = more.observed()
-        check_belonging(earlier.model, added)
+        self.n_added = 0
+        if more is not None:
+            self.n_added = len(added := more.observed())
+            check_belonging(earlier.model, added)
         asked = CompletionSettings.parse(settings)
         asked.cv = asked.recorded()["cv"]  # a splitter has no rows of X to split any more
-        self.earlier, self.n_added = earlier, len(added)
+        self.earlier = earlier
         priors = earlier.model.priors and earlier.model.priors()
         self.pattern = priors and priors.pattern
         rows, cols = map(self._table, ("row", "col"), tables, priors.tables if priors else tables)
@@ -70,8 +75,9 @@ class Updating(CompletionFitting):
             earlier.settings.get(name, value) == value or name in SOLVER_SETTINGS
             for name, value in asked.recorded().items()
         ) and not (priors and [*map(bool, priors.tables)] != [bool(rows), bool(cols)])
-        self.cells = earlier.cells()
-        data = with_cells(self.cells, more, thread_count(asked.n_jobs))
+        data = self.cells = earlier.cells()
+        if more is not None:
+            data = with_cells(self.cells, more, thread_count(asked.n_jobs))
         super().__init__(asked, Inputs(data, rows, cols, test))
 
     def describe(self, bench: CompletionBench) -> dict[str, Any]:
@@ -80,16 +86,20 @@ class Updating(CompletionFitting):
         self.keeps_choice = (
             self.is_same_problem and training.measurements < SEARCH_AGAIN * chosen_on
         )
-        return super().describe(bench) | {
-            "n_added": self.n_added,
-            "n_replaced": facts["n_observed"] + self.n_added - training.measurements,
-            "n_new_rows": len(training.data.row_ids) - len(self.cells.row_ids),
-            "n_new_cols": len(training.data.col_ids) - len(self.cells.col_ids),
-            "n_chosen_on": chosen_on if self.keeps_choice else training.measurements,
-        }
+        holdout = {"holdout_kept": True} if facts.get("holdout_kept") else {}
+        return (
+            super().describe(bench)
+            | holdout
+            | {
+                "n_added": self.n_added,
+                "n_replaced": facts["n_observed"] + self.n_added - training.measurements,
+                "n_new_rows": len(training.data.row_ids) - len(self.cells.row_ids),
+                "n_new_cols": len(training.data.col_ids) - len(self.cells.col_ids),
+                "n_chosen_on": chosen_on if self.keeps_choice else training.measurements,
+            }
+        )
 
-    def final_bench(self, bench: CompletionBench, choice: CompletionChoice) -> CompletionBench:
-        bench = super().final_bench(bench, choice)
+    def _continue_pattern(self, bench: CompletionBench, choice: CompletionChoice) -> None:
         pattern, old, training = self.pattern, self.cells, bench.training
         if (
             pattern
@@ -103,10 +113,9 @@ class Updating(CompletionFitting):
                 for name in ("row_basis", "col_features", "counts")
             }
             bench.patterns[choice.pattern] = replace(pattern, **moved).continued(training)
-        return bench
 
     def _choose(self, whole: Any) -> tuple[Any, Any, list[Any]]:
-        if self.space(whole).is_fixed:
+        if self.settings.lam != AUTO and self.space(whole).is_fixed:
             choice = super()._choose(whole)[0]
         elif self.keeps_choice:
             choice = self._settle_on(self.earlier.choice)
@@ -114,12 +123,17 @@ class Updating(CompletionFitting):
             cause = "data have grown by half" if self.is_same_problem else "problem has changed"
             log.info(f"the {cause} since the settings were chosen, so they are searched again")
             return super()._choose(whole)
-        return choice, whole, [point_of(self.earlier.model, whole.training)]
+        self._continue_pattern(whole, choice)
+        before = vars(self.earlier.choice)
+        if (choice.precenter, choice.scale) != (before["precenter"], before["scale"]):
+            return choice, whole, []
+        return choice, whole, [point_of(self.earlier.model, whole.training_for(choice))]
 
     def _solve(self, problem: Any, starts: list[Any], before: float | None = None) -> Solution[Any]:
         """At a cap the rank stays as it is, and sweeps alone get most of the way for less."""
         if (
             self.keeps_choice
+            and starts
             and self.settings.refine
             and self.earlier.facts["stop_reason"] == "rank_cap"
         ):
@@ -141,7 +155,7 @@ class Updating(CompletionFitting):
                 f"this model is of format 1, which did not keep its side features; give its "
                 f"{side}_features again"
             )
-        return given or kept
+        return kept.updated(given) if given and kept else given or kept
 
 
 def check_belonging(model: FactoredModel, more: Cells) -> None:
@@ -169,7 +183,8 @@ def check_belonging(model: FactoredModel, more: Cells) -> None:
 
 def point_of(model: FactoredModel, training: Training) -> Point:
     """The model as a point to start from. A new id's offset and factor are 0."""
-    data, units, width = training.data, training.units, OFFSETS + model.rank
+    data, units, solved = training.data, training.units, model.adjustment or model
+    width = OFFSETS + len(solved.spectrum)
     n_rows, n_cols = data.shape
     centred = float(training.center == "biases")
 
@@ -179,11 +194,12 @@ def point_of(model: FactoredModel, training: Training) -> Point:
         out[:, 1 - own], out[:, OFFSETS:width] = centred, aligned(margin.factor, margin.ids, ids)
         return out
 
-    sides = data.oriented(model.rows, model.cols), data.oriented(data.row_ids, data.col_ids)
+    margins = data.oriented(model.solved(ROWS), model.solved(COLS))
+    sides = margins, data.oriented(data.row_ids, data.col_ids)
     left, right = map(laid_out, *sides, (ROW, COL))
     pieces = training.executor.scatter([left[a:b] for a, b in pairwise(data.edges)])
-    spectrum, unknown = model.spectrum / units.value, Side(np.eye(width), np.zeros((0, width)))
-    turn, mean = np.diag([1, 1, *spectrum]), (model.mean - units.origin) / units.value
+    spectrum, unknown = solved.spectrum / units.value, Side(np.eye(width), np.zeros((0, width)))
+    turn, mean = np.diag([1, 1, *spectrum]), (solved.mean - units.origin) / units.value
     step = 0.25 * n_rows * n_cols / training.n_cells
     return Point(units, mean, spectrum, pieces, turn, right, unknown, unknown, right[:0], step)
 

@@ -11,7 +11,7 @@ import numpy as np
 from boxnorm.linalg import factors
 from boxnorm.linalg.bounds import spectrum_bounds
 from boxnorm.linalg.factors import Array
-from boxnorm.linalg.subspace import Matrix, singular_values
+from boxnorm.linalg.subspace import Matrix, principal_axes, singular_values
 from boxnorm.problems.completion import passes
 from boxnorm.problems.completion.objective import Objective
 from boxnorm.problems.completion.point import COL, OFFSETS, ROW, Point, Side
@@ -34,11 +34,32 @@ class Gradient:
             self.squared_error = max(self.squared_error - shift * total, 0.0)
             point = replace(point, mean=point.mean + shift)
         self.point = point
-        self.value = objective.value(point, self.squared_error)
+        self.value = objective.value(
+            self.squared_error, point.spectrum, point.rows.gram, point.cols.gram
+        )
         self.lifted = objective.col_kernel.lift(
             point.right[:, : point.width], point.cols.coefficients
         )
         self.basis = np.ascontiguousarray(self.lifted[:, OFFSETS:])
+
+    def recomputed_value(self) -> float:
+        """The objective in double precision, with no subtraction of squares.
+
+        For any H, X' K^-1 X is at most the Gram matrix of [sqrt(w) (X - F H); H], so the result is
+        never below the true objective. `value` comes from the small matrices that the solver
+        carries along, which lose digits where the features explain much.
+        """
+        objective, point = self.objective, self.point
+        coefficients, width = point.rows.coefficients, point.width
+        right = factors.join(point.right[:, :width], dtype=np.float64)
+        args = self.fitted, right, point.mean, objective.row_kernel.raw(coefficients), width
+        squared_error, rows = objective.executor.total(passes.exact_sums, objective.locals, *args)
+        rows += coefficients.T @ coefficients
+        lifted = self.lifted.astype(np.float64)
+        cols = lifted.T @ lifted
+        sizes, axes = principal_axes(cols[OFFSETS:, OFFSETS:])
+        spectrum = singular_values((axes * sizes).T @ rows[OFFSETS:, OFFSETS:] @ (axes * sizes))
+        return objective.value(squared_error, spectrum, rows, cols)
 
     def gram(self, lifted: Array) -> Array:
         """M'M @ lifted."""
@@ -89,12 +110,13 @@ class View:
     def gap(self, spectrum: Matrix) -> float:
         """The relative duality gap, if M has this spectrum."""
         objective, value = self.gradient.objective, self.gradient.value
-        if value <= 0:
-            return 0.0
+        if not 0 < value < np.inf:  # no objective is below 0, so only 0 itself is optimal
+            return 0.0 if value == 0 else np.inf
         if objective.diffuse_only:
             spectrum = spectrum[:0]
         dual = objective.penalty.dual_value(spectrum, self.slope, self.curvature)
-        return max(float(1 - (dual + objective.constant) / value), 0.0)
+        gap = float(1 - (dual + objective.constant) / value)
+        return max(gap, 0.0) if np.isfinite(gap) else np.inf
 
     def seen_gap(self, own_subspaces: bool) -> float:
         """The gap from the values of M that are in view: on all directions, or only on U and V."""
@@ -104,7 +126,7 @@ class View:
 
     def certified_gap(self, tol: float, rng: np.random.Generator) -> float:
         gradient = self.gradient
-        rounding = gradient.objective.rounding(gradient.point)
+        rounding = gradient.objective.rounding(gradient.point, gradient.squared_error)
         if gradient.objective.diffuse_only:
             return self.gap(np.zeros(0)) + rounding
         for best, bound in spectrum_bounds(

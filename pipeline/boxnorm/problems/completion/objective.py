@@ -5,6 +5,7 @@ import numpy as np
 from boxnorm.execution import Sharded
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
+from boxnorm.linalg.subspace import Matrix
 from boxnorm.norms import Penalty
 from boxnorm.problems.completion import passes
 from boxnorm.problems.completion.kernels import Moments
@@ -54,15 +55,17 @@ class Objective:
         self.mass = float(self.col_mass.sum(dtype=np.float64))
         self.constant = self.training.hidden_loss / self.units.objective
 
-    def value(self, point: Point, squared_error: float) -> float:
-        offsets = self.bias_ridge / 2 * (point.rows.gram[ROW, ROW] + point.cols.gram[COL, COL])
-        return squared_error / 2 + self.penalty.value(point.spectrum) + offsets + self.constant
+    def value(self, squared_error: float, spectrum: Matrix, rows: Matrix, cols: Matrix) -> float:
+        """`rows` and `cols` are X' K^-1 X for the left and the right factor."""
+        offsets = self.bias_ridge / 2 * (rows[ROW, ROW] + cols[COL, COL])
+        return squared_error / 2 + self.penalty.value(spectrum) + offsets + self.constant
 
-    def rounding(self, point: Point) -> float:
+    def rounding(self, point: Point, squared_error: float) -> float:
         """A generous bound on the relative rounding error of the objective and its dual.
 
         A squared singular value is found as a factor's squares less what the features explain, so
-        the more they explain, the more digits cancel.
+        the more they explain, the more digits cancel. The values, of size 1, were rounded too,
+        which moves both sides by up to eps * |residuals| * |values|.
         """
         s = point.spectrum
         of_rows, of_cols = (
@@ -70,7 +73,9 @@ class Objective:
             for kernel, side in ((self.row_kernel, point.rows), (self.col_kernel, point.cols))
         )
         cancelled = float(np.average(of_rows / s**2 + of_cols, weights=s)) if len(s) else 0.0
-        return float(np.finfo(self.dtype).eps) * (32 + 4 * cancelled)
+        value = self.value(squared_error, s, point.rows.gram, point.cols.gram)
+        of_values = (squared_error * self.training.n_cells) ** 0.5 / value if value > 0 else 0.0
+        return float(np.finfo(self.dtype).eps) * (32 + 4 * cancelled + 2 * of_values)
 
     def row_side(self, moments: Moments, width: int) -> Side:
         return Side(*self.row_kernel.regress(moments, width))

@@ -106,6 +106,20 @@ def residuals(rows: Rows, left: Array, right: Array, mean: float) -> Fitted:
     return Fitted(left, residual, loops.residuals(*cells, left, factors.laid_out(right), residual))
 
 
+def exact_sums(
+    local: Local, fitted: Fitted, right: Array, mean: float, expected: Array | None, width: int
+) -> tuple[float, Matrix]:
+    """In double precision: sum weight * error^2, and D' diag(w) D for D = left - S @ expected."""
+    rows, left = local.rows, factors.join(fitted.left[:, :width], dtype=np.float64)
+    rows = replace(rows, values=rows.values.astype(float), weights=rows.weights.astype(float))
+    squared_error = residuals(rows, left, right, mean).sums[0]
+    deviation = left[:, :width]
+    if expected is not None:
+        deviation -= local.prior.features_times(expected)[:, :width]
+    deviation *= np.sqrt(local.prior.weights)[:, None]
+    return squared_error, deviation.T @ deviation
+
+
 def error_sums(fitted: Fitted) -> tuple[float, float]:
     return fitted.sums
 

@@ -1,7 +1,8 @@
 """Completion as the solver's loop sees it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -27,10 +28,16 @@ CLOSE = 0.2  # a gap
 
 
 class Completion:
-    """Minimises an `Objective`. Nothing of size rows x columns is ever formed."""
+    """Minimises an `Objective`. Nothing of size rows x columns is ever formed.
 
-    def __init__(self, objective: Objective, rng: np.random.Generator) -> None:
-        self.objective, self.rng = objective, rng
+    `precise` makes the same objective in double precision.
+    """
+
+    def __init__(
+        self, objective: Objective, rng: np.random.Generator, precise: Callable[[], Objective]
+    ) -> None:
+        self.objective, self.rng, self.precise = objective, rng, precise
+        self.is_double = objective.dtype == np.float64
         self.relaxations: Iterator[float] = iter(())  # of the sweeps after the last prox step
 
     def start(self, warm: Point | None) -> Point:
@@ -51,10 +58,19 @@ class Completion:
         steps = CAREFUL_POWER_STEPS if careful else self._power_steps(point, width)
         view = View(gradient, self._extra_directions(gradient, width, steps))
         capped = not (self.can_grow(point) or objective.diffuse_only) and view.wants_to_grow()
-        value = gradient.value * objective.units.objective
+        unit = objective.units.objective
         return Inspection(
-            gradient.point, float(value), float(view.seen_gap(capped)), point.rank, capped, view
+            gradient.point,
+            float(gradient.value * unit),
+            float(view.seen_gap(capped)),
+            point.rank,
+            capped,
+            view,
+            None if self.is_double else lambda: float(gradient.recomputed_value() * unit),
         )
+
+    def in_double_precision(self) -> Self | None:
+        return None if self.is_double else type(self)(self.precise(), self.rng, self.precise)
 
     def certify(self, inspection: Inspection[Point], tol: float) -> float:
         return inspection.gradient.certified_gap(tol, self.rng)

@@ -104,12 +104,6 @@ class Sides:
             ),
         )
 
-    def unobserved(self, side: int, features: Array) -> Array:
-        """The last columns of F, unscaled, for ids with features and no cells. The rest is 0."""
-        counts = count_features(np.zeros(len(features)), self.log_means[side])
-        features = with_constant(features)
-        return np.hstack([counts, features]) if self.pattern else features
-
 
 def with_inverse(side: tuple[Matrix, Matrix]) -> tuple[Matrix, Matrix, Array]:
     overlap, scale = side

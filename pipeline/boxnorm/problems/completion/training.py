@@ -1,7 +1,8 @@
 """Training cells, loaded where they are worked on and scaled so that single precision is safe."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,15 +14,26 @@ from boxnorm.linalg.factors import Array
 from boxnorm.linalg.loops import compiled
 from boxnorm.problems.completion.rows import Rows, column_sums
 from boxnorm.problems.moments import pooled
+from boxnorm.settings import AUTO
+
+if TYPE_CHECKING:
+    from boxnorm.problems.completion.standardization import Standardization
+
+MIN_TIES = 3  # values at one end of the range that show it to be the end of a scale
+EXPONENTS = np.arange(-1100, 1100)  # of two; every positive float lies between two such powers
 
 
 @dataclass(frozen=True)
 class Units:
-    """The solver sees values (y - origin) / value, and weights c / weight."""
+    """The solver sees values (y - origin) / value, and weights c / weight.
+
+    With a `standardization`, y is the standardised value.
+    """
 
     origin: float
     value: float
     weight: float
+    standardization: "Standardization | None" = None
 
     @property
     def objective(self) -> float:
@@ -37,16 +49,29 @@ class Census(Summed):
     col_counts: NDArray[np.int64]
     row_histogram: list[NDArray[np.int64]]
     moments: list[tuple[float, float, float]]
-    extremes: list[float]
+    extremes: list[tuple[float, int]]  # the least and the greatest value, and how often they come
+    weight_histogram: NDArray[np.int64]  # over `EXPONENTS`
 
 
 class Training:
-    """One set of training cells on an executor. Every fit to those cells shares it."""
+    """One set of training cells on an executor. Every fit to those cells shares it.
 
-    def __init__(self, executor: Executor, data: Dataset, center: str, precise: bool) -> None:
+    `weight_cap` is 8 to 16 times the 95th percentile of the weights. Where a weight is above it,
+    the cells have `outlying_weights`.
+    """
+
+    def __init__(
+        self,
+        executor: Executor,
+        data: Dataset,
+        center: str,
+        precise: bool,
+        standardization: "Standardization | None" = None,
+    ) -> None:
         self.executor, self.data, self.center = executor, data, center
         self.n_rows, self.n_cols = data.shape
-        sources = executor.scatter(data.blocks)
+        solved = standardization.applied_to(data) if standardization else data
+        sources = executor.scatter(solved.blocks)
         census = executor.total(take_census, sources, self.n_cols)
         if not census.measurements:
             raise NothingToTrainOn("no cells are left to train on")
@@ -55,22 +80,46 @@ class Training:
         self.n_cells = int(self.col_counts.sum())
         self._row_histograms = census.row_histogram
 
+        lighter = census.weight_histogram.cumsum()
+        self.weight_cap = 8 * 2.0 ** EXPONENTS[np.searchsorted(lighter, 0.95 * self.n_cells)]
+        self.outlying_weights = 2.0 ** EXPONENTS[lighter.argmax()] > self.weight_cap
         mass, mean, variance = pooled(census.moments)
-        self.low, self.high = min(census.extremes), max(census.extremes)
+        self._extremes = census.extremes
+        self.low, self.high = min(census.extremes)[0], max(census.extremes)[0]
         self.mean, self.spread = float(np.clip(mean, self.low, self.high)), float(variance**0.5)
         origin = 0.0 if center == "none" else self.mean
         size = float(np.hypot(self.spread, self.mean - origin))
-        self.units = Units(origin, size or 1.0, mass / self.n_cells)
+        units = Units(origin, size or 1.0, mass / self.n_cells)
+        self.units = replace(units, standardization=standardization)
         self.dtype: np.dtype[Any] = np.dtype(
             np.float64 if precise or size > 100 * self.spread else np.float32
         )
-        self.rows = executor.derive(load_rows, sources, self.n_cols, self.units, self.dtype)
+        self.rows = executor.derive(load_rows, sources, self.n_cols, units, self.dtype)
 
-    def bounds(self, clip: bool) -> tuple[float, float]:
-        return (self.low, self.high) if clip else (-np.inf, np.inf)
+    @cached_property
+    def counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """How many cells each of the user's rows and columns has."""
+        of_rows = np.concatenate(self.executor.total(count_rows, self.rows))
+        return self.data.oriented(of_rows, self.col_counts)
+
+    def bounds(self, clip: bool | str) -> tuple[float, float]:
+        """What to keep predictions within. For "auto", the ends of a scale and the values' sign.
+
+        An end of the range that one value alone reaches is chance, and other cells lie beyond it.
+        """
+        if clip != AUTO:
+            return (self.low, self.high) if clip else (-np.inf, np.inf)
+        enough = min(MIN_TIES, self.measurements)
+        ties = [
+            sum(n for value, n in self._extremes if value == end) for end in (self.low, self.high)
+        ]
+        return (
+            self.low if ties[0] >= enough else 0.0 if self.low >= 0 else -np.inf,
+            self.high if ties[1] >= enough else 0.0 if self.high <= 0 else np.inf,
+        )
 
     def row_count_histogram(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """(counts, how many rows have each), which is all that the driver knows of the rows."""
+        """(counts, how many rows have each)."""
         counts, frequency = np.concatenate(self._row_histograms, axis=1)
         return counts, frequency
 
@@ -81,10 +130,20 @@ def take_census(source: BlockSource, n_cols: int) -> Census:
     moments, extremes = [], []
     if len(block.values):
         moments = [moments_of(block.values, np.ones(0) if block.weights is None else block.weights)]
-        extremes = [float(measured.values.min()), float(measured.values.max())]
+        ends = {float(measured.values.min()), float(measured.values.max())}
+        extremes = [(end, int(np.count_nonzero(measured.values == end))) for end in ends]
     col_counts = column_sums(block.cols, np.ones(0), n_cols).astype(np.int64)
     histogram = np.array(np.unique(np.diff(block.indptr), return_counts=True))
-    return Census(len(measured.values), hidden_loss, col_counts, [histogram], moments, extremes)
+    if block.weights is None:
+        weights = len(block.values) * (EXPONENTS == 1)
+    else:
+        weights = np.bincount(np.frexp(block.weights)[1] - EXPONENTS[0], minlength=len(EXPONENTS))
+    counts = len(measured.values), hidden_loss, col_counts, [histogram]
+    return Census(*counts, moments, extremes, weights)
+
+
+def count_rows(rows: Rows) -> list[NDArray[np.int64]]:
+    return [np.diff(rows.indptr)]
 
 
 def load_rows(source: BlockSource, n_cols: int, units: Units, dtype: DTypeLike) -> Rows:

@@ -12,18 +12,19 @@ from boxnorm.search.completion.space import (
     RANKS,
     CompletionSpace,
 )
-from boxnorm.search.space import HIGHEST_LEVEL
+from boxnorm.search.space import HIGHEST_LEVEL, Position
 from boxnorm.search.strategy import CLEAR_GAIN, SHAPES, Strategy
 
 log = logging.getLogger("boxnorm")
 
+CLIFF, MAX_CLIFFS = 1.3, 3  # the least ratio of a singular value to the next, and how many to try
 BIAS_RIDGE = Axis("bias_ridge", step=2.5, low=1e-3, high=1e6)
 
 
 class CompletionStrategy(Strategy):
     space: CompletionSpace
 
-    level = Axis("lam", step=1.3, low=1e-3, high=HIGHEST_LEVEL, slow_below=0.15)
+    level = Axis("lam", step=1.3, low=1e-5, high=HIGHEST_LEVEL, slow_below=0.15)
     axes = (
         *(Axis(name, step=2.0, low=1e-4, high=1e2) for name in PATTERN_STRENGTHS),
         *(Axis(name, step=3.0, low=1e-4, high=1e2) for name in FEATURE_STRENGTHS),
@@ -33,11 +34,9 @@ class CompletionStrategy(Strategy):
     )
 
     def tune(self) -> None:
-        self.along(self.level)
-        self.over_grid()
-        if "rank" in self.auto:
-            self.raise_rank(only_if_flat=True)
-            self.cap_at_cliff()
+        self.find_level_and_rank()
+        for changes in self.space.rivals:
+            self.try_rival(changes)
         if "pattern" in self.auto:
             self.add_pattern()
         self.over_axes(level_is_stale=bool(self.best.position["pattern"] or self.space.grid[0]))
@@ -51,8 +50,27 @@ class CompletionStrategy(Strategy):
         if {"lam", "rank"} & self.auto and not blind:  # that norm alone can see no structure
             self.fall_back_if_no_better()
 
+    def find_level_and_rank(self) -> None:
+        self.lower_level_until_a_component_shows()
+        self.along(self.level)
+        self.over_grid()
+        if "rank" in self.auto:
+            self.raise_rank(only_if_flat=True)
+            self.cap_at_cliff()
+
+    def try_rival(self, changes: Position) -> None:
+        """Values that are standardised otherwise are another matrix, whose search starts afresh."""
+        first = self.trials.run(self.space.start | changes, None)
+        rival = type(self)(self.trials, first, self.deadline)
+        try:
+            rival.find_level_and_rank()
+        finally:
+            self.best = min(self.best, rival.best, key=lambda outcome: outcome.error)
+
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         idle = axis.name in PATTERN_STRENGTHS and not self.best.position["pattern"]
+        if axis.name == "a":
+            axis = replace(axis, low=self.space.least_a)
         return 0.0 if idle else super().along(axis, shrink)
 
     def raise_rank(self, only_if_flat: bool) -> None:
@@ -77,13 +95,19 @@ class CompletionStrategy(Strategy):
         if not len(spectrum):
             return
         beyond = spectrum[-1] if len(spectrum) == self.best.position["rank"] else 0.0
-        heights = np.append(spectrum, beyond) + 0.05 * spectrum[:2].min()
+        heights = np.append(spectrum, beyond) + 0.15 * spectrum[:2].min()
         drops = heights[:-1] / heights[1:]
-        drops[0] **= 0.1 if len(drops) > 1 else 1  # a first component often towers over real ones
-        if drops.max() > 1.5:
-            lower = {"lam": self.best.position["lam"] / 2} if "lam" in self.auto else {}
-            if self.attempt({"rank": int(drops.argmax()) + 1, **lower}) is self.best:
-                self.along(self.level, shrink=2.5)
+        start, lower = self.best, {}
+        if "lam" in self.auto:
+            lower = {"lam": start.position["lam"] / 2}
+        # A first component often towers over real ones, so the steepest cliff may not be the one.
+        for cliff in np.argsort(-drops)[:MAX_CLIFFS]:
+            if drops[cliff] > CLIFF:
+                capped = self.attempt({"rank": int(cliff) + 1, **lower}, near=start)
+                if start.error < capped.error < 1.02 * start.error:  # perhaps one short
+                    self.attempt({"rank": int(cliff) + 2, **lower}, near=start)
+        if self.best is not start:
+            self.along(self.level, shrink=2.5)
 
     def add_pattern(self) -> None:
         """It slows every later fit, so it has to help clearly."""
