@@ -106,7 +106,7 @@ def test_a_column_that_is_the_sum_of_others_is_recovered():
 def test_a_strong_factor_is_not_clipped():
     table = planted(400, 12) + 100 * np.random.default_rng(2).normal(size=(400, 1))
     holes = holed(table)
-    auto, never = (Imputer(clip=clip).fit_transform(holes) for clip in ("auto", False))
+    auto, never = Imputer().fit_transform(holes), Imputer(clip=False).fit_transform(holes)
     assert error(auto, table, holes) < 1.05 * error(never, table, holes)
 
 

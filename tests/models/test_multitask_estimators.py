@@ -107,8 +107,19 @@ def test_intercepts_are_free_under_a_given_lam_and_partial_fit_keeps_their_ridge
     assert online.intercept_ridge_ > 0
     online.partial_fit(X[200:], Y[200:], TASK[200:])
     assert online.predict(X, TASK) == pytest.approx(whole.predict(X, TASK), abs=1e-5)
-    with pytest.raises(InputError, match="intercept_ridge needs intercepts"):
-        MultitaskRegressor(fit_intercept=False, intercept_ridge=1).fit(X, Y, TASK)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"fit_intercept": False, "intercept_ridge": 1}, "needs intercepts"),
+        ({"center": False, "bias_ridge": 1}, "needs center"),
+        ({"landmarks": 20}, "needs a kernel"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        MultitaskRegressor(**settings).fit(X, Y, TASK)
 
 
 def test_defaults_find_the_coefficients_and_the_groups():

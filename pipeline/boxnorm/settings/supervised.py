@@ -17,6 +17,8 @@ from boxnorm.settings.fields import (
 )
 from boxnorm.settings.shared import FitSettings, norm_name
 
+LANDMARKS = 300
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MatrixSettings(FitSettings):
@@ -66,13 +68,17 @@ class MultitaskSettings(FeatureSettings):
         "The kernel's gamma, as in scikit-learn. None is 1 over the number of features.",
     )
     landmarks: int = setting(
-        300,
+        LANDMARKS,
         whole(1),
         "A kernel is exact for up to this many distinct examples, and Nystroem's above.",
     )
 
     def check_together(self) -> None:
         super().check_together()
+        if self.bias_ridge and not self.center:
+            raise InputError("bias_ridge is the ridge on the mean task, so it needs center")
+        if self.landmarks != LANDMARKS and not self.kernel:
+            raise InputError("landmarks needs a kernel")
         if self.intercept_ridge and not self.fit_intercept:
             raise InputError("intercept_ridge needs intercepts; leave it out, or fit them")
         if self.kernel_gamma and self.kernel in (None, "linear"):

@@ -1,6 +1,5 @@
 """Fitting many tasks."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from boxnorm.problems.multitask.problem import Multitask
 from boxnorm.problems.multitask.training import TaskTraining
 from boxnorm.search.multitask import TaskBench, TaskChoice, TaskSpace, TaskStrategy
 from boxnorm.search.space import following_lam
-from boxnorm.search.trials import Bench, Fold
+from boxnorm.search.trials import Judge
 from boxnorm.settings import AUTO, TaskSettings
 
 
@@ -51,9 +50,8 @@ class TaskFitting(Fitting):
         settled["intercept_ridge"] = self.intercept_ridge
         return TaskSpace(self.settings, bench.scales(), settled)
 
-    def _folds(self, data: Dataset, whole: Bench) -> list[Fold]:
-        folds: list[Any] = super()._folds(data, whole)
-        return [replace(fold, validation=fold.validation.for_validation()) for fold in folds]
+    def validation(self, bench: TaskBench, data: Dataset) -> Judge:
+        return bench.held_out(data).for_validation()
 
     def export(
         self, bench: TaskBench, problem: Multitask, point: TaskPoint, choice: TaskChoice
