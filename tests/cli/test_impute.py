@@ -248,3 +248,10 @@ def test_a_full_disk_takes_one_line_and_keeps_the_old_file(impute, run, name):
     assert re.match(f"boxnorm: cannot write .*{name}.*too large", err)
     assert {path.name for path in Path().iterdir()} == {"in.csv", name}
     assert Path(name).read_bytes() == before
+
+
+def test_a_column_of_flags_and_its_mean_are_both_rounded(impute):
+    rng = np.random.default_rng(0)
+    rows = "".join(f"{rng.normal():.2f},{rng.random() < 0.2}\n" for _ in range(300))
+    flags = json.loads(impute(f"x,flag\n{rows}", "--json")[1])["columns"][1]
+    assert flags["rmse"] == pytest.approx(flags["mean_rmse"])

@@ -17,12 +17,12 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
-from boxnorm import Imputer, MatrixCompletion, StorageError, load
+from boxnorm import Imputer, MatrixCompletion, MultitaskRegressor, StorageError, load
 from boxnorm.data import archive, arrays
 from boxnorm.data.cells import Cells
 from boxnorm.data.places import located
 from boxnorm.data.store import ingest, open_store, prune
-from samples import FIXED, every_pair, planted, wait_until
+from samples import FIXED, every_pair, planted, related_tasks, wait_until
 
 PAIRS, VALUES = planted(20, 15)
 CELLS = Cells.from_ids(*PAIRS.T, VALUES)
@@ -105,6 +105,27 @@ def test_the_second_of_two_updates_is_refused_until_it_starts_from_the_first(hom
     assert load(path).row_ids_[-3:].tolist() == [100, 101, 102]
     other.save(path, overwrite=True)
     assert load(path).row_ids_[-2:].tolist() == [19, 101]
+
+
+@pytest.mark.parametrize("method", ["partial_fit", "add_tasks"])
+def test_added_examples_are_not_lost_either(method):
+    X, y, task, _ = related_tasks()
+    X = pd.DataFrame(X, columns=list("abcd")).assign(kind=np.where(np.arange(len(y)) % 2, "p", "q"))
+
+    def fit(lines):
+        return MultitaskRegressor(lam=1, k=1, a=0.1).fit(X.loc[lines], y[lines], task[lines])
+
+    fit(task < 4).save("model")
+    one, other = (
+        getattr(load("model"), method)(X[task == t], y[task == t], task[task == t]) for t in (4, 5)
+    )
+    one.save("model")
+    with pytest.raises(StorageError, match="another writer has replaced"):
+        other.save("model")
+    load("model").save("model")
+    with pytest.raises(StorageError, match="lack 8 of"):
+        fit(task != 4).save("model")
+    fit(np.arange(len(y))[::-1]).save("model")
 
 
 def test_an_update_does_not_undo_a_newer_fit():

@@ -11,6 +11,7 @@ from boxnorm.settings import AUTO
 
 ENOUGH = 20_000  # validation cells; with fewer, the choice of settings is noticeably luck
 MAX_TENTHS = 5
+FEW = 100  # cells, below which every tenth validates in turn
 
 
 def split_for_validation(
@@ -25,7 +26,8 @@ def split_for_validation(
             for train, validation in (cv if isinstance(cv, list) else cv.split(pairs, cells.values))
         ]
     if cv == AUTO:
-        fraction, count = 0.1, min(max(round(ENOUGH / (0.1 * n_cells)), 1), MAX_TENTHS)
+        most = 10 if n_cells < FEW else MAX_TENTHS
+        fraction, count = 0.1, min(max(round(ENOUGH / (0.1 * n_cells)), 1), most)
     else:
         fraction, count = (1 / cv, cv) if isinstance(cv, int) else (float(cv), 1)
     return [hold_out(data, fraction, seed, VALIDATION, start=n * fraction) for n in range(count)]

@@ -87,16 +87,15 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         settings = TaskSettings.parse(
             self.values() | {"threshold": None, **chosen, "loss": self.loss}
         )
-        return self._run(TaskFitting(settings, Inputs(cells)))
+        return self._run(TaskFitting(settings, Inputs(cells)), is_update=True)
 
     def add_tasks(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """Fit new tasks from their few examples and what was learnt. The others do not change."""
         check_is_fitted(self)
         cells, fit = self._examples(X, y, task, sample_weight)[0], self._fit
         kept = Dataset.from_cells(fit.cells().cells().followed_by(cells))
-        return self._adopt(
-            replace(fit, model=fit.model.with_tasks(cells), cells=partial(identity, kept))
-        )
+        grown = replace(fit, model=fit.model.with_tasks(cells), cells=partial(identity, kept))
+        return self._adopt(grown.as_update_of(fit))
 
     def _scores(self, X: Any, task: Any) -> Floats:
         """One for each example; or, without `task` after a fit to columns, for each task too."""
