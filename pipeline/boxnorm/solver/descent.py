@@ -10,6 +10,7 @@ from boxnorm.problems.base import Inspection, Outline, P, Problem
 
 R = TypeVar("R")
 
+ROUNDING = 1e-5  # the share by which two equal objectives may differ in single precision
 MAX_LOSSES = 10  # of workers, with no round finished in between
 
 
@@ -25,6 +26,7 @@ class Descent(Generic[P]):
     has_point: bool
     warm: P | Outline | None  # what to make the point from, until there is one
     best: P | Outline | None
+    is_at_best: bool  # whether `point` is as good as that, and has not moved since
     lowest: float
     smallest_gap: float
     idle: int
@@ -50,6 +52,7 @@ class Descent(Generic[P]):
     def record(self, seen: Inspection[P]) -> None:
         """Take note of a round's point. An objective that is negative or NaN is never the best."""
         self.idle += 1
+        self.is_at_best = 0 <= seen.objective <= self.lowest * (1 + ROUNDING)
         if 0 <= seen.objective < self.lowest:
             self.best = seen.point.outline() if seen.recompute else seen.point
             self.lowest, self.idle = seen.objective, 0
@@ -61,7 +64,7 @@ class Descent(Generic[P]):
         precise = self.problem.in_double_precision()
         if precise is not None:
             self.problem = precise
-            self._start_from(self.best and self.best.outline())
+            self._start_from(self.point if self.is_at_best else self.best)
         return precise is not None
 
     def inspect_best(self) -> Inspection[P]:
@@ -71,6 +74,7 @@ class Descent(Generic[P]):
 
     def prox_step(self, seen: Inspection[P], alone: bool) -> None:
         """On their own, prox steps take momentum (FISTA), dropped whenever the objective rises."""
+        self.is_at_best = False
         if alone:
             previous, self.previous = self.previous, (seen.point, seen.objective)
             self.age = self.age + 1 if previous and seen.objective <= previous[1] else 0
@@ -86,6 +90,7 @@ class Descent(Generic[P]):
     def _start_from(self, warm: P | Outline | None) -> None:
         self.warm, self.has_point, self.previous, self.best = warm, False, None, None
         self.lowest, self.smallest_gap, self.idle, self.age = inf, inf, 0, 0
+        self.is_at_best = False
 
     def _point_at(self, warm: P | Outline | None) -> P:
         return self.problem.recover(warm) if isinstance(warm, Outline) else self.problem.start(warm)

@@ -26,7 +26,7 @@ class CompletionStrategy(Strategy):
 
     level = Axis("lam", step=1.3, low=1e-5, high=HIGHEST_LEVEL, slow_below=0.15)
     axes = (
-        *(Axis(name, step=2.0, low=1e-4, high=1e2) for name in PATTERN_STRENGTHS),
+        *(Axis(name, step=2.0, low=1e-4, high=10.0) for name in PATTERN_STRENGTHS),
         *(Axis(name, step=3.0, low=1e-4, high=1e2) for name in FEATURE_STRENGTHS),
         *SHAPES,
         Axis("weighting", step=1.15, low=0.0, high=1.0, origin=1.0),
@@ -53,6 +53,10 @@ class CompletionStrategy(Strategy):
     def find_level_and_rank(self) -> None:
         self.lower_level_until_a_component_shows()
         self.along(self.level)
+        # Clean data need their offsets shrunk as little, or a component would stand in for them.
+        is_clean = "lam" in self.auto and self.best.position["lam"] < self.level.slow_below
+        if is_clean and self.along(BIAS_RIDGE, shrink=2.0) > CLEAR_GAIN:
+            self.along(self.level)
         self.over_grid()
         if "rank" in self.auto:
             self.raise_rank(only_if_flat=True)
