@@ -3,12 +3,15 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from boxnorm import InputError
 from boxnorm.workflows import paths
 from boxnorm.workflows.recipes import read_recipe
-from samples import planted, write_ratings
+from boxnorm.workflows.results import line_of
+from boxnorm.workflows.runs import Run
+from samples import planted, related_tasks, write_ratings
 
 CONF = Path(__file__).parents[2] / "conf"
 RECIPE = """
@@ -135,3 +138,34 @@ def test_a_mistake_in_a_recipe_is_named(old, new, message):
     Path("study.toml").write_text(RECIPE.replace(old, new))
     with pytest.raises(InputError, match=message):
         read_recipe(Path("study.toml"))
+
+
+def test_a_table_shows_the_settings_of_one_fit():
+    fits = [{"rank": 3, "k": 4, "a": 0.1, "lam": 1}, {"rank": 6, "k": 2, "a": 0.3, "lam": 5}]
+    runs = {str(n): Run("box", {}) for n in range(2)}
+    for tracked, fit in zip(runs.values(), fits, strict=True):
+        tracked.describe(fit)
+    line = line_of("box", runs, {}, "rmse", None)
+    assert {name: getattr(line, name) for name in fits[0]} == fits[0]
+
+
+def test_test_values_with_unknown_ids_are_counted(run, mlflow_client):
+    log = pd.read_csv("ratings.csv")
+    log.assign(timestamp=log.index).to_csv("ratings.csv", index=False)
+    Path("study.toml").write_text(RECIPE.replace('"row"', '"time"').replace("repeats = 3", ""))
+    first = round(0.7 * len(log))
+    counted = f"{(log.user[first:] > log.user[first - 1]).sum()} of {len(log) - first}"
+    assert counted in run("sweep", "study.toml")[1]
+    assert counted in run("report")[1]
+    assert counted in Path("report.html").read_text()
+
+
+def test_test_examples_of_untrained_tasks_are_counted(run):
+    X, y, task, _ = related_tasks()
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, shop=task)
+    pd.concat([table, table[:1].assign(shop=99)]).to_csv("tasks.csv", index=False)
+    Path("study.toml").write_text(
+        'data = {source = "tasks.csv", task = "shop", target = "y"}\n'
+        'split.by = "folds"\nmodels.trace.lam = 1'
+    )
+    assert "1 of 49" in run("sweep", "study.toml", "--no-tracking")[1]

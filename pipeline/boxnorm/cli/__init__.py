@@ -11,6 +11,7 @@ from importlib import import_module
 
 from boxnorm.cli.grammar import build_parser
 from boxnorm.cli.notes import Notes
+from boxnorm.cli.unused import check_flags
 from boxnorm.errors import BoxnormError, without_secrets
 
 QUIET_MLFLOW = {
@@ -31,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.propagate = False
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # end as tidily as Ctrl-C
     try:
+        check_flags(args)
         with quiet_mlflow():
             import_module(f"boxnorm.cli.{args.command}").run(args, notes)
         notes.show()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from boxnorm.errors import InputError, TrackingError
+from boxnorm.errors import TrackingError
 from boxnorm.workflows.courier import backlog, deliver
 from boxnorm.workflows.jobs.folder import jobs_home
 from boxnorm.workflows.standalone import Standalone
@@ -18,8 +18,6 @@ def client_for(
     workers: int | None, scheduler: str | None = None, memory: str | None = None
 ) -> Iterator[Any]:
     """A Dask client, or None for threads."""
-    if memory and not workers:
-        raise InputError("--worker-memory goes with --workers")
     if workers is None and scheduler is None:
         yield None
         return

@@ -10,6 +10,7 @@ from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import summary
 from boxnorm.errors import InputError
 from boxnorm.models.storage import seal_at
+from boxnorm.settings.unused import ignored
 from boxnorm.workflows.courier import backlog, deliver
 from boxnorm.workflows.jobs.attempt import Attempt
 from boxnorm.workflows.jobs.control import carry_out
@@ -23,6 +24,8 @@ def new_job(args: Namespace, recipe: Recipe, always_saves: bool = False) -> Job:
     """With `always_saves`, a model that is given no place goes into the job's folder."""
     folder, fresh = jobs_home(args.jobs) / new_id(), getattr(args, "fresh", False)
     fit, replaces = recipe.fit, None
+    if fit and fresh:
+        raise ignored("--fresh", "a single fit always starts again")
     if getattr(args, "overwrite", False) or (fit and fit.overwrite):
         if not (fit and fit.out):
             raise InputError("--overwrite (`overwrite`) goes with --out (`out`)")

@@ -72,7 +72,7 @@ def described(folder: Path) -> dict[str, Any] | None:
 def homes_from(args: Namespace) -> list[Path]:
     """This machine's folder of jobs and, if a scheduler is named, those that it knows of."""
     homes = [jobs_home(args.jobs)]
-    if args.scheduler and not args.jobs:
+    if args.scheduler:
         from boxnorm.execution.connect import connect  # Dask is slow to import
         from boxnorm.execution.detached import notices
 

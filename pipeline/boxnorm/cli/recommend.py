@@ -10,7 +10,6 @@ from boxnorm.cli.notes import Notes
 from boxnorm.cli.tables import print_tables
 from boxnorm.data.companions import read_id_list, read_like, read_pairs_like
 from boxnorm.data.options import check_options
-from boxnorm.errors import InputError
 from boxnorm.models.completion.newcomers import with_new_rows
 from boxnorm.models.completion.recommending import Recommender, Request, similar
 from boxnorm.models.completion.relevance import ranking_scores
@@ -21,8 +20,6 @@ log = logging.getLogger("boxnorm")
 
 
 def run(args: Namespace, notes: Notes) -> None:
-    if args.relevant is not None and not args.test:
-        raise InputError("--relevant goes with --test")
     fit, layout = load_completion(args.model), settings_from(args, Layout)
     lists = args.rows, args.candidates, args.exclude
     check_options(layout, [args.test, args.new], pairs=[args.exclude_pairs], ids=lists)

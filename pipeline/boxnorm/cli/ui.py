@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from boxnorm.cli.common import existing_tracker, show
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
+from boxnorm.settings.unused import ignored
 from boxnorm.workflows.ui import page, serving
 
 
@@ -16,6 +17,8 @@ def run(args: Namespace, notes: Notes) -> None:
         with status("starting the MLflow UI"):
             tracker = existing_tracker(args)
             if tracker.uri.startswith(("http://", "https://")):  # a server has its own UI
+                if args.port is not None:
+                    raise ignored("--port", "the tracking server has a UI of its own")
                 url, server = page(tracker.uri, tracker), None
             else:
                 url, server = stack.enter_context(serving(tracker, args.port))

@@ -10,7 +10,7 @@ from boxnorm.errors import StorageError
 from boxnorm.version import __version__
 from boxnorm.workflows.plots import draw_plots
 from boxnorm.workflows.results import Study
-from boxnorm.workflows.tables import table, title
+from boxnorm.workflows.tables import footnotes, table, title
 from boxnorm.workflows.tracking import Tracker
 
 SIGNATURE = b'<meta name="generator" content="boxnorm'
@@ -29,6 +29,7 @@ def write_page(tracker: Tracker, studies: list[Study], path: Path) -> None:
             "title": title(study),
             "is_sweep": study.is_sweep,
             "rows": table(study),
+            "footnotes": footnotes(study),
             "plots": {
                 heading: b64encode(image).decode()
                 for heading, image in draw_plots(tracker, study).items()

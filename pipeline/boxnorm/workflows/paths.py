@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from boxnorm.data.cells import Cells
 from boxnorm.data.features import Features
 from boxnorm.data.protocols import divide
@@ -46,4 +48,12 @@ def walk(path: Path) -> Run:
     name = f"{label} {split if material.split.by == 'folds' else path.repeat}"
     run = Run(name, {"kind": "path", "model": label, "split": split})
     fitting(settings, inputs).run([Recorder(run, portrait=split == "0.0")])
+    if train.schema:
+        run.describe({"n_test_unknown": count_of_untrained_tasks(train, test)})
     return run
+
+
+def count_of_untrained_tasks(train: Cells, test: Cells) -> int:
+    """The test examples whose task has no training example. A split keeps every task's id."""
+    tasks = test.observed().under(train.row_ids, train.col_ids).rows
+    return int(np.count_nonzero(~np.isin(tasks, train.observed().rows)))

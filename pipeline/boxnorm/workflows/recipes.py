@@ -16,6 +16,7 @@ from boxnorm.settings.fields import POSITIVE, refuse_unknown
 from boxnorm.settings.recipe import Data, Simulation, SingleFit, Split, Sweep
 from boxnorm.settings.shared import UNSET, USUAL_NORMS
 from boxnorm.settings.toml_text import rebuilt
+from boxnorm.settings.unused import ignored, refuse_unused, unused_settings
 
 Table = dict[str, Any]
 
@@ -109,6 +110,11 @@ def parse(
     data.source = source or data.source
     if bool(data.source) == bool(simulation):
         raise InputError("a recipe needs either `source` under [data], or a [simulation]")
+    if simulation and tables.get("data"):
+        raise ignored("[data]", "a [simulation] makes its own")
+    with inside("[split]"):
+        unused = "train" if recipe.split.by == "folds" else "folds"
+        refuse_unused(tables.get("split", {}), {unused: f"the split is by {recipe.split.by}"})
     if recipe.split.by == "time" and sweep.repeats > 1:
         raise InputError("[split]: a split by time is the same in every repeat; set repeats = 1")
     if data.time_column and recipe.split.by != "time":
@@ -118,13 +124,19 @@ def parse(
     if sweep.error in ("task_rmse", "error_rate") and not has_tasks:
         raise InputError(f"the error {sweep.error} is for multitask data")
     kind = TaskSettings if has_tasks else CompletionSettings
-    models = read_models(kind, tables.get("settings", {}), tables.get("models", {}))
+    models = read_models(kind, data, tables.get("settings", {}), tables.get("models", {}))
     if recipe.fit:
         if len(models) > 1 or sweep.repeats > 1 or simulation or "split" in tables:
             raise InputError(
                 "a single fit has one model, and no repeats, [split] or [simulation]; "
                 "to test it, set holdout or test under [fit]"
             )
+        if "error" in document:
+            raise ignored("error", "a single fit reports all of its errors")
+        if models[0].published:
+            raise ignored("published", "a single fit has no table to print it in")
+        if "fit" in tables and (repeats or "repeats" in document):
+            raise ignored("repeats", "a single fit is made once")
         recipe.fit.out = out or recipe.fit.out
         models[0].settings.random_state = sweep.seed
     return replace(recipe, models=models)
@@ -147,11 +159,12 @@ def anchored(recipe: Recipe, folder: Path) -> Recipe:
     return replace(recipe, data=data, fit=within(recipe.fit, "test", "out"))
 
 
-def read_models(kind: type[FitSettings], shared: Table, listed: Table) -> list[Model]:
+def read_models(kind: type[FitSettings], data: Data, shared: Table, listed: Table) -> list[Model]:
     """A model named after a norm has that norm. It takes the shared settings that fit it."""
     with inside("[settings]"):
         usual = checked(kind, {n: v for n, v in shared.items() if n not in UNSET}).norm
     models = []
+    unused_shared = dict.fromkeys(shared, "every model sets its own")
     for label, table in (listed or {usual: {}}).items():
         with inside(f"[models.{label}]"):
             own = ({"norm": label} if label in NORMS else {}) | as_table(label, table)
@@ -163,17 +176,25 @@ def read_models(kind: type[FitSettings], shared: Table, listed: Table) -> list[M
             norm = checked(kind, {"norm": own.get("norm", usual)}).norm
             fitting = {n: v for n, v in shared.items() if n not in UNSET or n in NORMS[norm].shape}
             figure = None if published is None else POSITIVE.check("published", published)
-            models.append(Model(label, checked(kind, fitting | own), figure))
-    for name in UNSET.keys() & shared.keys():
-        if not any(name in NORMS[model.settings.norm].shape for model in models):
-            raise InputError(f"[settings]: none of the models' norms has a setting {name}")
+            settings = checked(kind, fitting | own)
+            unused = unused_settings(settings, data)
+            refuse_unused(own, unused)
+            models.append(Model(label, settings, figure))
+        for name in unused_shared.keys() - (own.keys() if listed else set()):
+            if name in unused:
+                unused_shared[name] = f"none of the models uses it, as {unused[name]}"
+            else:
+                del unused_shared[name]
+    with inside("[settings]"):
+        refuse_unused(shared, unused_shared)
     return models
 
 
 def checked(kind: type[FitSettings], table: Table) -> FitSettings:
     refuse_unknown(table, [*(field.name for field in kind.declared()), "published"])
-    for name in RUN_BY_THE_SWEEP.keys() & table.keys():
-        raise InputError(f"{name} is the sweep's to set; {RUN_BY_THE_SWEEP[name]}")
+    for name, advice in RUN_BY_THE_SWEEP.items():
+        if name in table:
+            raise InputError(f"{name} is the sweep's to set; {advice}")
     return kind.parse(table)
 
 

@@ -11,6 +11,7 @@ from boxnorm.workflows.runs import Run
 from boxnorm.workflows.tracking import Tracker
 
 MAX_FITS = 20  # single fits in a report
+SHOWN_SETTINGS = ("rank", "k", "a", "lam")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Estimate:
 class Line:
     """One model. `difference` is from the study's first model, split by split.
 
-    rank, lam, k, a and seconds are medians. `run_id` is the run that the plots show.
+    rank, lam, k and a are those of one fit, whose rank is the median. `seconds` is a median, and
+    the counts of test values are totals. `run_id` is the run that the plots show.
     """
 
     model: str
@@ -44,6 +46,8 @@ class Line:
     seconds: float | None
     unconverged: int
     run_id: str | None
+    n_test: int = 0
+    n_test_unknown: int = 0  # those with an id that has no training data
 
 
 @dataclass(frozen=True)
@@ -117,10 +121,12 @@ def line_of(
         key = f"test_{error}"
         return {split: run.latest[key] for split, run in of.items() if key in run.metrics}
 
-    def typical(name: str) -> float | None:
-        values = [(run.params | run.latest).get(name, "None") for run in runs.values()]
-        return None if "None" in values else median(map(float, values))
+    def total(name: str) -> int:
+        return sum(int(fact(run, name) or 0) for run in runs.values())
 
+    in_order = sorted(runs.values(), key=lambda run: [fact(run, n) or 0 for n in SHOWN_SETTINGS])
+    typical = in_order[(len(in_order) - 1) // 2]
+    seconds = [value for run in in_order if (value := fact(run, "seconds")) is not None]
     own, other = errors(runs), errors(baseline)
     return Line(
         label,
@@ -128,10 +134,18 @@ def line_of(
         Estimate.of(list(own.values())),
         Estimate.of([own[split] - other[split] for split in own if split in other]),
         published,
-        **{name: typical(name) for name in ("rank", "lam", "k", "a", "seconds")},
+        **{name: fact(typical, name) for name in SHOWN_SETTINGS},
+        seconds=median(seconds) if seconds else None,
         unconverged=sum(run.params.get("converged") != "True" for run in runs.values()),
         run_id=runs[min(runs)].id,
+        n_test=total("n_test"),
+        n_test_unknown=total("n_test_unknown"),
     )
+
+
+def fact(run: Run, name: str) -> float | None:
+    value = (run.params | run.latest).get(name, "None")
+    return None if value == "None" else float(value)
 
 
 def finished(runs: list[Run]) -> list[Run]:

@@ -40,6 +40,10 @@ def table(study: Study) -> list[list[str]]:
         "k": [short(line.k) for line in lines],
         "a": [short(line.a, ".2g") for line in lines],
         "splits": [str(line.splits) if study.is_sweep else "-" for line in lines],
+        "unknown ids": [
+            f"{line.n_test_unknown:,} of {line.n_test:,}" if line.n_test_unknown else "-"
+            for line in lines
+        ],
         "seconds": [short(line.seconds, ".1f") for line in lines],
         "unconverged": [str(line.unconverged or "-") for line in lines],
     }
@@ -53,8 +57,14 @@ def title(study: Study) -> str:
     return study.name if study.finished else f"{study.name} (not finished)"
 
 
+def footnotes(study: Study) -> list[str]:
+    if any(line.n_test_unknown for line in study.lines):
+        return ["unknown ids: test values, over all splits, that have an id with no training data"]
+    return []
+
+
 def as_text(study: Study) -> str:
-    return f"{title(study)}\n{as_columns(table(study))}"
+    return "\n".join([title(study), as_columns(table(study)), *footnotes(study)])
 
 
 def as_columns(rows: list[list[str]], left: int = 1) -> str:

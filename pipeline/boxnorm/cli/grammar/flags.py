@@ -34,14 +34,16 @@ def add_cluster(parser: ArgumentParser, default: str = "threads") -> Any:
     return group
 
 
-def add_tracking(parser: ArgumentParser, optional: bool = False) -> None:
+def add_tracking(parser: ArgumentParser, optional: bool = False, jobs: bool = True) -> None:
     group = parser.add_argument_group("tracking (in MLFLOW_TRACKING_URI, or else ./mlflow.db)")
-    group.add_argument(
+    either = group.add_mutually_exclusive_group()
+    either.add_argument(
         "--experiment", metavar="NAME", help="The MLflow experiment (default: boxnorm)."
     )
     if optional:
-        group.add_argument("--no-tracking", action="store_true", help="Keep no runs.")
-    add_jobs_folder(group)
+        either.add_argument("--no-tracking", action="store_true", help="Keep no runs.")
+    if jobs:
+        add_jobs_folder(group)
 
 
 def add_jobs_folder(group: Any) -> None:
@@ -129,9 +131,10 @@ def fit_settings_from(args: Namespace, has_tasks: bool) -> FitSettings:
     own, other = (
         (TaskSettings, CompletionSettings) if has_tasks else (CompletionSettings, TaskSettings)
     )
-    for name in (names(other) - names(own)) & vars(args).keys():
+    foreign = sorted((names(other) - names(own)) & vars(args).keys())
+    if foreign:
         raise InputError(
-            f"{flag(name)} is for {'completion' if has_tasks else 'multitask data'} alone"
+            f"{flag(foreign[0])} is for {'completion' if has_tasks else 'multitask data'} alone"
         )
     return settings_from(args, own)
 

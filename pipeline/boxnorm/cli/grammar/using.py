@@ -125,4 +125,4 @@ def declare_publish(parser: ArgumentParser) -> None:
         action="store_true",
         help="Allow a kernel model, which holds the features of some training examples.",
     )
-    add_tracking(parser)
+    add_tracking(parser, jobs=False)
