@@ -180,7 +180,8 @@ def read_models(kind: type[FitSettings], data: Data, shared: Table, listed: Tabl
             unused = unused_settings(settings, data)
             refuse_unused(own, unused)
             models.append(Model(label, settings, figure))
-        for name in unused_shared.keys() - (own.keys() if listed else set()):
+        replaced = {name for name in own if own[name] != shared.get(name)}
+        for name in unused_shared.keys() - replaced:
             if name in unused:
                 unused_shared[name] = f"none of the models uses it, as {unused[name]}"
             else:
