@@ -38,7 +38,8 @@ def files(own_folder):
     pairs, values = planted(60, 40)
     pairs[pairs[:, 1] == 39, 1] = 318
     write_ratings("ratings.csv", pairs, values)
-    for name in ("pairs.csv", "test.csv", "new-ratings.csv"):
+    write_ratings("test.csv", pairs[::9], values[::9] + 0.1)
+    for name in ("pairs.csv", "new-ratings.csv"):
         write_ratings(name, pairs[::9], values[::9])
     write_ratings("visitors.csv", pairs[:9] + np.array([100, 0]), values[:9])
     Path("in-stock.txt").write_text("1\n2\n3\n")

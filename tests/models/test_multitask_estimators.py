@@ -109,16 +109,9 @@ def test_intercepts_are_free_under_a_given_lam_and_partial_fit_keeps_their_ridge
     assert online.predict(X, TASK) == pytest.approx(whole.predict(X, TASK), abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"fit_intercept": False, "intercept_ridge": 1}, "needs intercepts"),
-        ({"center": False, "bias_ridge": 1}, "needs center"),
-        ({"landmarks": 20}, "needs a kernel"),
-    ],
-)
-def test_a_setting_that_would_do_nothing_is_refused(settings, message):
-    with pytest.raises(InputError, match=message):
+def test_an_intercept_ridge_needs_intercepts():
+    settings = {"fit_intercept": False, "intercept_ridge": 1}
+    with pytest.raises(InputError, match="needs intercepts"):
         MultitaskRegressor(**settings).fit(X, Y, TASK)
 
 

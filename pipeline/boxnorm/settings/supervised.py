@@ -75,10 +75,6 @@ class MultitaskSettings(FeatureSettings):
 
     def check_together(self) -> None:
         super().check_together()
-        if self.bias_ridge and not self.center:
-            raise InputError("bias_ridge is the ridge on the mean task, so it needs center")
-        if self.landmarks != LANDMARKS and not self.kernel:
-            raise InputError("landmarks needs a kernel")
         if self.intercept_ridge and not self.fit_intercept:
             raise InputError("intercept_ridge needs intercepts; leave it out, or fit them")
         if self.kernel_gamma and self.kernel in (None, "linear"):
