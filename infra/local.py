@@ -20,8 +20,8 @@ import psutil
 from distributed.system import MEMORY_LIMIT
 
 from boxnorm.data.parallel import usable_cores
-from boxnorm.execution.connect import connect
-from boxnorm.workflows.ui import claim, is_listening
+from boxnorm.execution.dask.connect import connect
+from boxnorm.tracking.ui import claim, is_listening
 
 NODE = Path(__file__).resolve().with_name("node.sh")
 WAIT = 120  # seconds

@@ -15,11 +15,11 @@ import numpy as np
 
 from boxnorm import local_cluster, true_factors
 from boxnorm.data.splits import TEST, hold_out
-from boxnorm.data.store import open_store
-from boxnorm.models.fitting import Inputs
-from boxnorm.models.kinds import fitting
-from boxnorm.models.storage import save_fit
+from boxnorm.fitting.driver import Inputs
+from boxnorm.fitting.persistence import save_fit
+from boxnorm.fitting.registry import fitting
 from boxnorm.settings import CompletionSettings
+from boxnorm.storage.store import open_store
 from harness import describe_machine, judge, timed
 from large import FIXED, FOLDER, NOISE, RANK, peak_memory, store
 

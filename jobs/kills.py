@@ -23,8 +23,8 @@ import pandas as pd
 
 from boxnorm import StorageError, load
 from boxnorm.cli import main as boxnorm
-from boxnorm.data.store import open_store
-from boxnorm.data.synthetic import star_ratings
+from boxnorm.datasets.synthetic import star_ratings
+from boxnorm.storage.store import open_store
 from harness import judge
 
 TOL = 1e-4

@@ -16,8 +16,9 @@ import numpy as np
 import scipy.sparse
 from numba import njit
 
-from boxnorm.linalg import factors, loops
-from boxnorm.linalg.loops import at, descend
+from boxnorm.linalg import factors
+from boxnorm.linalg.kernels import vector
+from boxnorm.linalg.kernels.vector import at, descend
 from harness import describe_machine, judge, power_law_cells, timed
 
 RANK = 32
@@ -26,7 +27,7 @@ SIZES = {"small": (6_000, 3_700, 1_200_000, 41), "large": (500_000, 50_000, 108_
 
 @njit(fastmath={"contract", "reassoc", "nsz"})
 def one_pass(indptr, cols, values, left, right, gradient):
-    errors, ones, mean = np.empty(len(right) + loops.GROUP, np.float32), values[:0], np.float32(0)
+    errors, ones, mean = np.empty(len(right) + vector.GROUP, np.float32), values[:0], np.float32(0)
     for i in range(len(left)):
         start, stop, own, total = indptr[i], indptr[i + 1], at(left, i), at(gradient, i)
         descend(
@@ -57,8 +58,8 @@ def measure(height: int, width: int, count: int, turns: int) -> bool:
 
     def step() -> None:
         moved = left.copy()
-        ridge = loops.Ridge(moved, mass, ones, ones[:RANK], ones[:RANK], 0, 1.0)
-        loops.refine_rows(*cells, values[:0], np.float32(0), moved, right, ridge, blank(right))
+        ridge = vector.Ridge(moved, mass, ones, ones[:RANK], ones[:RANK], 0, 1.0)
+        vector.refine_rows(*cells, values[:0], np.float32(0), moved, right, ridge, blank(right))
 
     work = {
         "scipy.sparse @ dense": lambda: matrix @ right,

@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from boxnorm import MatrixCompletion, load
 from boxnorm.data.cells import Cells
-from boxnorm.data.store import ingest
 from boxnorm.execution.threads import thread_count
+from boxnorm.storage.store import ingest
 from harness import describe_machine, judge, timed
 
 SHAPE, CELLS = (200_000, 50_000), 10_000_000

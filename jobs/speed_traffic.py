@@ -18,7 +18,7 @@ import psutil
 from boxnorm import MatrixCompletion
 from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
-from boxnorm.execution.cluster import FAN, Cluster
+from boxnorm.execution.dask.executor import FAN, Cluster
 from harness import describe_machine, judge, keep
 from large import FIXED, store, warm_cluster
 

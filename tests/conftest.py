@@ -32,7 +32,7 @@ def real_data(pytestconfig):
 
 @pytest.fixture(scope="session")
 def client():
-    from boxnorm.execution.connect import local_cluster
+    from boxnorm.execution.dask.connect import local_cluster
 
     with local_cluster(2) as connected:
         yield connected
@@ -41,7 +41,7 @@ def client():
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
     """MLflow takes seconds to lay out a new database, so it is done once."""
-    from boxnorm.workflows.tracking import import_mlflow
+    from boxnorm.tracking.tracker import import_mlflow
 
     path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
     import_mlflow().MlflowClient(f"sqlite:///{path}").search_experiments()
@@ -50,7 +50,7 @@ def empty_database(tmp_path_factory):
 
 @pytest.fixture
 def mlflow_client(empty_database, tmp_path):
-    from boxnorm.workflows.tracking import import_mlflow
+    from boxnorm.tracking.tracker import import_mlflow
 
     (tmp_path / "mlflow.db").write_bytes(empty_database)
     return import_mlflow().MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}")

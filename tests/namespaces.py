@@ -48,7 +48,7 @@ sys.stdout.buffer.write(web.urlopen(request, context=context, timeout=20).read()
 """
 BRAKE = """
 import functools, os, time
-from boxnorm.execution import worker
+from boxnorm.execution.dask import worker
 
 @functools.wraps(worker.run)
 def run(*args, unbraked=worker.run):

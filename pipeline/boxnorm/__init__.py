@@ -14,34 +14,34 @@ from boxnorm.errors import (
 from boxnorm.version import __version__
 
 if TYPE_CHECKING:
-    from boxnorm.data.planted import simulate, true_factors
-    from boxnorm.execution.connect import local_cluster
-    from boxnorm.models.completion.estimator import MatrixCompletion
-    from boxnorm.models.imputing.estimator import Imputer
-    from boxnorm.models.loading import load
-    from boxnorm.models.multitask.estimators import MultitaskClassifier, MultitaskRegressor
-    from boxnorm.models.regressors import KSupportRegressor, MatrixRegressor
+    from boxnorm.completion.estimator import MatrixCompletion
+    from boxnorm.datasets.planted import simulate, true_factors
+    from boxnorm.execution.dask.connect import local_cluster
+    from boxnorm.fitting.loading import load
+    from boxnorm.imputation.estimator import Imputer
+    from boxnorm.multitask.estimators import MultitaskClassifier, MultitaskRegressor
     from boxnorm.norms import Box, KSupport, Ordered
-    from boxnorm.workflows.autologging import autolog
-    from boxnorm.workflows.publishing import publish
+    from boxnorm.regression.estimators import KSupportRegressor, MatrixRegressor
+    from boxnorm.tracking.autologging import autolog
+    from boxnorm.tracking.publishing import publish
 
 # Each is imported when first used, so that the command line and Dask's workers start quickly.
 _HOMES = {
-    "MatrixCompletion": "models.completion.estimator",
-    "Imputer": "models.imputing.estimator",
-    "MultitaskRegressor": "models.multitask.estimators",
-    "MultitaskClassifier": "models.multitask.estimators",
-    "KSupportRegressor": "models.regressors",
-    "MatrixRegressor": "models.regressors",
+    "MatrixCompletion": "completion.estimator",
+    "Imputer": "imputation.estimator",
+    "MultitaskRegressor": "multitask.estimators",
+    "MultitaskClassifier": "multitask.estimators",
+    "KSupportRegressor": "regression.estimators",
+    "MatrixRegressor": "regression.estimators",
     "Box": "norms",
     "KSupport": "norms",
     "Ordered": "norms",
-    "load": "models.loading",
-    "autolog": "workflows.autologging",
-    "publish": "workflows.publishing",
-    "local_cluster": "execution.connect",
-    "simulate": "data.planted",
-    "true_factors": "data.planted",
+    "load": "fitting.loading",
+    "autolog": "tracking.autologging",
+    "publish": "tracking.publishing",
+    "local_cluster": "execution.dask.connect",
+    "simulate": "datasets.planted",
+    "true_factors": "datasets.planted",
 }
 
 __all__ = [

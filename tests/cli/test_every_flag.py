@@ -23,9 +23,9 @@ from cryptography import x509
 from boxnorm.cli import main
 from boxnorm.cli.grammar import build_parser
 from boxnorm.cli.grammar.flags import names
-from boxnorm.data.store import open_store
+from boxnorm.experiments.recipes import GROUPS, RUN_BY_THE_SWEEP
 from boxnorm.settings import CompletionSettings, TaskSettings
-from boxnorm.workflows.recipes import GROUPS, RUN_BY_THE_SWEEP
+from boxnorm.storage.store import open_store
 from flag_cases import CHANGES, DATA, RECIPE_CHANGES, RECIPE_REFUSALS, REFUSALS, TASKS, TRACE
 from samples import planted, related_tasks
 
@@ -144,7 +144,7 @@ def prepared(tmp_path_factory, empty_database):
         ):
             assert main(command.split()) == 0
         shutil.rmtree("boxnorm-jobs", ignore_errors=True)
-        with patch("boxnorm.workflows.fits.Saver.on_finish", side_effect=KeyboardInterrupt):
+        with patch("boxnorm.experiments.single_fit.Saver.on_finish", side_effect=KeyboardInterrupt):
             main(f"fit r.csv --checkpoint-every 0 {fit} resumed".split())
     shutil.copytree(root / "work", root / "copy")
     return root, {}
@@ -170,9 +170,9 @@ def outcome(prepared, run, monkeypatch):
         lambda *_: None,
         lambda job, *_: (job.recipe.stored(), job.tracking, job.fresh, bool(job.replaces)),
     )
-    note("boxnorm.execution.connect.connect", lambda _: nullcontext())
-    note("boxnorm.execution.connect.local_cluster", lambda *_: nullcontext())
-    note("boxnorm.execution.detached.notices", lambda _: ["boxnorm-jobs"])
+    note("boxnorm.execution.dask.connect.connect", lambda _: nullcontext())
+    note("boxnorm.execution.dask.connect.local_cluster", lambda *_: nullcontext())
+    note("boxnorm.execution.dask.detached.notices", lambda _: ["boxnorm-jobs"])
     note("boxnorm.execution.thread_count")
     note("boxnorm.cli.common.jobs_home")
     note("boxnorm.cli.foreground.Attempt", noted=lambda job, _: job.folder.parent)

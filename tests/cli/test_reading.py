@@ -12,8 +12,8 @@ import pytest
 import scipy.sparse
 
 from boxnorm import InputError, MatrixCompletion, MultitaskRegressor
-from boxnorm.data.sources import read_sources
-from boxnorm.data.table_writers import TYPED
+from boxnorm.io.sources import read_sources
+from boxnorm.io.writers import TYPED
 from boxnorm.settings import Layout
 
 FIXED = {"norm": "trace", "lam": 1.0, "rank": 2, "pattern": 0, "bias_ridge": 1.0}
@@ -80,7 +80,7 @@ def test_an_option_need_apply_to_one_file_only(files, run):
 
 
 def test_the_options_of_a_fit_are_held_against_all_its_files(files):
-    from boxnorm.data.options import check_options
+    from boxnorm.io.options import check_options
 
     check_options(Layout(row_column="user"), ["r.zarr", "r.csv"])
     check_options(Layout(encoding="cp1252"), ["r.zarr", None], ids=["r.csv", None])

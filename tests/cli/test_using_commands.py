@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from boxnorm import MatrixCompletion, MultitaskRegressor, load
-from boxnorm.workflows import fits
+from boxnorm.experiments import single_fit
 from samples import FIXED, FIXED_FLAGS, planted, related_tasks, write_ratings
 
 PAIRS, VALUES = planted()
@@ -83,14 +83,14 @@ def test_update_replaces_the_model_or_writes_another(run, model):
 
 def test_an_update_that_is_overtaken_is_made_again_on_the_newer_model(run, monkeypatch):
     Path("more.csv").write_text("user,item,rating\n100,1,4\n")
-    save = fits.save_fit
+    save = single_fit.save_fit
 
     def overtaken(*arguments, **options):
-        monkeypatch.setattr(fits, "save_fit", save)
+        monkeypatch.setattr(single_fit, "save_fit", save)
         load("model").partial_fit([[101, 1]], [2]).save("model")
         save(*arguments, **options)
 
-    monkeypatch.setattr(fits, "save_fit", overtaken)
+    monkeypatch.setattr(single_fit, "save_fit", overtaken)
     assert run("update", "model", *UNTRACKED, "more.csv")[0] == 0
     assert load("model").row_ids_[-2:].tolist() == [100, 101]
 
@@ -133,9 +133,9 @@ def test_prune_says_what_it_freed_and_keeps_what_named_models_need(run):
     ("flags", "refit"), [("", False), ("--out m", True), ("--out m --keep-holdout", False)]
 )
 def test_a_holdout_rejoins_the_data_of_a_model_that_is_saved(run, monkeypatch, flags, refit):
-    fitting, asked = fits.fitting, []
+    fitting, asked = single_fit.fitting, []
     monkeypatch.setattr(
-        fits, "fitting", lambda s, inputs: asked.append(inputs) or fitting(s, inputs)
+        single_fit, "fitting", lambda s, inputs: asked.append(inputs) or fitting(s, inputs)
     )
     assert (
         run("fit", "test.csv", "--holdout", 0.2, *flags.split(), *FIXED_FLAGS, *UNTRACKED)[0] == 0

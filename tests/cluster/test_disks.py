@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from boxnorm import StorageError
-from boxnorm.data.archive import Archive, writing
+from boxnorm.storage.archive import Archive, writing
 from samples import FIXED_FLAGS, planted, write_ratings
 
 

@@ -21,9 +21,9 @@ import yaml
 from packaging.version import Version
 
 from boxnorm import TrackingError
-from boxnorm.execution.connect import connect
-from boxnorm.workflows.tracking import Tracker
-from boxnorm.workflows.ui import claim, is_listening
+from boxnorm.execution.dask.connect import connect
+from boxnorm.tracking.tracker import Tracker
+from boxnorm.tracking.ui import claim, is_listening
 from samples import FIXED_FLAGS, planted, wait_until, write_ratings
 
 INFRA = Path(__file__).parents[2] / "infra"
@@ -100,7 +100,7 @@ def test_twenty_jobs_leave_memory_flat(cluster, run):
 
         import psutil
 
-        from boxnorm.execution.allocator import trim
+        from boxnorm.execution.dask.allocator import trim
 
         gc.collect()
         trim()

@@ -216,12 +216,12 @@ def test_every_task_run_twice(site, undisturbed, under_way):
     site.on_dask(f"""
 def double():
     import functools
-    from boxnorm.execution import worker
+    from boxnorm.execution.dask import worker
     once = worker.run
     worker.run = functools.wraps(once)(lambda *args: (once(*args), once(*args))[1])
 client.run(double)
-from boxnorm.execution.detached import detach
-from boxnorm.workflows.jobs.control import drive
+from boxnorm.execution.dask.detached import detach
+from boxnorm.experiments.jobs.control import drive
 detach(client, drive, "s3://boxnorm/jobs/{job}", None, "laptop")
 """)
     try:
@@ -230,7 +230,7 @@ detach(client, drive, "s3://boxnorm/jobs/{job}", None, "laptop")
     finally:
         site.on_dask("""
 def undo():
-    from boxnorm.execution import worker
+    from boxnorm.execution.dask import worker
     worker.run = worker.run.__wrapped__
 client.run(undo)
 """)

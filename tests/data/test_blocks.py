@@ -4,7 +4,7 @@ import pytest
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
-from boxnorm.data.loops import csr_order
+from boxnorm.data.csr import csr_order
 from boxnorm.data.splits import Part
 
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from boxnorm import ClusterError, MatrixCompletion, StorageError
 from boxnorm.data.cells import Cells
-from boxnorm.data.store import ingest, open_store
-from boxnorm.execution.connect import local_cluster
-from boxnorm.execution.roster import Roster, deal
-from boxnorm.models.fit import Listener
-from boxnorm.models.fitting import Inputs
-from boxnorm.models.kinds import fitting
+from boxnorm.execution.dask.connect import local_cluster
+from boxnorm.execution.dask.worker_pool import WorkerPool, deal
+from boxnorm.fitting.driver import Inputs
+from boxnorm.fitting.registry import fitting
+from boxnorm.fitting.result import Listener
 from boxnorm.settings import CompletionSettings
+from boxnorm.storage.store import ingest, open_store
 from samples import FIXED, planted
 
 
@@ -118,7 +118,7 @@ def test_blocks_move_to_a_worker_that_joins_and_nothing_is_lost():
     inputs, asked, held = Inputs(open_store("cells.zarr")), FIXED | {"tol": 1e-5}, []
 
     def blocks_held(dask_worker):
-        from boxnorm.execution.worker import shelf_of
+        from boxnorm.execution.dask.worker import shelf_of
 
         handles = [h for s in shelf_of(dask_worker).sessions.values() for h in s.handles.values()]
         return {block for handle in handles for block in handle.pieces}
@@ -161,7 +161,7 @@ def test_a_store_larger_than_the_workers_memory_is_fitted():
 
 @pytest.mark.slow
 def test_many_workers_add_up_in_a_tree(monkeypatch, tmp_path):
-    monkeypatch.setattr("boxnorm.execution.cluster.FAN", 2)
+    monkeypatch.setattr("boxnorm.execution.dask.executor.FAN", 2)
     pairs, values = planted()
     ingest(Cells.from_ids(*pairs.T, values), "cells.zarr", 150)
     settings = FIXED | {"tol": 1e-5}
@@ -214,7 +214,7 @@ def test_a_scheduler_with_another_python_gets_no_code(client):
 
 def test_a_worker_with_another_python_gets_no_code_even_if_it_joins_late(client):
     even, odd = sorted(client.nthreads())
-    roster = Roster(client, ())
+    roster = WorkerPool(client, ())
     del roster.threads[odd]  # as before it joined
     with another_python(lambda function: client.run(function, workers=[odd])):
         roster.look()

@@ -9,7 +9,7 @@ import pytest
 
 from boxnorm import MatrixCompletion
 from boxnorm.data.cells import Cells
-from boxnorm.data.store import StoredBlock, ingest
+from boxnorm.storage.store import StoredBlock, ingest
 from samples import planted, wait_until
 
 PAIRS, VALUES = planted(500, 450, density=0.3)
@@ -52,7 +52,7 @@ def test_the_driver_reads_no_cells_and_leaves_nothing_behind(client, monkeypatch
     assert MatrixCompletion(**BOX, client=client).fit(path).converged_
 
     def sessions(dask_worker):
-        from boxnorm.execution.worker import shelf_of
+        from boxnorm.execution.dask.worker import shelf_of
 
         return len(shelf_of(dask_worker).sessions)
 

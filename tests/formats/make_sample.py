@@ -17,8 +17,8 @@ import pandas as pd
 
 from boxnorm import Imputer, KSupportRegressor, MatrixCompletion, MultitaskRegressor
 from boxnorm.cli import main
-from boxnorm.data.archive import FORMATS
-from boxnorm.workflows.fits import Keeper
+from boxnorm.experiments.single_fit import Keeper
+from boxnorm.storage.archive import FORMATS
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
@@ -83,7 +83,7 @@ if __name__ == "__main__":
     with (
         TemporaryDirectory() as folder,
         chdir(folder),
-        patch("boxnorm.workflows.recipes.anchored", lambda recipe, _: recipe),
+        patch("boxnorm.experiments.recipes.anchored", lambda recipe, _: recipe),
         patch("platform.node", return_value="sample"),
     ):
         Path("expected.json").write_text(json.dumps(completion() | jobs() | {"others": others()}))

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from boxnorm import MatrixCompletion, StorageError, load
-from boxnorm.data.archive import FORMATS, Archive
-from boxnorm.data.documents import read_document
-from boxnorm.data.manifest import read_manifest, root_of, seal
-from boxnorm.data.store import ingest, open_store, prune
-from boxnorm.workflows.courier import backlog, read_outbox
+from boxnorm.storage.archive import FORMATS, Archive
+from boxnorm.storage.documents import read_document
+from boxnorm.storage.manifest import read_manifest, root_of, seal
+from boxnorm.storage.store import ingest, open_store, prune
+from boxnorm.tracking.outbox import backlog, read_outbox
 from samples import FIXED, FIXED_FLAGS
 
 SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))

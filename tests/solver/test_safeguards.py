@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from boxnorm import InputError, MatrixCompletion
-from boxnorm.problems.base import Inspection, Outline
 from boxnorm.solver import Limits, solve
+from boxnorm.solver.optimizer import Inspection, Outline
 from samples import planted
 
 LIMITS = Limits(tol=1e-3, refine=1, max_iter=500)

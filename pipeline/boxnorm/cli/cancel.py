@@ -6,8 +6,8 @@ from boxnorm.cli.common import show
 from boxnorm.cli.jobs import job_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
-from boxnorm.workflows.courier import backlog, deliver
-from boxnorm.workflows.jobs.control import cancel
+from boxnorm.experiments.jobs.control import cancel
+from boxnorm.tracking.outbox import backlog, deliver
 
 
 def run(args: Namespace, notes: Notes) -> None:

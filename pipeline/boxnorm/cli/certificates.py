@@ -5,7 +5,7 @@ from pathlib import Path
 
 from boxnorm.cli.common import aligned, show
 from boxnorm.cli.notes import Notes
-from boxnorm.workflows.certificates import write_certificates
+from boxnorm.execution.dask.tls_keys import write_certificates
 
 USES = {
     "ca.pem, bundle.pem": "for every machine: the cluster's authority, and it with the public ones",

@@ -7,8 +7,8 @@ import pyarrow as pa
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.tables import print_tables
 from boxnorm.errors import InputError
-from boxnorm.models.loading import load
-from boxnorm.models.multitask.structure import TaskStructure
+from boxnorm.fitting.loading import load
+from boxnorm.multitask.structure import TaskStructure
 from boxnorm.settings import AUTO
 
 

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from boxnorm.errors import TrackingError
-from boxnorm.workflows.courier import backlog, deliver
-from boxnorm.workflows.jobs.folder import jobs_home
-from boxnorm.workflows.standalone import Standalone
-from boxnorm.workflows.tracking import Tracker, Tracking, default_uri, sqlite_file
+from boxnorm.tracking.outbox import backlog, deliver, jobs_home
+from boxnorm.tracking.standalone import Standalone
+from boxnorm.tracking.tracker import Tracker, Tracking, default_uri, sqlite_file
 
 
 @contextmanager
@@ -21,7 +20,7 @@ def client_for(
     if workers is None and scheduler is None:
         yield None
         return
-    from boxnorm.execution.connect import connect, local_cluster  # Dask is slow to import
+    from boxnorm.execution.dask.connect import connect, local_cluster  # Dask is slow to import
 
     with local_cluster(workers, memory) if workers else connect(str(scheduler)) as client:
         yield client

@@ -6,13 +6,13 @@ from typing import Any
 from boxnorm.cli.common import client_for, show, standalone
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
-from boxnorm.data.store import ingest, open_store
-from boxnorm.data.synthetic import star_ratings
-from boxnorm.models.fit import Listener
-from boxnorm.models.fitting import Inputs
-from boxnorm.models.kinds import fitting
+from boxnorm.datasets.synthetic import star_ratings
+from boxnorm.experiments.tables import as_columns
+from boxnorm.fitting.driver import Inputs
+from boxnorm.fitting.registry import fitting
+from boxnorm.fitting.result import Listener
 from boxnorm.settings import CompletionSettings
-from boxnorm.workflows.tables import as_columns
+from boxnorm.storage.store import ingest, open_store
 
 STORE = "boxnorm-demo.zarr"
 PLAIN = {"pattern": 0, "rank": None, "cv": 0.1}

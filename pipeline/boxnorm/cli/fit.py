@@ -6,10 +6,10 @@ from pathlib import PurePath
 from boxnorm.cli.foreground import new_job, run_here
 from boxnorm.cli.grammar.flags import fit_settings_from, flag, settings_from
 from boxnorm.cli.notes import Notes
-from boxnorm.data.sources import holds_tasks
+from boxnorm.experiments.recipes import Model, Recipe
+from boxnorm.io.sources import holds_tasks
 from boxnorm.settings.recipe import Data, SingleFit, Sweep
 from boxnorm.settings.unused import refuse_unused, unused_settings
-from boxnorm.workflows.recipes import Model, Recipe
 
 
 def run(args: Namespace, notes: Notes) -> None:

@@ -9,13 +9,13 @@ from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import summary
 from boxnorm.errors import InputError
-from boxnorm.models.storage import seal_at
+from boxnorm.experiments.jobs.attempt import Attempt
+from boxnorm.experiments.jobs.control import carry_out
+from boxnorm.experiments.jobs.folder import Job, State
+from boxnorm.experiments.recipes import Recipe
+from boxnorm.fitting.persistence import seal_at
 from boxnorm.settings.unused import ignored
-from boxnorm.workflows.courier import backlog, deliver
-from boxnorm.workflows.jobs.attempt import Attempt
-from boxnorm.workflows.jobs.control import carry_out
-from boxnorm.workflows.jobs.folder import Job, State, jobs_home, new_id
-from boxnorm.workflows.recipes import Recipe
+from boxnorm.tracking.outbox import backlog, deliver, jobs_home, new_id
 
 log = logging.getLogger("boxnorm")
 

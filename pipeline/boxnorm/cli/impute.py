@@ -15,13 +15,13 @@ from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.data.cells import Floats
-from boxnorm.data.options import HOLES, refuse_ignored
-from boxnorm.data.table_files import TextTable, open_table
-from boxnorm.data.table_writers import TYPED, check_target, delimited, write_text
-from boxnorm.data.tables import Table
-from boxnorm.models.imputing.fitting import TableFitting
-from boxnorm.models.imputing.model import TableModel
-from boxnorm.settings.imputing import ImputeSettings, TableLayout
+from boxnorm.imputation.fitting import TableFitting
+from boxnorm.imputation.model import TableModel
+from boxnorm.imputation.table_files import TextTable, open_table
+from boxnorm.imputation.tables import Table
+from boxnorm.io.options import HOLES, refuse_ignored
+from boxnorm.io.writers import TYPED, check_target, delimited, write_text
+from boxnorm.settings.imputation import ImputeSettings, TableLayout
 
 log = logging.getLogger("boxnorm")
 

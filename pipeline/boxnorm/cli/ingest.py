@@ -6,7 +6,7 @@ from boxnorm.cli.common import show, sizes
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
-from boxnorm.data.ingesting import ingest_sources
+from boxnorm.io.ingest import ingest_sources
 from boxnorm.settings import Layout
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from boxnorm.cli.common import show
 from boxnorm.cli.notes import Notes
-from boxnorm.data.headers import shortened
-from boxnorm.data.places import is_there, located
 from boxnorm.errors import InputError, StorageError
-from boxnorm.workflows.courier import backlog, deliver
-from boxnorm.workflows.jobs.folder import Job, job_folders, jobs_home
-from boxnorm.workflows.tables import as_columns
+from boxnorm.experiments.jobs.folder import Job, job_folders
+from boxnorm.experiments.tables import as_columns
+from boxnorm.io.headers import shortened
+from boxnorm.storage.filesystem import is_there, located
+from boxnorm.tracking.outbox import backlog, deliver, jobs_home
 
 log = logging.getLogger("boxnorm")
 
@@ -73,8 +73,8 @@ def homes_from(args: Namespace) -> list[Path]:
     """This machine's folder of jobs and, if a scheduler is named, those that it knows of."""
     homes = [jobs_home(args.jobs)]
     if args.scheduler:
-        from boxnorm.execution.connect import connect  # Dask is slow to import
-        from boxnorm.execution.detached import notices
+        from boxnorm.execution.dask.connect import connect  # Dask is slow to import
+        from boxnorm.execution.dask.detached import notices
 
         with connect(args.scheduler) as client:
             homes += map(located, notices(client))

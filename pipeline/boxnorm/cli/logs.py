@@ -10,8 +10,8 @@ from boxnorm.cli.jobs import described, job_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.summaries import summary
 from boxnorm.errors import BoxnormError
-from boxnorm.workflows.courier import backlog, deliver
-from boxnorm.workflows.jobs.folder import BEAT, Job
+from boxnorm.experiments.jobs.folder import BEAT, Job
+from boxnorm.tracking.outbox import backlog, deliver
 
 log = logging.getLogger("boxnorm")
 

@@ -11,14 +11,14 @@ import pyarrow as pa
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.tables import print_tables
-from boxnorm.data.companions import read_pairs_like, read_stored_examples
-from boxnorm.data.examples import read_questions
-from boxnorm.data.options import EXAMPLES, check_options, refuse_ignored
-from boxnorm.data.sources import is_store
 from boxnorm.errors import InputError
-from boxnorm.models.fit import Fit
-from boxnorm.models.multitask.answers import answers
-from boxnorm.models.storage import load_fit
+from boxnorm.fitting.persistence import load_fit
+from boxnorm.fitting.result import Fit
+from boxnorm.io.model_inputs import read_pairs_like, read_stored_examples
+from boxnorm.io.options import EXAMPLES, check_options, refuse_ignored
+from boxnorm.io.sources import is_store
+from boxnorm.io.task_tables import read_questions
+from boxnorm.multitask.answers import answers
 from boxnorm.settings import Layout
 
 log = logging.getLogger("boxnorm")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from boxnorm.cli.notes import Notes
-from boxnorm.models.fit import Listener, describe_round, describe_trial
+from boxnorm.fitting.result import Listener, describe_round, describe_trial
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 

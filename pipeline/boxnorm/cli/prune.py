@@ -6,8 +6,8 @@ from rich.filesize import decimal
 
 from boxnorm.cli.common import show
 from boxnorm.cli.notes import Notes
-from boxnorm.data.archive import Archive
-from boxnorm.data.store import prune
+from boxnorm.storage.archive import Archive
+from boxnorm.storage.store import prune
 
 
 def run(args: Namespace, notes: Notes) -> None:

@@ -5,10 +5,10 @@ from argparse import Namespace
 
 from boxnorm.cli.common import aligned, show
 from boxnorm.cli.notes import Notes
-from boxnorm.models.storage import load_fit
+from boxnorm.fitting.persistence import load_fit
 from boxnorm.settings.unused import ignored
-from boxnorm.workflows.publishing import publish
-from boxnorm.workflows.tracking import Tracking
+from boxnorm.tracking.publishing import publish
+from boxnorm.tracking.tracker import Tracking
 
 
 def run(args: Namespace, notes: Notes) -> None:

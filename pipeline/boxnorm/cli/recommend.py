@@ -8,12 +8,12 @@ from boxnorm.cli.common import aligned, show
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.tables import print_tables
-from boxnorm.data.companions import read_id_list, read_like, read_pairs_like
-from boxnorm.data.options import check_options
-from boxnorm.models.completion.newcomers import with_new_rows
-from boxnorm.models.completion.recommending import Recommender, Request, similar
-from boxnorm.models.completion.relevance import ranking_scores
-from boxnorm.models.storage import load_completion
+from boxnorm.completion.model.fold_in import with_new_rows
+from boxnorm.completion.model.ranking_metrics import ranking_scores
+from boxnorm.completion.model.recommending import Recommender, Request, similar
+from boxnorm.fitting.persistence import load_completion
+from boxnorm.io.model_inputs import read_id_list, read_like, read_pairs_like
+from boxnorm.io.options import check_options
 from boxnorm.settings import CompletionSettings, Layout
 
 log = logging.getLogger("boxnorm")

@@ -7,9 +7,9 @@ from boxnorm.cli.common import existing_tracker, show
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.errors import TrackingError
-from boxnorm.workflows.page import write_page
-from boxnorm.workflows.results import find_studies
-from boxnorm.workflows.tables import as_text
+from boxnorm.experiments.page import write_page
+from boxnorm.experiments.results import find_studies
+from boxnorm.experiments.tables import as_text
 
 
 def run(args: Namespace, notes: Notes) -> None:

@@ -7,7 +7,7 @@ from boxnorm.cli.jobs import job_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.errors import ClusterError
-from boxnorm.workflows.jobs.control import prepare_resume
+from boxnorm.experiments.jobs.control import prepare_resume
 
 
 def run(args: Namespace, notes: Notes) -> None:

@@ -6,8 +6,8 @@ from boxnorm.cli.common import show, sizes
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
-from boxnorm.data.planted import plant
-from boxnorm.settings.planting import Planting
+from boxnorm.datasets.planted import plant
+from boxnorm.settings.planted import Planting
 
 
 def run(args: Namespace, notes: Notes) -> None:

@@ -7,10 +7,10 @@ from boxnorm.cli.common import deliver_waiting, show
 from boxnorm.cli.foreground import new_job
 from boxnorm.cli.notes import Notes
 from boxnorm.errors import InputError
-from boxnorm.execution.connect import connect
-from boxnorm.workflows.jobs.control import submit
-from boxnorm.workflows.jobs.folder import Job
-from boxnorm.workflows.recipes import read_recipe
+from boxnorm.execution.dask.connect import connect
+from boxnorm.experiments.jobs.control import submit
+from boxnorm.experiments.jobs.folder import Job
+from boxnorm.experiments.recipes import read_recipe
 
 
 def run(args: Namespace, notes: Notes) -> None:

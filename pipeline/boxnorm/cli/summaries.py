@@ -3,8 +3,8 @@
 from typing import Any
 
 from boxnorm.cli.common import aligned, sizes
-from boxnorm.workflows.results import Study
-from boxnorm.workflows.tables import as_text
+from boxnorm.experiments.results import Study
+from boxnorm.experiments.tables import as_text
 
 
 def summary(result: dict[str, Any]) -> str:

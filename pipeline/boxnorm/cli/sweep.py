@@ -5,9 +5,9 @@ from argparse import Namespace
 from boxnorm.cli.foreground import new_job, run_here
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
+from boxnorm.experiments.recipes import read_recipe
 from boxnorm.settings import CompletionSettings
 from boxnorm.settings.unused import ignored
-from boxnorm.workflows.recipes import read_recipe
 
 
 def run(args: Namespace, notes: Notes) -> None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from boxnorm.cli.common import show
 from boxnorm.cli.notes import Notes
-from boxnorm.data.escaping import escape_column
+from boxnorm.io.escaping import escape_column
 
 BATCH = 1 << 17  # lines turned into text at a time
 

@@ -9,7 +9,7 @@ from boxnorm.cli.common import existing_tracker, show
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.settings.unused import ignored
-from boxnorm.workflows.ui import page, serving
+from boxnorm.tracking.ui import page, serving
 
 
 def run(args: Namespace, notes: Notes) -> None:

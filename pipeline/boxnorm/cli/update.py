@@ -10,16 +10,16 @@ from boxnorm.cli.grammar.flags import names, settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import describe
-from boxnorm.data.archive import check_replaceable
-from boxnorm.data.companions import read_like
-from boxnorm.data.options import check_options
-from boxnorm.data.places import located
+from boxnorm.completion.model.priors import tables_of
+from boxnorm.completion.update import Updating
 from boxnorm.errors import InputError
-from boxnorm.models.completion.priors import tables_of
-from boxnorm.models.completion.updating import Updating
-from boxnorm.models.storage import Outdated, check_updates_held, load_completion, seal_at
+from boxnorm.experiments.single_fit import Saver
+from boxnorm.fitting.persistence import Outdated, check_updates_held, load_completion, seal_at
+from boxnorm.io.model_inputs import read_like
+from boxnorm.io.options import check_options
 from boxnorm.settings import CompletionSettings, Layout
-from boxnorm.workflows.fits import Saver
+from boxnorm.storage.archive import check_replaceable
+from boxnorm.storage.filesystem import located
 
 log = logging.getLogger("boxnorm")
 

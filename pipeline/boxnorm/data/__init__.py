@@ -1,1 +1,1 @@
-"""Readers, id maps, splits and Zarr stores: everything between a user's data and the solver."""
+"""Observations in memory: cells, ids, row blocks, and splits of them."""

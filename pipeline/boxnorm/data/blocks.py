@@ -1,6 +1,7 @@
 """A matrix's cells as row blocks: the one form in which data reaches the solver."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from boxnorm.data.arrays import hash_texts
 from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.csr import csr_order, merge_repeats, select
 from boxnorm.data.ids import IdMap
-from boxnorm.data.loops import csr_order, merge_repeats, select
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
 
 MAX_BLOCK_CELLS = 4_000_000
+TEXTS_AT_ONCE = 100_000
 MIN_BLOCK_CELLS = 25_000
 OPTIONAL = ("weights", "features")
 MEASURED = ("values", *OPTIONAL)
@@ -208,3 +209,13 @@ def fingerprint_of(ids: tuple[IdMap, IdMap], arrays: Callable[[str], Iterable[An
             if array is not None:
                 digest.update((np.diff(array) if name == "indptr" else array).data)
     return digest.hexdigest()[:32]
+
+
+def hash_texts(hashed: Any, texts: Any, as_list: Callable[[Any], list[str]]) -> Any:
+    """Adds the texts to a hash as one list in JSON, a piece at a time to spare memory."""
+    hashed.update(b"[")
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        piece = json.dumps(as_list(texts[start : start + TEXTS_AT_ONCE]))[1:-1]
+        hashed.update(b", " * bool(start) + piece.encode())
+    hashed.update(b"]")
+    return hashed

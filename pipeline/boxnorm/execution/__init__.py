@@ -22,7 +22,7 @@ def open_executor(
         if client is None:
             yield threads
         else:
-            from boxnorm.execution.cluster import on_cluster  # Dask is slow to import
+            from boxnorm.execution.dask.executor import on_cluster  # Dask is slow to import
 
             with on_cluster(client, threads, places) as cluster:
                 yield cluster

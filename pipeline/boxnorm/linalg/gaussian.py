@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from boxnorm.linalg.factors import Array
-from boxnorm.linalg.loops import compiled
+from boxnorm.linalg.kernels.vector import compiled
 
 BATCH = 32  # rows whose systems are solved side by side
 

@@ -7,7 +7,7 @@ the position stands for do not: they grow with the number of rows.
 from dataclasses import replace
 from typing import Any
 
-from boxnorm.search.levelled import Levelled
+from boxnorm.search.fixed_level import FixedLevel
 from boxnorm.search.space import Space
 from boxnorm.search.trials import MAX_ROUNDS, Bench, Outcome, Point
 from boxnorm.settings import AUTO, FitSettings
@@ -32,7 +32,7 @@ def carried_over(best: Outcome, space: Space, whole: Bench, growth: float) -> tu
     start = replace(outline, spectrum=outline.spectrum * growth**0.5)
     choice, penalty = space.choice(best.position)
     choice = replace(choice, threshold=best.trial.choice.threshold)
-    if not isinstance(penalty, Levelled):
+    if not isinstance(penalty, FixedLevel):
         return choice, start
     lams: list[float] = []
 

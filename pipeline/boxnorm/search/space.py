@@ -17,7 +17,7 @@ import numpy as np
 from boxnorm.norms import NORMS, Penalty
 from boxnorm.norms.theta import Vector
 from boxnorm.search.choice import Choice
-from boxnorm.search.levelled import Levelled
+from boxnorm.search.fixed_level import FixedLevel
 from boxnorm.settings import AUTO, FitSettings
 
 Position = dict[str, Any]
@@ -69,7 +69,7 @@ class Space:
     def choice(self, position: Position) -> tuple[Any, Penalty]:
         """The settings at a position, and the penalty to solve with.
 
-        Under a `Levelled` penalty, the choice's lam and a are known only once it is `solved`.
+        Under a `FixedLevel` penalty, the choice's lam and a are known only once it is `solved`.
         """
         settings, scales, values = self.settings, self.scales, dict(position)
         if "bias_ridge" in self.auto:
@@ -88,20 +88,20 @@ class Space:
         threshold = settings.threshold if isinstance(settings.threshold, int) else None
         choice = self.choice_type(norm=settings.norm, b=b, threshold=threshold, **values)
         if "lam" in self.auto and choice.k is not None:
-            return choice, Levelled(choice.lam, choice.k, spread)
+            return choice, FixedLevel(choice.lam, choice.k, spread)
         return choice, choice.penalty()
 
     def without_search(self) -> Choice:
         """The most cautious choice that the settings allow, for when nothing can validate."""
         choice, penalty = self.choice(self.start | self.bare())
-        return self.solved(choice, penalty, []) if isinstance(penalty, Levelled) else choice
+        return self.solved(choice, penalty, []) if isinstance(penalty, FixedLevel) else choice
 
     def bare(self) -> Position:
         """The coordinates that switch off all that is free but the unpenalised terms."""
         off = {name: 0 for name in ("rank", "pattern", "a") if name in self.auto}
         return off | ({"lam": HIGHEST_LEVEL} if self.auto & {"lam", "rank"} == {"lam"} else {})
 
-    def solved(self, choice: Choice, penalty: Levelled, points: list[Any]) -> Choice:
+    def solved(self, choice: Choice, penalty: FixedLevel, points: list[Any]) -> Choice:
         """The box norm that a levelled fit has solved, averaged over the folds."""
         nothing = np.array([1e-4 * self.scales.singular_value])  # a squared norm never gives 0
         spectra = [self.low_rank_spectrum(point, penalty) for point in points] or [nothing]
@@ -119,7 +119,7 @@ class Space:
     def edge(self, position: Position) -> float:
         return self.scales.edge
 
-    def low_rank_spectrum(self, point: Any, penalty: Levelled) -> Vector:
+    def low_rank_spectrum(self, point: Any, penalty: FixedLevel) -> Vector:
         excess = point.spectrum - penalty.lam * penalty.spread
         return excess[excess > 1e-6 * self.scales.singular_value]
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import ClassVar
 
-from boxnorm.search.climb import WORTHWHILE, Axis, Climb, OutOfTime
+from boxnorm.search.line_search import WORTHWHILE, Axis, LineSearch, OutOfTime
 from boxnorm.search.space import HIGHEST_LEVEL
 from boxnorm.search.trials import Outcome, Trials
 
@@ -18,7 +18,7 @@ MAX_PASSES = 4
 CLEAR_GAIN = 2e-3  # the share of the error that earns another pass, or a costlier model
 
 
-class Strategy(Climb):
+class Strategy(LineSearch):
     """The mean task's ridge and lam first, then any lists, then the other axes."""
 
     level = Axis("lam", step=1.7, low=1e-5, high=HIGHEST_LEVEL, slow_below=0.02)

@@ -7,14 +7,14 @@ from typing import Any, Protocol
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.execution.base import add_up
+from boxnorm.metrics.pointwise import Errors
 from boxnorm.norms import Penalty
-from boxnorm.problems.base import Problem
-from boxnorm.problems.errors import Errors
 from boxnorm.search.choice import Choice
-from boxnorm.search.levelled import Levelled
+from boxnorm.search.fixed_level import FixedLevel
 from boxnorm.search.space import Position, Space
 from boxnorm.settings import AUTO
 from boxnorm.solver import approach
+from boxnorm.solver.optimizer import Problem
 
 SETTLED = 2e-4  # a fit is done when a round moves its validation error by less than this share
 MAX_ROUNDS = 25
@@ -23,7 +23,7 @@ THRESHOLDS = (*range(1, 25), 28, 32, 40, 48, 64)
 Point = Any  # whatever the problem's is; it has a `spectrum` and a `rank`
 
 
-class Judge(Protocol):
+class Validator(Protocol):
     """Held-out measurements."""
 
     count: int
@@ -41,13 +41,13 @@ class Bench(Protocol):
 
     def problem(self, choice: Any, penalty: Penalty | None = None) -> Problem[Point]: ...
 
-    def held_out(self, data: Dataset) -> Judge: ...
+    def held_out(self, data: Dataset) -> Validator: ...
 
 
 @dataclass(frozen=True)
 class Fold:
     bench: Bench
-    validation: Judge
+    validation: Validator
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Trials:
         began = perf_counter()
         choice, penalty = self.space.choice(position)
         points, errors = self._fit(choice, penalty, near.points if near else None)
-        if isinstance(penalty, Levelled):
+        if isinstance(penalty, FixedLevel):
             choice = self.space.solved(choice, penalty, points)
             if choice.a and not penalty.spread:  # a given `a` has a spread only once lam is known
                 points, errors = self._fit(choice, choice.penalty(), points)

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from boxnorm.errors import ClusterError
 from boxnorm.execution import StateLost
-from boxnorm.problems.base import Inspection, Outline, P, Problem
+from boxnorm.solver.optimizer import Inspection, Outline, P, Problem
 
 R = TypeVar("R")
 

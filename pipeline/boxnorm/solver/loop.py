@@ -9,8 +9,8 @@ from typing import Generic, Literal
 from numpy.linalg import LinAlgError
 
 from boxnorm.errors import InputError
-from boxnorm.problems.base import Inspection, Outline, P, Problem
 from boxnorm.solver.descent import Descent
+from boxnorm.solver.optimizer import Inspection, Outline, P, Problem
 
 StopReason = Literal["gap", "rank_cap", "max_iter", "max_time", "stalled"]
 

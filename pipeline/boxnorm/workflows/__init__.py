@@ -1,1 +1,1 @@
-"""Recipes, sweeps, reports, and tracking. Only this folder knows MLflow."""
+"""Holds the one module that models published by 0.2.0 name."""

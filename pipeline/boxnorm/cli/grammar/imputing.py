@@ -1,7 +1,7 @@
 """The command that fills a table's holes."""
 
 from boxnorm.cli.grammar.flags import Command, add_settings
-from boxnorm.settings.imputing import ImputeSettings, TableLayout
+from boxnorm.settings.imputation import ImputeSettings, TableLayout
 
 
 def declare(command: Command) -> None:

@@ -72,6 +72,7 @@ def declare(command: Command) -> None:
 
 def job_ids(parsed_args: Namespace, **_: Any) -> list[str]:
     """What the shell completes a job with."""
-    from boxnorm.workflows.jobs.folder import job_folders, jobs_home
+    from boxnorm.experiments.jobs.folder import job_folders
+    from boxnorm.tracking.outbox import jobs_home
 
     return [folder.name for folder in job_folders(jobs_home(parsed_args.jobs))]

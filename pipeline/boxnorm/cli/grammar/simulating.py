@@ -1,7 +1,7 @@
 """The command that makes up data."""
 
 from boxnorm.cli.grammar.flags import Command, add_settings
-from boxnorm.settings.planting import Planting
+from boxnorm.settings.planted import Planting
 
 
 def declare(command: Command) -> None:

@@ -1,0 +1,1 @@
+"""A fitted completion, and what it answers."""

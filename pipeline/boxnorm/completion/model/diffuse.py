@@ -1,0 +1,29 @@
+"""The box norm's diffuse part, found again from the training cells when it is asked for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from boxnorm.completion.model.observed import Observed, Positions
+from boxnorm.completion.model.pairs import add_diffuse
+from boxnorm.data.cells import Floats
+
+
+@dataclass(frozen=True)
+class Diffuse:
+    """On a training cell of weight c, V = error * spread * c / (spread * c + w_row * w_col).
+
+    Everywhere else it is 0. `weights` holds w for the long and the short side of the cells.
+    """
+
+    spread: float
+    weights: tuple[Floats, Floats]
+
+    def add(self, observed: Observed, rows: Positions, cols: Positions, scores: Floats) -> None:
+        """Add V to what the rest of the model predicts for these pairs."""
+        rows, cols = observed.data.oriented(*observed.positions(rows, cols))
+        suspects = observed.suspects(rows, cols)
+        for block, members in observed.by_block(rows[suspects]):
+            own = np.empty(0) if block.weights is None else block.weights
+            cells = block.first_row, block.indptr, block.cols, block.values, own
+            add_diffuse(*cells, self.spread, *self.weights, suspects[members], rows, cols, scores)

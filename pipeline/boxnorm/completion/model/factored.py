@@ -1,0 +1,179 @@
+"""A fitted completion: its factors, offsets and ids, and predictions from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from boxnorm.completion.model.adjustment import Adjustment
+from boxnorm.completion.model.diffuse import Diffuse
+from boxnorm.completion.model.observed import Observed, Positions
+from boxnorm.completion.model.pairs import score_pairs
+from boxnorm.completion.model.priors import SIDES, Priors
+from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.ids import UNKNOWN, IdMap, as_labels
+from boxnorm.errors import InputError
+from boxnorm.execution.threads import Threads, thread_count
+from boxnorm.linalg.factors import Array
+from boxnorm.metrics.pointwise import Errors
+from boxnorm.storage.archive import Archive, ArchiveWriter
+
+PARALLEL_FROM = 1 << 17  # pairs for each thread
+CHUNK = 1 << 17  # pairs whose ids stay in cache from their look-up to their use
+
+
+@dataclass(frozen=True)
+class SideFactors:
+    """One side of the matrix: an offset and a row of the factor for each id."""
+
+    ids: IdMap
+    offsets: Floats
+    factor: Array
+
+
+@dataclass(frozen=True)
+class FactoredModel:
+    """mean + rows.offsets[i] + cols.offsets[j] + rows.factor[i] @ diag(spectrum) @ cols.factor[j]
+
+    A box norm adds its `diffuse` part on the `observed` cells. Predictions are clipped to `bounds`.
+    The `priors` are read only when they are needed. A model of format 1 has none.
+    The `adjustment` leads back to the solved problem's terms, where those are not the model's.
+    """
+
+    kind: ClassVar[str] = "completion"
+
+    mean: float
+    rows: SideFactors
+    cols: SideFactors
+    spectrum: Floats
+    diffuse: Diffuse | None = None
+    bounds: tuple[float, float] | None = None
+    observed: Observed | None = None
+    priors: Callable[[], Priors] | None = None
+    adjustment: Adjustment | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.spectrum)
+
+    @property
+    def id_names(self) -> tuple[str | None, str | None]:
+        return self.rows.ids.name, self.cols.ids.name
+
+    @cached_property
+    def unit(self) -> float:
+        """A size to divide by, so that single precision can hold the products."""
+        return float(self.spectrum.max(initial=0) or np.abs(self.cols.offsets).max(initial=0) or 1)
+
+    def predict(self, row_ids: Any, col_ids: Any, n_jobs: int | None = 1) -> tuple[Floats, int]:
+        """The predictions, and how many of the pairs have an id that the model does not know."""
+        ids = as_labels(row_ids), as_labels(col_ids)
+        if (count := len(ids[0])) != len(ids[1]):
+            raise InputError(f"there are {count:,} row ids and {len(ids[1]):,} column ids")
+        scores, slots = np.empty(count), max(min(thread_count(n_jobs), count // PARALLEL_FROM), 1)
+        # A look-up of text costs as much as the map is long, and blocks not kept are read again.
+        streamed = all(isinstance(side, np.ndarray) for side in ids) and not self._has_many_blocks()
+        size = CHUNK if streamed else -(-count // slots) or 1
+
+        def predict_chunks(starts: range) -> int:
+            chunks = (slice(start, start + size) for start in starts)
+            return sum(self._predict(ids[0][at], ids[1][at], scores[at]) for at in chunks)
+
+        with Threads(slots) as threads:
+            shares = [range(slot * size, count, slots * size) for slot in range(slots)]
+            return scores, sum(threads.local(predict_chunks, shares))
+
+    def scores(
+        self, rows: Positions, cols: Positions, diffuse: bool = True, out: Floats | None = None
+    ) -> Floats:
+        """Unclipped predictions, by position."""
+        out, unit = np.empty(len(rows)) if out is None else out, self.unit
+        scale = (self.spectrum / unit).astype(self.rows.factor.dtype)
+        offsets = self.mean, self.rows.offsets, self.cols.offsets
+        score_pairs(rows, cols, *offsets, unit, self.rows.factor, scale, self.cols.factor, out)
+        if diffuse and self.diffuse and self.observed:
+            self.diffuse.add(self.observed, rows, cols, out)
+        return out
+
+    def errors(self, cells: Cells) -> tuple[Errors, int]:
+        cells = cells.observed().under(self.rows.ids, self.cols.ids)
+        predictions = np.empty(len(cells))
+        unknown = self._predict_at(cells.rows, cells.cols, predictions)
+        return Errors.of(cells.values, predictions, cells.weights), unknown
+
+    def without_cells(self) -> "FactoredModel":
+        """The same off the training cells, and with nothing that says which or what they are."""
+        return replace(self, diffuse=None, observed=None, priors=None, adjustment=None)
+
+    def solved(self, side: int) -> SideFactors:
+        """The rows or the columns in the terms of the solved problem."""
+        margin = (self.rows, self.cols)[side]
+        if self.adjustment is None:
+            return margin
+        return SideFactors(margin.ids, *self.adjustment.undo(side, margin.offsets, margin.factor))
+
+    def write(self, writer: ArchiveWriter) -> None:
+        for side, margin in zip(SIDES, (self.rows, self.cols), strict=True):
+            writer.write(f"{side}/ids", margin.ids.labels)
+            writer.write(f"{side}/offsets", margin.offsets)
+            writer.write(f"{side}/factor", margin.factor)
+        writer.write("spectrum", self.spectrum)
+        if self.diffuse:
+            writer.write("weights/long", self.diffuse.weights[0])
+            writer.write("weights/short", self.diffuse.weights[1])
+        if self.priors:
+            self.priors().write(writer)
+        if self.adjustment:
+            self.adjustment.write(writer)
+        spread = self.diffuse and self.diffuse.spread
+        writer.facts |= {
+            "mean": self.mean,
+            "bounds": self.bounds and [end if np.isfinite(end) else None for end in self.bounds],
+            "spread": spread,
+            "id_names": self.id_names,
+        }
+
+    @classmethod
+    def read(cls, archive: Archive, cells: Callable[[], Dataset] | None) -> "FactoredModel":
+        facts, read = archive.facts, archive.read
+        rows, cols = (
+            SideFactors(
+                IdMap(read(f"{side}/ids"), name), read(f"{side}/offsets"), read(f"{side}/factor")
+            )
+            for side, name in zip(SIDES, facts["id_names"], strict=True)
+        )
+        diffuse = None
+        if facts["spread"]:
+            diffuse = Diffuse(facts["spread"], (read("weights/long"), read("weights/short")))
+        return cls(
+            facts["mean"],
+            rows,
+            cols,
+            read("spectrum"),
+            diffuse,
+            facts["bounds"] and bounds_from(*facts["bounds"]),
+            Observed(cells, (rows.ids, cols.ids)) if cells else None,
+            cache(partial(Priors.read, archive)) if "priors" in facts else None,
+            Adjustment.read(archive) if "adjustment" in facts else None,
+        )
+
+    def _has_many_blocks(self) -> bool:
+        return bool(self.diffuse and self.observed and not self.observed.is_kept)
+
+    def _predict(self, row_ids: Any, col_ids: Any, out: Floats) -> int:
+        rows, cols = self.rows.ids.positions(row_ids), self.cols.ids.positions(col_ids)
+        return self._predict_at(rows, cols, out)
+
+    def _predict_at(self, rows: Positions, cols: Positions, out: Floats) -> int:
+        self.scores(rows, cols, out=out)
+        if self.bounds:
+            np.clip(out, *self.bounds, out=out)
+        return int(np.count_nonzero(np.minimum(rows, cols) == UNKNOWN))
+
+
+def bounds_from(low: float | None, high: float | None) -> tuple[float, float]:
+    """JSON has no infinity, so an open end is stored as null."""
+    return -np.inf if low is None else low, np.inf if high is None else high

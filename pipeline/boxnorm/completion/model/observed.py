@@ -1,0 +1,144 @@
+"""A model's training cells, looked up by the model's own rows and columns, a block at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxnorm.completion.model.pairs import passing, sieve_of
+from boxnorm.data.blocks import Block, Dataset
+from boxnorm.data.ids import UNKNOWN, IdMap
+
+Positions = NDArray[np.int32]
+
+KEPT_BLOCKS = 8  # in memory between calls
+SIEVE_FROM = 50_000  # pairs
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Some of the wanted rows, a span of the columns, and every training cell that lies in both.
+
+    `members` and `rows` count along the wanted rows.
+    """
+
+    members: NDArray[Any]
+    span: tuple[int, int]
+    rows: NDArray[Any]
+    cols: NDArray[Any]
+
+
+@dataclass
+class Observed:
+    """`ids` are the model's. Side features can give it ids that the cells lack."""
+
+    open_cells: Callable[[], Dataset]
+    ids: tuple[IdMap, IdMap]
+    _kept: dict[int, Block] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def data(self) -> Dataset:
+        return self.open_cells()
+
+    @cached_property
+    def in_model(self) -> tuple[Positions, Positions]:
+        """Where the model has each row, and each column, of the cells. Both rise."""
+        rows, cols = (
+            np.arange(len(own), dtype=np.int32) if len(own) == len(all) else all.positions(own.text)
+            for own, all in zip((self.data.row_ids, self.data.col_ids), self.ids, strict=True)
+        )
+        return rows, cols
+
+    @cached_property
+    def in_cells(self) -> tuple[Positions, Positions]:
+        """The reverse. Each table has one more entry, so that `UNKNOWN` leads to itself."""
+        rows, cols = (np.full(len(ids) + 1, UNKNOWN, np.int32) for ids in self.ids)
+        for table, positions in zip((rows, cols), self.in_model, strict=True):
+            table[positions] = np.arange(len(positions))
+        return rows, cols
+
+    @property
+    def is_kept(self) -> bool:
+        return len(self.data.blocks) <= KEPT_BLOCKS
+
+    def positions(self, rows: Positions, cols: Positions) -> tuple[Positions, Positions]:
+        """The model's pairs as those of the cells."""
+        if self.data.oriented(*self.data.shape) == tuple(map(len, self.ids)):
+            return rows, cols
+        return self.in_cells[0][rows], self.in_cells[1][cols]
+
+    def block(self, number: int) -> Block:
+        """With each cell once."""
+        if number in self._kept:
+            return self._kept[number]
+        block = self.data.blocks[number].load().merged()[0]
+        if len(self._kept) < KEPT_BLOCKS:
+            self._kept[number] = block
+        return block
+
+    def by_block(self, rows: Positions) -> Iterator[tuple[Block, NDArray[np.int64]]]:
+        """Each block that holds any of these rows of the blocks, and which."""
+        edges = self.data.edges
+        numbers = np.searchsorted(edges, rows, "right").astype(np.min_scalar_type(len(edges)))
+        ends = np.bincount(numbers, minlength=len(edges)).cumsum()
+        for number, members in enumerate(np.split(np.argsort(numbers, kind="stable"), ends)[1:]):
+            if len(members):
+                yield self.block(number), members
+
+    def suspects(self, rows: Positions, cols: Positions) -> NDArray[np.int64]:
+        """Those pairs of the blocks that may be cells."""
+        if len(rows) < SIEVE_FROM or not self.is_kept:
+            return np.arange(len(rows))
+        return passing(self._sieve, rows, cols)
+
+    def patches(self, rows: Positions) -> Iterator[Patch]:
+        """Patches that cover these distinct rows of the model once. Each reads one block."""
+        across = self._across_blocks if self.data.transposed else self._along_blocks
+        return across(self.in_cells[0][rows])
+
+    def column_counts(self) -> NDArray[np.int64]:
+        """How many cells each of the model's columns has."""
+        counts, cols = np.zeros(len(self.ids[1]), np.int64), self.in_model[1]
+        for block in map(self.block, range(len(self.data.blocks))):
+            if self.data.transposed:
+                counts[cols[block.first_row :][: len(block.indptr) - 1]] = np.diff(block.indptr)
+            else:
+                counts[cols] += np.bincount(block.cols, minlength=len(cols))
+        return counts
+
+    @cached_property
+    def _sieve(self) -> NDArray[np.uint64]:
+        return sieve_of([self.block(number) for number in range(len(self.data.blocks))])
+
+    def _along_blocks(self, rows: Positions) -> Iterator[Patch]:
+        span, lacking = (0, len(self.ids[1])), np.flatnonzero(rows == UNKNOWN)
+        if len(lacking):
+            yield Patch(lacking, span, lacking[:0], lacking[:0])
+        for block, members in self.by_block(rows):
+            own = rows[members] - block.first_row
+            starts = block.indptr[own]
+            counts = block.indptr[own + 1] - starts
+            cells = np.repeat(starts + counts - counts.cumsum(), counts) + np.arange(counts.sum())
+            cols = self.in_model[1][block.cols[cells]]
+            yield Patch(members, span, np.repeat(members, counts), cols)
+
+    def _across_blocks(self, rows: Positions) -> Iterator[Patch]:
+        """The blocks' rows are the model's columns, so each block has cells of every row."""
+        members, cols = np.arange(len(rows)), self.in_model[1]
+        member = np.full(len(self.data.row_ids) + 1, UNKNOWN, np.int32)
+        member[rows] = members
+        edges = [0, *cols[self.data.edges[1:-1]], len(self.ids[1])]
+        for number in range(len(self.data.blocks)):
+            block = self.block(number)
+            owners = member[block.cols]
+            cells = np.flatnonzero(owners != UNKNOWN)
+            own = np.repeat(*self._runs(block, cells))
+            yield Patch(members, (edges[number], edges[number + 1]), owners[cells], own)
+
+    def _runs(self, block: Block, cells: NDArray[Any]) -> tuple[Positions, NDArray[Any]]:
+        """The model's column for each of a block's rows, and how many of these cells are in it."""
+        counts = np.diff(np.searchsorted(cells, block.indptr))
+        return self.in_model[1][block.first_row :][: len(counts)], counts

@@ -1,0 +1,1 @@
+"""The completion objective, and the solver's steps on it."""

@@ -1,0 +1,176 @@
+"""Training cells, loaded where they are worked on and scaled so that single precision is safe."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from boxnorm.completion.solving.rows import Rows, column_sums
+from boxnorm.data.blocks import BlockSource, Dataset, weights_of
+from boxnorm.errors import NothingToTrainOn
+from boxnorm.execution import Executor, Summed
+from boxnorm.linalg.factors import Array
+from boxnorm.linalg.kernels.vector import compiled
+from boxnorm.linalg.moments import pooled
+from boxnorm.settings import AUTO
+
+if TYPE_CHECKING:
+    from boxnorm.completion.solving.standardization import Standardization
+
+MIN_TIES = 3  # values at one end of the range that show it to be the end of a scale
+EXPONENTS = np.arange(-1100, 1100)  # of two; every positive float lies between two such powers
+
+
+@dataclass(frozen=True)
+class Units:
+    """The solver sees values (y - origin) / value, and weights c / weight.
+
+    With a `standardization`, y is the standardised value.
+    """
+
+    origin: float
+    value: float
+    weight: float
+    standardization: "Standardization | None" = None
+
+    @property
+    def objective(self) -> float:
+        return self.value**2 * self.weight
+
+
+@dataclass
+class Census(Summed):
+    """What one pass over the blocks finds. The lists have an entry for each block with cells."""
+
+    measurements: int
+    hidden_loss: float
+    col_counts: NDArray[np.int64]
+    row_histogram: list[NDArray[np.int64]]
+    moments: list[tuple[float, float, float]]
+    extremes: list[tuple[float, int]]  # the least and the greatest value, and how often they come
+    weight_histogram: NDArray[np.int64]  # over `EXPONENTS`
+
+
+class Training:
+    """One set of training cells on an executor. Every fit to those cells shares it.
+
+    `weight_cap` is 8 to 16 times the 95th percentile of the weights. Where a weight is above it,
+    the cells have `outlying_weights`.
+    """
+
+    def __init__(
+        self,
+        executor: Executor,
+        data: Dataset,
+        center: str,
+        precise: bool,
+        standardization: "Standardization | None" = None,
+    ) -> None:
+        self.executor, self.data, self.center = executor, data, center
+        self.n_rows, self.n_cols = data.shape
+        solved = standardization.applied_to(data) if standardization else data
+        sources = executor.scatter(solved.blocks)
+        census = executor.total(take_census, sources, self.n_cols)
+        if not census.measurements:
+            raise NothingToTrainOn("no cells are left to train on")
+        self.measurements, self.hidden_loss = census.measurements, census.hidden_loss
+        self.col_counts = census.col_counts
+        self.n_cells = int(self.col_counts.sum())
+        self._row_histograms = census.row_histogram
+
+        lighter = census.weight_histogram.cumsum()
+        self.weight_cap = 8 * 2.0 ** EXPONENTS[np.searchsorted(lighter, 0.95 * self.n_cells)]
+        self.outlying_weights = 2.0 ** EXPONENTS[lighter.argmax()] > self.weight_cap
+        mass, mean, variance = pooled(census.moments)
+        self._extremes = census.extremes
+        self.low, self.high = min(census.extremes)[0], max(census.extremes)[0]
+        self.mean, self.spread = float(np.clip(mean, self.low, self.high)), float(variance**0.5)
+        origin = 0.0 if center == "none" else self.mean
+        size = float(np.hypot(self.spread, self.mean - origin))
+        units = Units(origin, size or 1.0, mass / self.n_cells)
+        self.units = replace(units, standardization=standardization)
+        self.dtype: np.dtype[Any] = np.dtype(
+            np.float64 if precise or size > 100 * self.spread else np.float32
+        )
+        self.rows = executor.derive(load_rows, sources, self.n_cols, units, self.dtype)
+
+    @cached_property
+    def counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """How many cells each of the user's rows and columns has."""
+        of_rows = np.concatenate(self.executor.total(count_rows, self.rows))
+        return self.data.oriented(of_rows, self.col_counts)
+
+    def bounds(self, clip: bool | str) -> tuple[float, float]:
+        """What to keep predictions within. For "auto", the ends of a scale and the values' sign.
+
+        An end of the range that one value alone reaches is chance, and other cells lie beyond it.
+        """
+        if clip != AUTO:
+            return (self.low, self.high) if clip else (-np.inf, np.inf)
+        enough = min(MIN_TIES, self.measurements)
+        ties = [
+            sum(n for value, n in self._extremes if value == end) for end in (self.low, self.high)
+        ]
+        return (
+            self.low if ties[0] >= enough else 0.0 if self.low >= 0 else -np.inf,
+            self.high if ties[1] >= enough else 0.0 if self.high <= 0 else np.inf,
+        )
+
+    def row_count_histogram(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """(counts, how many rows have each)."""
+        counts, frequency = np.concatenate(self._row_histograms, axis=1)
+        return counts, frequency
+
+
+def take_census(source: BlockSource, n_cols: int) -> Census:
+    measured = source.load()
+    block, hidden_loss = measured.merged()
+    moments, extremes = [], []
+    if len(block.values):
+        moments = [moments_of(block.values, np.ones(0) if block.weights is None else block.weights)]
+        ends = {float(measured.values.min()), float(measured.values.max())}
+        extremes = [(end, int(np.count_nonzero(measured.values == end))) for end in ends]
+    col_counts = column_sums(block.cols, np.ones(0), n_cols).astype(np.int64)
+    histogram = np.array(np.unique(np.diff(block.indptr), return_counts=True))
+    if block.weights is None:
+        weights = len(block.values) * (EXPONENTS == 1)
+    else:
+        weights = np.bincount(np.frexp(block.weights)[1] - EXPONENTS[0], minlength=len(EXPONENTS))
+    counts = len(measured.values), hidden_loss, col_counts, [histogram]
+    return Census(*counts, moments, extremes, weights)
+
+
+def count_rows(rows: Rows) -> list[NDArray[np.int64]]:
+    return [np.diff(rows.indptr)]
+
+
+def load_rows(source: BlockSource, n_cols: int, units: Units, dtype: DTypeLike) -> Rows:
+    block, _ = source.load().merged()
+    values = np.empty(len(block.values), dtype)
+    rescale(block.values, units.origin, units.value, values)
+    if block.weights is None and units.weight == 1:
+        weights = values[:0]
+    else:
+        weights = (weights_of(block) / units.weight).astype(dtype)
+    return Rows(block.first_row, n_cols, block.indptr, block.cols, values, weights)
+
+
+@compiled
+def moments_of(values: Array, weights: Array) -> tuple[float, float, float]:
+    """The summed weight, the mean and the variance. No weights stand for all ones."""
+    total = mass = squares = 0.0
+    for t in range(len(values)):
+        weight = weights[t] if len(weights) else 1.0
+        total, mass = total + weight * values[t], mass + weight
+    mean = total / mass
+    for t in range(len(values)):
+        squares += (weights[t] if len(weights) else 1.0) * (values[t] - mean) ** 2
+    return mass, mean, squares / mass
+
+
+@compiled
+def rescale(values: Array, origin: float, unit: float, out: Array) -> None:
+    for t in range(len(values)):
+        out[t] = (values[t] - origin) / unit

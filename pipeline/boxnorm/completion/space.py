@@ -1,0 +1,113 @@
+"""Completion's coordinates."""
+
+from typing import Any, ClassVar
+
+from boxnorm.completion.bench import CompletionBench, CompletionChoice
+from boxnorm.completion.solving.point import Point
+from boxnorm.norms import Penalty
+from boxnorm.norms.theta import Vector
+from boxnorm.search.fixed_level import FixedLevel
+from boxnorm.search.space import Position, Scales, Space, following_lam
+from boxnorm.settings import AUTO, CompletionSettings
+
+PATTERN_STRENGTHS = ("row_pattern_strength", "col_pattern_strength")
+FEATURE_STRENGTHS = ("row_feature_strength", "col_feature_strength")
+RANKS = (30, 62, 126, 254)  # with the offsets' two columns, these fill whole vectors
+PATTERN_SIZES = (192, 768)
+SURELY_OFFSETS = 1e3  # times the variance that they leave
+
+
+class CompletionSpace(Space):
+    starts: ClassVar[Position] = Space.starts | {
+        "lam": 0.6,
+        "rank": RANKS[0],
+        "bias_ridge": 5.0,
+        "weighting": 0.5,
+        "pattern": 0,
+        "precenter": "none",
+        "scale": "none",
+        **dict.fromkeys(PATTERN_STRENGTHS, 0.1),
+        **dict.fromkeys(FEATURE_STRENGTHS, 0.05),
+    }
+    choice_type = CompletionChoice
+
+    def __init__(self, settings: CompletionSettings, bench: CompletionBench) -> None:
+        training = bench.training
+        n_rows, n_cols, cells = training.n_rows, training.n_cols, training.n_cells
+        noise, weight = training.spread, training.units.weight
+        if settings.lam == AUTO:
+            layout, has_offsets = bench.layout, settings.center == "biases"
+            variance = layout.variances.noise if has_offsets else layout.variance
+            noise, weight = variance**0.5 * training.units.value, weight * layout.mean_weight
+        noise = noise or training.units.value
+        edge = noise * weight * ((cells / n_rows) ** 0.5 + (cells / n_cols) ** 0.5)
+        settled = following_lam(
+            settings, settings.center == "biases", self.starts["bias_ridge"] * weight
+        )
+        precenter, scale = standardizing(settings, bench)
+        settled |= {"precenter": precenter, "scale": scale}
+        self.rivals: list[Position] = []  # other ways to standardise, which validation may prefer
+        if scale != "none" and settings.scale in (None, AUTO):
+            settled["scale"], self.rivals = "none", [{"scale": scale}]
+        if precenter != "none" and settings.precenter in (None, AUTO):
+            # What looks like offsets may be a component, as in y = u v' with u and v positive.
+            variances = bench.layout.variances
+            if max(variances.offsets) < SURELY_OFFSETS * variances.noise:
+                self.rivals.append({"precenter": "none"})
+        tables = training.data.oriented(*bench.features)
+        settled |= {
+            name: 0.0 for name, t in zip(FEATURE_STRENGTHS, tables, strict=True) if not t.size
+        }
+        if settings.pattern == 0:
+            settled |= dict.fromkeys(PATTERN_STRENGTHS, 0.0)
+        super().__init__(
+            settings,
+            Scales(n_cols, weight, edge, noise * (n_rows * n_cols) ** 0.5, weight),
+            settled,
+        )
+
+        # The diffuse part softens each weight c to 1 / (1 / c + a / lam). So the least a caps
+        # outlying weights, which would stall the solver, and still fits their cells closely.
+        self.least_a = weight / training.weight_cap if training.outlying_weights else 0.0
+        if "a" in self.auto:
+            self.start["a"] = max(self.start["a"] or 0.0, self.least_a)
+        # A sweep's dense products with the features should cost no more than its passes, unless
+        # they cost next to nothing.
+        affordable = 4 * cells // n_cols
+        first = min(PATTERN_SIZES[0], n_cols, max(affordable, 1_000_000 // n_cols, 16))
+        second = min(PATTERN_SIZES[1], n_cols, affordable)
+        self.pattern_sizes = [first, second] if second >= 1.5 * first else [first]
+
+    @property
+    def is_fixed(self) -> bool:
+        return super().is_fixed and not self.rivals
+
+    def choice(self, position: Position) -> tuple[Any, Penalty]:
+        idle = {} if position["pattern"] else dict.fromkeys(PATTERN_STRENGTHS, 0.0)
+        choice, penalty = super().choice(position | idle)
+        # From k = d on the box norm is all diffuse, and has no level.
+        is_frobenius = choice.k is not None and choice.k >= self.scales.size
+        return choice, choice.penalty() if is_frobenius else penalty
+
+    def bare(self) -> Position:
+        return super().bare() | ({"a": self.least_a} if "a" in self.auto else {})
+
+    def edge(self, position: Position) -> float:
+        """Features let more noise through, so the same shrinkage needs a higher level."""
+        edge = self.scales.edge
+        for pattern, features in zip(PATTERN_STRENGTHS, FEATURE_STRENGTHS, strict=True):
+            edge *= (1 + 4 * (position[features] + position[pattern])) ** 0.5
+        return edge
+
+    def low_rank_spectrum(self, point: Point, penalty: FixedLevel) -> Vector:
+        return point.spectrum * point.units.value
+
+
+def standardizing(settings: CompletionSettings, bench: CompletionBench) -> tuple[str, str]:
+    """The `precenter` to use, and the `scale` to use or to try."""
+    otherwise = AUTO if settings.lam == AUTO and settings.center == "biases" else "none"
+    precenter, scale = settings.precenter or otherwise, settings.scale or otherwise
+    return (
+        bench.dominant_offsets if precenter == AUTO else precenter,
+        bench.uneven_scales if scale == AUTO else scale,
+    )

@@ -1,0 +1,1 @@
+"""Blocks on a Dask cluster. Only this folder imports Dask."""

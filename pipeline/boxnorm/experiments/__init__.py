@@ -1,0 +1,1 @@
+"""Recipes, and the fits, sweeps, jobs and reports that come from them."""

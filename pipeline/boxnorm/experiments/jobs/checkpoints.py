@@ -1,0 +1,60 @@
+"""A job's checkpoints: numbered archives, of which the last whole one counts."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from boxnorm.fitting.result import Progress
+from boxnorm.search.choice import Choice
+from boxnorm.search.trials import Outcome, Trial
+from boxnorm.solver import Round
+from boxnorm.solver.optimizer import Outline
+from boxnorm.storage.archive import Archive, ArchiveWriter, writing
+from boxnorm.storage.filesystem import entries, is_there, remove
+
+Write = Callable[[ArchiveWriter], None]
+
+KEPT = 2  # so that none vanishes under a driver that is just starting
+
+
+def save(folder: Path, write: Write) -> None:
+    earlier = entries(folder)
+    number = int(earlier[-1].name) + 1 if earlier else 1
+    with writing(folder / f"{number:06d}", "checkpoint") as writer:
+        write(writer)
+    for old in earlier[: 1 - KEPT]:
+        remove(old)
+
+
+def latest(folder: Path) -> Archive | None:
+    whole = [one for one in entries(folder) if is_there(one / "zarr.json")]
+    return Archive.open(whole[-1], "checkpoint") if whole else None
+
+
+def write_progress(progress: Progress, writer: ArchiveWriter) -> None:
+    writer.facts |= asdict(replace(progress, starts=()))
+    writer.facts["starts"] = [start.mean for start in progress.starts]
+    for fold, start in enumerate(progress.starts):
+        writer.write(f"starts/{fold}/spectrum", start.spectrum)
+        writer.write(f"starts/{fold}/directions", start.directions)
+
+
+def read_progress(archive: Archive, choice_type: type[Choice]) -> Progress:
+    facts, read = archive.facts, archive.read
+
+    def outcome(stored: dict[str, Any]) -> Outcome:
+        trial = Trial(**stored["trial"] | {"choice": choice_type(**stored["trial"]["choice"])})
+        return replace(Outcome(**stored), trial=trial)
+
+    starts = [
+        Outline(read(f"starts/{fold}/spectrum"), read(f"starts/{fold}/directions"), mean)
+        for fold, mean in enumerate(facts["starts"])
+    ]
+    return replace(
+        Progress(**facts),
+        outcomes=tuple(map(outcome, facts["outcomes"])),
+        choice=facts["choice"] and choice_type(**facts["choice"]),
+        rounds=tuple(Round(**record) for record in facts["rounds"]),
+        starts=tuple(starts),
+    )

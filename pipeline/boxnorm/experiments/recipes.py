@@ -1,0 +1,213 @@
+"""Reading a TOML recipe. All of it is checked before any work starts."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from boxnorm.errors import InputError
+from boxnorm.io.sources import holds_tasks, is_published, listed
+from boxnorm.norms import NORMS
+from boxnorm.settings import CompletionSettings, FitSettings, Settings, TaskSettings
+from boxnorm.settings.fields import POSITIVE, refuse_unknown
+from boxnorm.settings.recipe import Data, Simulation, SingleFit, Split, Sweep
+from boxnorm.settings.shared import UNSET, USUAL_NORMS
+from boxnorm.settings.toml_text import rebuilt
+from boxnorm.settings.unused import ignored, refuse_unused, unused_settings
+from boxnorm.storage.filesystem import located
+
+Table = dict[str, Any]
+
+TABLES = ("data", "simulation", "split", "fit", "settings", "models")
+GROUPS: dict[str, type[Settings]] = {
+    "sweep": Sweep,
+    "data": Data,
+    "simulation": Simulation,
+    "split": Split,
+    "fit": SingleFit,
+}
+RUN_BY_THE_SWEEP = {"random_state": "set `seed` at the top", "n_jobs": "pass --n-jobs to the sweep"}
+
+
+@dataclass(frozen=True)
+class Model:
+    label: str
+    settings: FitSettings
+    published: float | None  # a figure to print beside ours
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A sweep of the `models` or, with `fit`, one fit of the only one.
+
+    `text` is TOML that is safe to record: it has the file's values, and none of its comments.
+    """
+
+    sweep: Sweep
+    data: Data
+    models: list[Model]
+    split: Split = field(default_factory=Split)
+    simulation: Simulation | None = None
+    fit: SingleFit | None = None
+    text: str | None = None
+
+    def places(self) -> list[str]:
+        """What it reads, apart from named data sets."""
+        data = self.data
+        named = [data.row_features, data.col_features, self.fit and self.fit.test]
+        named = [*map(str, listed(data.source)), *named] if data.source else named
+        return [place for place in named if place and not is_published(place)]
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON can hold it, with every default written out and every path in full."""
+        full = anchored(self, Path.cwd())
+        groups = {name: group.values() for name in GROUPS if (group := getattr(full, name))}
+        models = [[m.label, m.settings.recorded(), m.published] for m in self.models]
+        return groups | {"models": models, "text": self.text}
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Recipe":
+        groups: Any = {n: kind.parse(stored[n]) for n, kind in GROUPS.items() if n in stored}
+        models = [
+            Model(label, (TaskSettings if "loss" in own else CompletionSettings).parse(own), figure)
+            for label, own, figure in stored["models"]
+        ]
+        return cls(models=models, text=stored["text"], **groups)
+
+
+def read_recipe(
+    path: Path, source: str | None = None, repeats: int | None = None, out: str | None = None
+) -> Recipe:
+    """Paths in a recipe start from its folder. The other arguments replace the recipe's values."""
+    if path.suffix.lower() in (".csv", ".zarr", ".parquet", ".xlsx"):
+        raise InputError(
+            f"{path} is data; give a TOML recipe such as conf/single-fit.toml, and --data"
+        )
+    try:
+        with inside(str(path)):
+            return parse(path.read_text(encoding="utf-8-sig"), path, source, repeats, out)
+    except FileNotFoundError:
+        raise InputError(f"there is no recipe {path}") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def parse(
+    text: str, path: Path, source: str | None, repeats: int | None, out: str | None
+) -> Recipe:
+    document = tomllib.loads(text)
+    refuse_unknown(document, [*TABLES, *(field.name for field in Sweep.declared())])
+    tables = {name: as_table(name, document.pop(name)) for name in TABLES if name in document}
+    sweep = Sweep.parse({"name": path.stem} | document | ({"repeats": repeats} if repeats else {}))
+    groups: dict[str, Any] = {"sweep": sweep}
+    for name in sorted(GROUPS.keys() & {"data", *tables, *["fit"] * bool(out)}):
+        with inside(f"[{name}]"):
+            groups[name] = GROUPS[name].parse(tables.get(name, {}))
+    recipe = anchored(Recipe(models=[], text=rebuilt(text), **groups), path.parent)
+    data, simulation = recipe.data, recipe.simulation
+    data.source = source or data.source
+    if bool(data.source) == bool(simulation):
+        raise InputError("a recipe needs either `source` under [data], or a [simulation]")
+    if simulation and tables.get("data"):
+        raise ignored("[data]", "a [simulation] makes its own")
+    with inside("[split]"):
+        unused = "train" if recipe.split.by == "folds" else "folds"
+        refuse_unused(tables.get("split", {}), {unused: f"the split is by {recipe.split.by}"})
+    if recipe.split.by == "time" and sweep.repeats > 1:
+        raise InputError("[split]: a split by time is the same in every repeat; set repeats = 1")
+    if data.time_column and recipe.split.by != "time":
+        raise InputError('[data]: time_column goes with a sweep whose [split] has by = "time"')
+
+    has_tasks = simulation.kind == "clusters" if simulation else holds_tasks(data.source, data)
+    if sweep.error in ("task_rmse", "error_rate") and not has_tasks:
+        raise InputError(f"the error {sweep.error} is for multitask data")
+    kind = TaskSettings if has_tasks else CompletionSettings
+    models = read_models(kind, data, tables.get("settings", {}), tables.get("models", {}))
+    if recipe.fit:
+        if len(models) > 1 or sweep.repeats > 1 or simulation or "split" in tables:
+            raise InputError(
+                "a single fit has one model, and no repeats, [split] or [simulation]; "
+                "to test it, set holdout or test under [fit]"
+            )
+        if "error" in document:
+            raise ignored("error", "a single fit reports all of its errors")
+        if models[0].published:
+            raise ignored("published", "a single fit has no table to print it in")
+        if "fit" in tables and (repeats or "repeats" in document):
+            raise ignored("repeats", "a single fit is made once")
+        recipe.fit.out = out or recipe.fit.out
+        models[0].settings.random_state = sweep.seed
+    return replace(recipe, models=models)
+
+
+def anchored(recipe: Recipe, folder: Path) -> Recipe:
+    """With its paths taken from this folder."""
+
+    def full(place: Any) -> Any:
+        if isinstance(place, list):
+            return list(map(full, place))
+        if not place or (is_published(place) and not (folder / place).exists()):
+            return place
+        return str(located(place) if "://" in place else folder / Path(place).expanduser())
+
+    def within(group: Any, *names: str) -> Any:
+        return group and replace(group, **{name: full(getattr(group, name)) for name in names})
+
+    data = within(recipe.data, "source", "row_features", "col_features")
+    return replace(recipe, data=data, fit=within(recipe.fit, "test", "out"))
+
+
+def read_models(kind: type[FitSettings], data: Data, shared: Table, listed: Table) -> list[Model]:
+    """A model named after a norm has that norm. It takes the shared settings that fit it."""
+    with inside("[settings]"):
+        usual = checked(kind, {n: v for n, v in shared.items() if n not in UNSET}).norm
+    models = []
+    unused_shared = dict.fromkeys(shared, "every model sets its own")
+    for label, table in (listed or {usual: {}}).items():
+        with inside(f"[models.{label}]"):
+            own = ({"norm": label} if label in NORMS else {}) | as_table(label, table)
+            if "norm" not in own | shared:
+                raise InputError(
+                    f"{label!r} is not a norm ({', '.join(USUAL_NORMS)}); give it a `norm`"
+                )
+            published = own.pop("published", None)
+            norm = checked(kind, {"norm": own.get("norm", usual)}).norm
+            fitting = {n: v for n, v in shared.items() if n not in UNSET or n in NORMS[norm].shape}
+            figure = None if published is None else POSITIVE.check("published", published)
+            settings = checked(kind, fitting | own)
+            unused = unused_settings(settings, data)
+            refuse_unused(own, unused)
+            models.append(Model(label, settings, figure))
+        replaced = {name for name in own if own[name] != shared.get(name)}
+        for name in unused_shared.keys() - replaced:
+            if name in unused:
+                unused_shared[name] = f"none of the models uses it, as {unused[name]}"
+            else:
+                del unused_shared[name]
+    with inside("[settings]"):
+        refuse_unused(shared, unused_shared)
+    return models
+
+
+def checked(kind: type[FitSettings], table: Table) -> FitSettings:
+    refuse_unknown(table, [*(field.name for field in kind.declared()), "published"])
+    for name, advice in RUN_BY_THE_SWEEP.items():
+        if name in table:
+            raise InputError(f"{name} is the sweep's to set; {advice}")
+    return kind.parse(table)
+
+
+@contextmanager
+def inside(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def as_table(name: str, value: Any) -> Table:
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table, written [{name}]")
+    return value

@@ -1,0 +1,152 @@
+"""What the tracked runs say: a table in the papers' form, with standard errors."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, replace
+from statistics import fmean, median, stdev
+from typing import Any
+
+from boxnorm.errors import InputError
+from boxnorm.tracking.runs import Run
+from boxnorm.tracking.tracker import Tracker
+
+MAX_FITS = 20  # single fits in a report
+SHOWN_SETTINGS = ("rank", "k", "a", "lam")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    standard_error: float | None
+
+    @classmethod
+    def of(cls, values: list[float]) -> "Estimate | None":
+        if not values:
+            return None
+        return cls(fmean(values), stdev(values) / len(values) ** 0.5 if len(values) > 1 else None)
+
+
+@dataclass(frozen=True)
+class Line:
+    """One model. `difference` is from the study's first model, split by split.
+
+    rank, lam, k and a are those of one fit, whose rank is the median. `seconds` is a median, and
+    the counts of test values are totals. `run_id` is the run that the plots show.
+    """
+
+    model: str
+    splits: int
+    error: Estimate | None
+    difference: Estimate | None
+    published: float | None
+    rank: float | None
+    lam: float | None
+    k: float | None
+    a: float | None
+    seconds: float | None
+    unconverged: int
+    run_id: str | None
+    n_test: int = 0
+    n_test_unknown: int = 0  # those with an id that has no training data
+
+
+@dataclass(frozen=True)
+class Study:
+    """A sweep, or the single fits. `error` names the test error."""
+
+    name: str
+    error: str
+    lines: list[Line]
+    run_id: str | None
+    finished: bool = True
+    is_sweep: bool = True
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Study":
+        """From `asdict`."""
+
+        def line(own: dict[str, Any]) -> Line:
+            error, difference = (own[n] and Estimate(**own[n]) for n in ("error", "difference"))
+            return replace(Line(**own), error=error, difference=difference)
+
+        return replace(cls(**stored), lines=list(map(line, stored["lines"])))
+
+
+def find_studies(tracker: Tracker, names: list[str]) -> list[Study]:
+    """The named sweeps, by name or run id. With none named: each name's latest, and single fits."""
+    parents = tracker.runs(kind="sweep")
+    latest = {run.name: run for run in reversed(parents)}
+    known = latest | {str(run.id): run for run in parents}
+    for name in names:
+        if name not in known:
+            raise InputError(f"there is no sweep {name!r}; tracked: {', '.join(latest) or 'none'}")
+    chosen = [known[name] for name in names or latest]
+    studies = [sweep_study(parent, finished(tracker.runs(parent.id))) for parent in chosen]
+    if not names:
+        fits = finished(tracker.runs(kind="fit"))[:MAX_FITS]
+        uses = Counter(run.name for run in fits)
+        labels = (run.name + f" ({str(run.id)[:6]})" * (uses[run.name] > 1) for run in fits)
+        lines = [
+            line_of(label, {"": run}, {}, "rmse", None)
+            for label, run in zip(labels, fits, strict=True)
+        ]
+        studies.append(Study("single fits", "rmse", lines, None, is_sweep=False))
+    return [study for study in studies if study.lines]
+
+
+def sweep_study(parent: Run, paths: list[Run]) -> Study:
+    by_model: dict[str, dict[str, Run]] = {}
+    for run in sorted(paths, key=path_key):
+        by_model.setdefault(run.tags["model"], {})[run.tags["split"]] = run
+    published = json.loads(parent.tags.get("models", "{}"))
+    labels = [label for label in published if label in by_model]
+    error = parent.tags.get("error", "rmse")
+    lines = [
+        line_of(label, by_model[label], by_model[labels[0]] if n else {}, error, published[label])
+        for n, label in enumerate(labels)
+    ]
+    return Study(parent.name, error, lines, parent.id, parent.status == "FINISHED")
+
+
+def path_key(run: Run) -> tuple[str, str]:
+    return run.tags["model"], run.tags["split"]
+
+
+def line_of(
+    label: str, runs: dict[str, Run], baseline: dict[str, Run], error: str, published: float | None
+) -> Line:
+    """Both dictionaries hold a run for each split."""
+
+    def errors(of: dict[str, Run]) -> dict[str, float]:
+        key = f"test_{error}"
+        return {split: run.latest[key] for split, run in of.items() if key in run.metrics}
+
+    def total(name: str) -> int:
+        return sum(int(fact(run, name) or 0) for run in runs.values())
+
+    in_order = sorted(runs.values(), key=lambda run: [fact(run, n) or 0 for n in SHOWN_SETTINGS])
+    typical = in_order[(len(in_order) - 1) // 2]
+    seconds = [value for run in in_order if (value := fact(run, "seconds")) is not None]
+    own, other = errors(runs), errors(baseline)
+    return Line(
+        label,
+        len(runs),
+        Estimate.of(list(own.values())),
+        Estimate.of([own[split] - other[split] for split in own if split in other]),
+        published,
+        **{name: fact(typical, name) for name in SHOWN_SETTINGS},
+        seconds=median(seconds) if seconds else None,
+        unconverged=sum(run.params.get("converged") != "True" for run in runs.values()),
+        run_id=runs[min(runs)].id,
+        n_test=total("n_test"),
+        n_test_unknown=total("n_test_unknown"),
+    )
+
+
+def fact(run: Run, name: str) -> float | None:
+    value = (run.params | run.latest).get(name, "None")
+    return None if value == "None" else float(value)
+
+
+def finished(runs: list[Run]) -> list[Run]:
+    return [run for run in runs if run.status == "FINISHED"]

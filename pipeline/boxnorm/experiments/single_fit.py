@@ -1,0 +1,127 @@
+"""A recipe's single fit, as the work of a job."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from boxnorm.completion.bench import CompletionChoice
+from boxnorm.completion.model.priors import Tables, tables_of
+from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Cells
+from boxnorm.experiments.jobs.attempt import Attempt
+from boxnorm.experiments.jobs.checkpoints import read_progress, write_progress
+from boxnorm.experiments.recipes import Recipe
+from boxnorm.fitting.driver import Inputs
+from boxnorm.fitting.persistence import check_updates_held, save_fit
+from boxnorm.fitting.registry import fitting
+from boxnorm.fitting.result import Fit, Listener, Progress, describe_round, describe_trial
+from boxnorm.io.options import check_options
+from boxnorm.io.side_features import Features
+from boxnorm.io.sources import listed, open_source, read_sources
+from boxnorm.multitask.search import TaskChoice
+from boxnorm.search.trials import Trial
+from boxnorm.settings import CompletionSettings
+from boxnorm.settings.recipe import Data
+from boxnorm.solver import Round
+from boxnorm.storage.archive import Archive, check_replaceable
+from boxnorm.storage.filesystem import located
+from boxnorm.tracking.runs import Recorder
+
+log = logging.getLogger("boxnorm")
+
+
+class FitWork:
+    def __init__(self, recipe: Recipe, replaces: str | None) -> None:
+        """`replaces` is the seal of a model that may be replaced even if it holds updates."""
+        assert recipe.fit
+        self.recipe, self.out, layout = recipe, recipe.fit.out, recipe.data
+        if self.out:
+            check_replaceable(self.out, "model")
+        sides = layout.row_features, layout.col_features
+        check_options(layout, [*listed(layout.source), recipe.fit.test], ids=sides)
+        data = open_source(layout.source, layout)
+        test = read_sources([recipe.fit.test], layout, data.schema) if recipe.fit.test else None
+        refit = bool(self.out and recipe.fit.holdout and not recipe.fit.keep_holdout)
+        test_on = test or recipe.fit.holdout
+        self.inputs = Inputs(
+            data, *side_features(layout), test_on, refit_holdout=refit, may_be_constant=False
+        )
+        self.replaces = check_updates_held(self.out, data, [replaces]) if self.out else None
+
+    def fingerprint(self) -> str:
+        inputs = self.inputs
+        tested = fingerprint_of(inputs.test) if isinstance(inputs.test, Cells) else ""
+        return fingerprint_of(inputs.data, inputs.row_features, inputs.col_features) + tested
+
+    def run(
+        self,
+        attempt: Attempt,
+        checkpoint: Archive | None,
+        client: Any,
+        listeners: Sequence[Listener],
+    ) -> dict[str, Any]:
+        settings = replace(self.recipe.models[0].settings, client=client)
+        choice_type = CompletionChoice if isinstance(settings, CompletionSettings) else TaskChoice
+        if self.recipe.text:
+            attempt.run.files["recipe.toml"] = self.recipe.text
+        if self.out:
+            attempt.run.tags["saved"] = str(located(self.out))
+        progress = read_progress(checkpoint, choice_type) if checkpoint else None
+        saver = Saver(self.out, self.replaces)
+        own = Keeper(attempt, progress or Progress(0)), saver, Recorder(attempt.run, attempt.post)
+        fit = fitting(settings, self.inputs).run([*listeners, *own], progress)
+        return fit.summary() | {"run_id": None, "model": self.out}
+
+
+class Saver(Listener):
+    """Put it before a `Recorder`, so that a run counts as finished only once its model is saved."""
+
+    def __init__(self, out: str | None, replaces: str | None, earlier: Fit | None = None) -> None:
+        """`replaces` is as for `save_fit`. An update names the `earlier` fit."""
+        self.out, self.replaces, self.earlier = out, replaces, earlier
+
+    def on_finish(self, fit: Fit) -> None:
+        if self.earlier:
+            fit = fit.as_update_of(self.earlier)
+        if self.out:
+            save_fit(fit, self.out, replaces=self.replaces)
+        if shortfall := fit.shortfall():
+            log.warning(shortfall)
+
+
+class Keeper(Listener):
+    """Keeps a fit's log and checkpoints. An `earlier` attempt's records are logged already."""
+
+    def __init__(self, attempt: Attempt, earlier: Progress) -> None:
+        self.attempt, self.earlier = attempt, earlier
+
+    def on_trial(self, trial: Trial) -> None:
+        if trial not in self.earlier.trials:
+            self.attempt.say(describe_trial(trial))
+
+    def on_round(self, record: Round) -> None:
+        if record not in self.earlier.rounds:
+            self.attempt.say(describe_round(record))
+
+    def on_progress(self, progress: Progress) -> None:
+        self.attempt.offer(partial(write_progress, progress))
+
+
+def side_features(data: Data) -> Tables:
+    return tables_of(data.row_features, data.col_features, data.encoding)
+
+
+def fingerprint_of(
+    data: Cells | Dataset, rows: Features | None = None, cols: Features | None = None
+) -> str:
+    """Of the cells, their times, and what the side features say of their ids."""
+    extras: list[Any] = [data.times] if isinstance(data, Cells) and data.times is not None else []
+    sides = (rows, data.row_ids, "row_features"), (cols, data.col_ids, "col_features")
+    extras += [table.for_ids(ids, name) for table, ids, name in sides if table]
+    cells = data if isinstance(data, Dataset) else Dataset.from_cells(data)
+    return cells.fingerprint() + "".join(
+        hashlib.sha256(extra.tobytes()).hexdigest()[:16] for extra in extras
+    )

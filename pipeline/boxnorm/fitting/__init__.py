@@ -1,0 +1,1 @@
+"""The one way from data to a saved model, whatever the problem."""

@@ -1,0 +1,1 @@
+"""Filling the holes in a table."""

@@ -1,0 +1,199 @@
+"""Cells, and pairs to predict, from long tables, wide tables and matrix files."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.ids import IdMap
+from boxnorm.errors import InputError
+from boxnorm.io.diagnostics import warn_of_doubles
+from boxnorm.io.headers import (
+    body_start,
+    choose_columns,
+    find_column,
+    ids_beside_row_names,
+    keyed_header,
+    locate,
+)
+from boxnorm.io.id_table import Vocabulary
+from boxnorm.io.missing_ids import MissingIds
+from boxnorm.io.numbers import Numerals, is_value, parse_numbers, parse_times
+from boxnorm.io.table_reader import MATRICES, Body, Grid, open_grid
+from boxnorm.io.unpacking import inner_suffix
+from boxnorm.settings import Layout
+from boxnorm.storage.filesystem import Place
+
+log = logging.getLogger("boxnorm")
+
+SIDES = {0: "row id", 1: "column id"}
+Batch = dict[str, Any]
+
+
+def read_cells(paths: Sequence[Place], layout: Layout, timed: bool = False) -> Cells:
+    """The measurements of one or more files. `timed` also reads when each was made."""
+    parts = [read_file(path, layout, timed) for path in paths]
+    if layout.wide and len(paths) > 1 and any(p.row_ids.labels.dtype != object for p in parts):
+        raise InputError("several wide tables need a column of row ids each, to tell rows apart")
+    cells = Cells.concatenated(parts)
+    dense = layout.wide or all(map(is_matrix, paths))
+    report_missing(paths, int(np.isnan(cells.values).sum()), len(cells), warn=not dense)
+    warn_of_doubles(cells.row_ids, "row ids")
+    warn_of_doubles(cells.col_ids, "column ids")
+    return cells.observed() if dense else cells
+
+
+def read_file(path: Place, layout: Layout, timed: bool) -> Cells:
+    if is_matrix(path):
+        from boxnorm.io.matrices import read_matrix
+
+        if timed:
+            raise InputError(f"{path} holds a matrix, and so has no times")
+        cells = read_matrix(path)
+    elif layout.wide:
+        with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
+            cells = read_wide(grid, layout)
+    else:
+        tables = LongTables(layout, timed)
+        batches = list(tables.read(path))
+        joined: Batch = {name: np.concatenate([b[name] for b in batches]) for name in batches[0]}
+        (row_ids, rows), (col_ids, cols) = tables.id_maps()
+        return Cells(row_ids, col_ids, rows[joined.pop("rows")], cols[joined.pop("cols")], **joined)
+    return replace(cells, values=unmarked(cells.values, layout.missing))
+
+
+def is_matrix(path: Place) -> bool:
+    return inner_suffix(path) in MATRICES
+
+
+def unmarked(values: Floats, missing: float | str | None) -> Floats:
+    return np.where(values == missing, np.nan, values) if isinstance(missing, float) else values
+
+
+def report_missing(paths: Sequence[Any], missing: int, lines: int, warn: bool = True) -> None:
+    if missing == lines:
+        raise InputError(f"{', '.join(map(str, paths))} holds no values")
+    if missing and warn:
+        log.warning(f"{missing:,} of {lines:,} lines have no value, and count as missing")
+
+
+def read_pairs(
+    path: Place, layout: Layout, names: Sequence[str | None] = ()
+) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    """Row and column ids, spelled as in the file. Columns with these `names` come first.
+
+    An empty id stays, so that there is a pair for each line. No model knows it.
+    """
+    if is_matrix(path):
+        return pairs_of(read_cells([path], layout))
+    with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
+        known = {name.lower() for name in names if name}
+        headed = any(known <= set(map(str.lower, line.fields)) for line in grid.head)
+        if len(known) == 2 and headed and not (layout.row_column or layout.col_column):
+            layout = replace(layout, row_column=names[0], col_column=names[1])
+        body = locate(grid, ("row", "col"), layout)
+        return body.labels(0), body.labels(1)
+
+
+def pairs_of(cells: Cells) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    rows, cols = cells.row_ids.text.take(cells.rows), cells.col_ids.text.take(cells.cols)
+    return pa.chunked_array([rows]), pa.chunked_array([cols])
+
+
+class LongTables:
+    """Reads tables with a measurement on each line, in batches: they need not fit in memory.
+
+    A batch has the arrays of `Cells`, but its rows and columns are codes in the order of first
+    appearance. `id_maps` turns those into positions once all is read.
+    """
+
+    def __init__(self, layout: Layout, timed: bool = False) -> None:
+        self.layout = layout
+        self.extras = ["weight"] * bool(layout.weight_column) + ["time"] * timed
+        self.is_named = bool(layout.row_column and layout.col_column)
+        self.sides = Vocabulary(), Vocabulary()
+        self.names: Sequence[str | None] = ()
+
+    def read(self, path: Place) -> Iterator[Batch]:
+        roles = ["row", "col", "value", *self.extras]
+        with open_grid(path, least_width=3, encoding=self.layout.encoding) as grid:
+            header, columns = choose_columns(grid, roles, self.layout)
+            self.names = self.names or [header.fields[n] if header else None for n in columns]
+            hint = " (or is the table `wide`?)" if grid.width > 3 and not self.is_named else ""
+            missing_ids, before = MissingIds(SIDES, hint), len(self.sides[0])
+            numerals = {role: Numerals(grid, self.layout.decimal) for role in self.extras}
+            numerals["value"] = Numerals(grid, self.layout.decimal, self.layout.missing)
+            for body in grid.batches(body_start(grid, header), columns, header):
+                kept = missing_ids.without(body)
+                values = numerals["value"].parse(kept, [2])[0]
+                if len(kept):
+                    yield self._batch(kept, unmarked(values, self.layout.missing), numerals)
+            if hint and len(self.sides[0]) - before == missing_ids.lines - missing_ids.count > 3:
+                log.warning(f"{grid.name}: every row id occurs just once{hint}")
+
+    def _batch(self, body: Body, values: Floats, numerals: dict[str, Numerals]) -> Batch:
+        rows, cols = (side.codes(body.columns[n].chunk(0)) for n, side in enumerate(self.sides))
+        batch = {"rows": rows, "cols": cols, "values": values}
+        for n, role in enumerate(self.extras, 3):
+            is_text = role == "time" and not body.columns.is_numeric(n)
+            dated = is_text and not is_value(body.columns[n][0].as_py())
+            column = parse_times(body, n) if dated else numerals[role].parse(body, [n])[0]
+            if (bad := np.isnan(column) | ((column < 0) & (role == "weight"))).any():
+                raise body.error(int(bad.argmax()), f"the {role} is missing or negative", n)
+            batch[f"{role}s"] = column
+        return batch
+
+    def id_maps(self) -> list[tuple[IdMap, NDArray[np.int32]]]:
+        """For rows and columns: the map, and each code's position. This ends the reading."""
+        texts = [side.texts() for side in self.sides]
+        del self.sides  # whose tables are large
+        return list(map(IdMap.of_distinct, texts, self.names))
+
+
+def read_wide(grid: Grid, layout: Layout) -> Cells:
+    """A row for each line and a column for each field. Without labels, both count from 1."""
+    header, key = keyed_header(grid)
+    dropped = {find_column(grid, header, name) for name in layout.drop_column}
+    if header and not header.fields[0]:
+        named = key or ids_beside_row_names(header)
+        if named and named not in dropped:
+            key, dropped = named, {0, *dropped}
+    kept = [column for column in range(grid.width) if column not in dropped]
+    body = grid.read(body_start(grid, header), range(grid.width), header)
+    if key not in kept:
+        texts = (n for n in kept if not body.columns.is_numeric(n))
+        key = next((n for n in texts if holds_labels(body.columns[n][:100].to_pylist())), None)
+    kept = [column for column in kept if column != key]
+    if not kept:
+        raise InputError(f"{grid.name} has no column of values")
+    if key is None and body.gap is not None and body.gap < len(body):
+        raise body.error(
+            body.gap,
+            "an empty row lies above, and rows are numbered by their place; "
+            "delete it or, if it is a row without values, write NA in it",
+        )
+    if key is not None:
+        body = MissingIds({key: "row id"}).without(body)
+    hint = "; leave a column of text out with `drop_column`"
+    values = parse_numbers(body, kept, layout.decimal, hint)
+    width, height = values.shape
+    row_ids, rows = IdMap.encode(
+        np.arange(1, height + 1) if key is None else body.ids(key, "row id")
+    )
+    labels = [header.fields[column] for column in kept] if header else np.arange(1, width + 1)
+    col_ids, cols = IdMap.encode(labels)
+    if len(col_ids) < width:
+        raise InputError(f"{grid.name}: two columns have the same name")
+    log.info(f"{grid.name}: a wide table of {height:,} rows and {width:,} columns")
+    return Cells(row_ids, col_ids, np.repeat(rows, width), np.tile(cols, height), values.T.ravel())
+
+
+def holds_labels(sample: list[str]) -> bool:
+    """No numbers, and mostly different: a category taken for ids would merge rows."""
+    texts = [text for text in sample if text]
+    return 2 * len(set(texts)) > len(texts) and not any(map(is_value, texts))

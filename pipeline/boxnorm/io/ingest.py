@@ -1,0 +1,50 @@
+"""From whatever a user may name as data to a store."""
+
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from boxnorm.data.parallel import mapped
+from boxnorm.errors import InputError
+from boxnorm.io.cell_tables import LongTables, is_matrix, report_missing
+from boxnorm.io.diagnostics import warn_of_doubles
+from boxnorm.io.options import check_options
+from boxnorm.io.sources import Sources, files_of, is_store, listed, read_sources
+from boxnorm.settings import Layout
+from boxnorm.storage.archive import check_replaceable
+from boxnorm.storage.external_sort import Spill, joined
+from boxnorm.storage.filesystem import Place, is_url
+from boxnorm.storage.store import Progress, ingest, store_blocks, write_store
+
+
+def ingest_sources(
+    sources: Sources,
+    layout: Layout,
+    path: Place,
+    block_cells: int | None = None,
+    say: Progress = lambda text: None,
+) -> dict[str, Any]:
+    """Write a store, and return its counts. Long tables stream; the rest passes through memory."""
+    if layout.time_column:
+        raise InputError(
+            "`time_column` would be ignored: a store keeps no times; to split by time, "
+            "name the file itself as the data"
+        )
+    check_options(layout, listed(sources))
+    target = check_replaceable(path, "store")
+    files, layout = files_of(listed(sources), layout)
+    if layout.wide or layout.task or any(is_matrix(file) or is_store(file) for file in files):
+        return ingest(read_sources(files, layout), path, block_cells, say)
+    # The store's own disk has room for about this much, while the temporary folder may be memory.
+    beside = None if is_url(target) else next(filter(Path.is_dir, target.parents))
+    with TemporaryDirectory(".spill", f".{target.name}.", beside) as folder:
+        tables, spill = LongTables(layout), Spill(Path(folder))
+        for _ in mapped(spill.add, joined(chain.from_iterable(map(tables.read, files))), 1):
+            say(f"reading: {spill.lines:,} lines")
+        report_missing(files, spill.missing, spill.lines)
+        say("sorting")
+        data = spill.dataset(tables.id_maps(), store_blocks(len(spill), 1, block_cells))
+        warn_of_doubles(data.row_ids, "row ids")
+        warn_of_doubles(data.col_ids, "column ids")
+        return write_store(data, path, say)

@@ -1,0 +1,196 @@
+"""Numbers as people write them in tables."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from itertools import compress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from boxnorm.data.cells import LARGEST, Floats
+from boxnorm.errors import InputError
+from boxnorm.io.arrow_csv import is_empty
+from boxnorm.io.table_reader import Body, Grid
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+BOOLEANS = ("false", "true")  # read as 0 and 1
+NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
+GAPS = " \u00a0\u202f\u2019'"  # which only ever part thousands
+MINUS = "\u2212"
+TOO_LARGE = f"is too large; the limit is {LARGEST:g}"
+
+
+def grouped(marks: str, decimal: str, least: int = 1) -> str:
+    """The pattern of a number with `least` or more thousands marks."""
+    return rf"[+-]?[1-9]\d{{0,2}}([{marks}]\d{{3}}){{{least},}}([{decimal}]\d+)?"
+
+
+WRITTEN = re.compile("|".join([NUMBER, grouped(f",{GAPS}", "."), grouped(f".{GAPS}", ",")]))
+
+
+def is_number(text: str) -> bool:
+    return re.match(NUMBER, text) is not None
+
+
+def is_numeral(text: str) -> bool:
+    """A number, be it with thousands marks or a typographer's minus."""
+    return WRITTEN.fullmatch(text.replace(MINUS, "-")) is not None
+
+
+def is_value(text: str) -> bool:
+    """Whether a value's place may hold this text."""
+    return is_numeral(text) or text.lower() in MISSING + BOOLEANS
+
+
+def without(texts: pa.ChunkedArray, marks: Collection[str]) -> pa.ChunkedArray:
+    """With nothing in place of the marks, which are in lower case."""
+    return pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(sorted(marks))), "", texts)
+
+
+def parse_numbers(
+    body: Body, columns: Sequence[int], decimal: str | None, hint: str = ""
+) -> Floats:
+    """The columns as the rows of a matrix, with NaN where a value is missing."""
+    return Numerals(body.grid, decimal, hint=hint).parse(body, columns)
+
+
+def stored_numbers(body: Body, column: int) -> Floats:
+    """A column that the file itself types as numbers."""
+    values = body.columns.numbers(column)
+    if (bad := np.abs(values) > LARGEST).any():
+        value = values[position := int(bad.argmax())]
+        problem = "is infinite" if np.isinf(value) else TOO_LARGE
+        raise body.error(position, f"'{value}' {problem}", column)
+    return values
+
+
+def parse_times(body: Body, column: int) -> Floats:
+    """Dates such as 2024-05-31, with or without a time of day, as seconds since 1970."""
+    import pandas as pd
+
+    texts = body.columns[column]
+    times = pd.to_datetime(texts.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+    if times.isna().any():
+        position = int(times.isna().argmax())
+        problem = "is neither a number nor a date such as 2024-05-31"
+        raise body.error(position, f"{texts[position].as_py()[:40]!r} {problem}", column)
+    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+
+
+class Numerals:
+    """Parses the batches of a table in turn, and holds them all to one decimal mark.
+
+    `hint` ends the message about a word that is not a number.
+    """
+
+    def __init__(
+        self, grid: Grid, decimal: str | None, missing: float | str | None = None, hint: str = ""
+    ) -> None:
+        decimal = None if grid.has_types else decimal  # which is then meant for another file
+        self.remedy = "store it as a number" if grid.has_types else "set `decimal`"
+        self.missing = [*MISSING, missing.lower()] if isinstance(missing, str) else [*MISSING]
+        self.hint = hint
+        self.decimal, self.is_certain = decimal, decimal is not None
+        self.has_thousands = decimal is not None  # whether the other mark may part them
+        self.doubt: Callable[[], InputError] | None = None
+
+    def parse(self, body: Body, columns: Sequence[int]) -> Floats:
+        values = np.empty((len(columns), len(body)))
+        is_stored = np.array([body.columns.is_numeric(column) for column in columns])
+        for n in np.flatnonzero(is_stored).tolist():
+            values[n] = stored_numbers(body, columns[n])
+        if len(body) and not is_stored.all():
+            values[~is_stored] = self._parsed(body, list(compress(columns, ~is_stored)))
+        if body.is_last and self.doubt and not self.is_certain:
+            raise self.doubt()
+        return values
+
+    def _parsed(self, body: Body, columns: Sequence[int]) -> Floats:
+        chunks = [chunk for column in columns for chunk in body.columns[column].chunks]
+        texts = pa.chunked_array(chunks, pa.string())
+        values = self._plain(texts, body.grid.delimiter)
+        if values is None:
+            values = self._checked(texts, body, columns)
+        return values.reshape(len(columns), -1)
+
+    def _plain(self, texts: pa.ChunkedArray, delimiter: str) -> Floats | None:
+        """The quick way, for numbers as programs write them and empty fields."""
+        if self.decimal == "," or (delimiter == ";" and not self.is_certain):
+            return None
+        if (empty := is_empty(texts)).any():
+            texts = pc.if_else(empty, "0", texts)
+        try:
+            texts[:256].cast(pa.float64())  # Arrow is slow to fail, so try a few first
+            values = texts.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+        if not (values.min() >= -LARGEST and values.max() <= LARGEST):
+            return None
+        if self.decimal is None and pc.any(pc.match_substring(texts, ".")).as_py():
+            self.decimal, self.is_certain = ".", True
+        return np.where(empty, np.nan, values)
+
+    def _checked(self, fields: pa.ChunkedArray, body: Body, columns: Sequence[int]) -> Floats:
+        """Each distinct text is looked at once, and a rating scale has few."""
+        encoded = fields.dictionary_encode().combine_chunks()
+        written, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(len(columns), -1)
+
+        def fault(bad: pa.Array | np.ndarray, problem: str) -> Callable[[], InputError] | None:
+            if not (marked := np.asarray(bad)).any():
+                return None
+            position, column = np.argwhere(marked[codes].T)[0]
+            text = written[codes[column, position]].as_py()
+            return partial(body.error, position, f"{text[:40]!r} {problem}", columns[column])
+
+        def refuse(bad: pa.Array | np.ndarray, problem: str) -> None:
+            if error := fault(bad, problem):
+                raise error()
+
+        texts, lower = written, pc.ascii_lower(written)
+        for number, word in enumerate(BOOLEANS):
+            texts = pc.if_else(pc.equal(lower, word), str(number), texts)
+        missing = pc.is_in(lower, value_set=pa.array(self.missing))
+        wrong = pc.invert(pc.or_(missing, pc.match_substring_regex(texts, NUMBER)))
+        if pc.any(wrong).as_py():
+            refuse(pc.match_substring_regex(lower, r"^[+-]?inf(inity)?$"), "is infinite")
+            texts = self._tidied(texts)
+            wrong = pc.and_not(wrong, pc.match_substring_regex(texts, NUMBER))
+            refuse(wrong, f"is not a number{self.hint}")
+        elif self.has_thousands:
+            texts = self._tidied(texts)
+
+        marked = {mark: pc.match_substring(texts, mark) for mark in ".,"}
+        self.decimal = self.decimal or next((m for m in ".," if pc.any(marked[m]).as_py()), None)
+        if mark := self.decimal:
+            # 1,234 may be a thousand and more; so may 1.234 in files of decimal-comma countries.
+            self.is_certain |= mark == "." and body.grid.delimiter != ";"
+            if not self.is_certain:
+                unclear = pc.match_substring_regex(texts, rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
+                self.is_certain = not unclear.equals(marked[mark])
+                problem = f"may have a decimal mark or a thousands mark; {self.remedy}"
+                self.doubt = self.doubt or fault(unclear, problem)
+            other = "," if mark == "." else "."
+            hint = (
+                "" if self.has_thousands else f"; if one of the two parts thousands, {self.remedy}"
+            )
+            refuse(marked[other], f"has {other!r} where {mark!r} is the decimal mark{hint}")
+
+        pointed = pc.if_else(missing, "nan", pc.replace_substring(texts, ",", "."))
+        values = pointed.cast(pa.float64()).to_numpy()
+        refuse(np.abs(values) > LARGEST, TOO_LARGE)
+        return values[codes]
+
+    def _tidied(self, texts: pa.Array) -> pa.Array:
+        """With a plain minus, and without the thousands marks that can be nothing else."""
+        texts = pc.replace_substring(texts, MINUS, "-")
+        for decimal, other in (".,", ",."):
+            with_fraction = grouped(other, decimal).removesuffix("?")
+            telling = f"^({grouped(other, decimal, 2)}|{with_fraction})$"
+            is_told = pc.any(pc.match_substring_regex(texts, telling)).as_py()
+            if is_told and self.decimal in (None, decimal):
+                self.decimal, self.is_certain, self.has_thousands = decimal, True, True
+        marks = GAPS + ("," if self.decimal == "." else ".") * self.has_thousands
+        fits = pc.match_substring_regex(texts, f"^{grouped(marks, self.decimal or '.,')}$")
+        return pc.if_else(fits, pc.replace_substring_regex(texts, f"[{marks}]", ""), texts)

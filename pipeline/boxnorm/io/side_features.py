@@ -1,0 +1,157 @@
+"""Side features: a table of numbers, categories and tag lists, turned into centred columns."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxnorm.data.feature_encoding import Column, Encoding
+from boxnorm.data.frames import as_pandas, has_index
+from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.errors import InputError
+from boxnorm.io.headers import body_start, is_id_name, keyed_header
+from boxnorm.io.numbers import is_value, parse_numbers
+from boxnorm.io.table_reader import Body, open_grid
+from boxnorm.storage.filesystem import Place
+
+log = logging.getLogger("boxnorm")
+
+MAX_FEATURES = 4096
+MAX_AMOUNTS = 20  # distinct ones, such as $5 and $10, that still pass for a category
+
+
+@dataclass(frozen=True)
+class Features:
+    """Row i of `matrix` describes id i of `ids`. Rows have a mean squared length of 1.
+
+    `encodings` has one for each column of the table, but a model before format 3 did not keep them.
+    A table that has just been read also has those `columns`, and the `name` that it was given by.
+    """
+
+    ids: IdMap
+    matrix: NDArray[np.float32]
+    encodings: Sequence[Encoding] = ()
+    columns: Sequence[Column] = ()
+    name: str = ""
+
+    @classmethod
+    def of(cls, source: Any, name: str, encoding: str | None = None) -> "Features":
+        """From a file or a frame. The ids are its index or, if it has none, one of its columns."""
+        if isinstance(source, str | os.PathLike):
+            return read_features(source, encoding)
+        had_index, source = has_index(source), as_pandas(source)
+        if not (hasattr(source, "iloc") and source.ndim == 2 and source.shape[1]):
+            raise InputError(f"{name} must be a DataFrame indexed by id, or a file's path")
+        keys = [
+            label
+            for n, label in enumerate(source.columns)
+            if is_id_name(str(label), leading=n == 0)
+        ]
+        if not had_index:
+            source = source.set_index((keys or source.columns)[0])
+        elif keys and source.index.name is None and source.index.dtype.kind == "i":
+            source = source.set_index(keys[0])  # as `read_csv` gives it, with the lines numbered
+        columns = [(str(label), typed_series(column)) for label, column in source.items()]
+        if not columns:
+            raise InputError(f"{name} needs a column of ids, and one for each feature")
+        return encode(source.index.to_numpy(), columns, name)
+
+    def for_ids(self, ids: IdMap, name: str) -> NDArray[np.float32]:
+        """A row for each of these ids. One that is not described gets the average, which is 0."""
+        if not self.matrix.shape[1]:
+            raise InputError(
+                f"{self.name} has no column that tells its ids apart and links any two"
+            )
+        if self.columns:
+            kinds = ", ".join(map(str, self.encodings[:8]))
+            log.info(f"{self.name}: {kinds}{', ...' if self.encodings[8:] else ''}")
+        positions = self.ids.positions(ids.text)
+        known = positions != UNKNOWN
+        if not known.any():
+            raise InputError(
+                f"{name} describes none of the data's ids: it has {self.ids.text[0].as_py()!r} "
+                f"and the data has {ids.text[0].as_py()!r}"
+            )
+        if not known.all():
+            log.info(f"{name} describes {known.sum():,} of the data's {len(ids):,} ids")
+        return self.matrix[positions] * known[:, None]
+
+    def updated(self, table: "Features") -> "Features":
+        """These features, with those of a new table's ids added or replaced.
+
+        A table of all these ids takes their place, and so does one of most with other columns.
+        """
+        kept = table.ids.positions(self.ids.text) == UNKNOWN
+        if not kept.any():
+            return table
+        given = {one.name.lower(): n for n, one in enumerate(table.encodings)}
+        used = [one for one in self.encodings if one.center]
+        known = {one.name.lower() for one in self.encodings}
+        if not (used and {one.name.lower() for one in used} <= given.keys() <= known):
+            if kept.mean() < 0.5:
+                return table
+            wanted = ", ".join(one.name for one in used)
+            advice = f"give the columns {wanted}, or" if used else "this older model needs"
+            raise InputError(f"{table.name} cannot be merged: {advice} a table of all the ids")
+        is_new = self.ids.positions(table.ids.text) == UNKNOWN
+        ids = self.ids.including(IdMap(table.ids.labels[is_new])) if is_new.any() else self.ids
+        matrix = np.empty((len(ids), self.matrix.shape[1]), np.float32)
+        matrix[ids.positions(self.ids.text)] = self.matrix
+        columns = [table.columns[given[one.name.lower()]] for one in used]
+        matrix[ids.positions(table.ids.text)] = matrix_of(used, columns)
+        return Features(ids, matrix, self.encodings)
+
+
+def read_features(path: Place, encoding: str | None = None) -> Features:
+    with open_grid(path, least_width=2, encoding=encoding) as grid:
+        if grid.width < 2:
+            raise InputError(f"{path} needs a column of ids, and one for each feature")
+        header, key = keyed_header(grid)
+        body, key = grid.read(body_start(grid, header), range(grid.width)), key or 0
+        names = header.fields if header else [f"column {n + 1}" for n in range(grid.width)]
+        columns = [(names[n], typed_column(body, n)) for n in range(grid.width) if n != key]
+        return encode(body.ids(key, "id"), columns, str(path))
+
+
+def typed_column(body: Body, column: int, decimal: str | None = None) -> Any:
+    """An array of numbers, or a list of text. A stray word among numbers is an error."""
+    counts = body.columns[column].value_counts().to_pylist()
+    # Prices and percentages are no categories either, and fail as numbers with their line.
+    units = "$€£¥% \u00a0" * (len(counts) > MAX_AMOUNTS)
+    words = [count["counts"] for count in counts if not is_value(count["values"].strip(units))]
+    if len(words) <= 3 and sum(words) <= len(body.columns[column]) / 10:
+        return parse_numbers(body, [column], decimal)[0]
+    return body.columns[column].to_pylist()
+
+
+def typed_series(column: Any) -> Any:
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(float, na_value=np.nan)
+    return column.astype(object).where(column.notna(), None).tolist()
+
+
+def encode(ids: Any, columns: Sequence[tuple[str, Column]], name: str) -> Features:
+    """Each column gets the same share of the variance, whatever its units or number of levels."""
+    id_map, positions = IdMap.encode(ids)
+    if len(id_map) < len(positions):
+        twice = id_map.text[int(np.bincount(positions).argmax())].as_py()
+        raise InputError(f"{name} describes the id {twice!r} more than once")
+    order = np.argsort(positions)
+    ordered = [
+        column[order] if isinstance(column, np.ndarray) else [column[n] for n in order]
+        for _, column in columns
+    ]
+    encodings = list(map(Encoding.fitted, (label for label, _ in columns), ordered))
+    if sum(len(encoding.center) for encoding in encodings) > MAX_FEATURES:
+        raise InputError(f"{name} makes over {MAX_FEATURES:,} features; reduce them first")
+    return Features(id_map, matrix_of(encodings, ordered), encodings, ordered, name)
+
+
+def matrix_of(encodings: Sequence[Encoding], columns: Sequence[Column]) -> NDArray[np.float32]:
+    parts = [encoding(column) for encoding, column in zip(encodings, columns, strict=True)]
+    used = sum(1 for part in parts if part.size)
+    return np.hstack(parts) / np.float32(max(used, 1) ** 0.5)

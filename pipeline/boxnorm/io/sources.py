@@ -1,0 +1,96 @@
+"""What a user may name as data: files, stores, or public data sets, here or at a URL."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Cells
+from boxnorm.data.schema import Schema
+from boxnorm.datasets.named import CATALOG
+from boxnorm.errors import InputError
+from boxnorm.io.cell_tables import read_cells
+from boxnorm.io.parquet_folders import holds_parquet, refuse_within_table_format
+from boxnorm.io.task_tables import read_examples
+from boxnorm.settings import Layout
+from boxnorm.storage.archive import Archive
+from boxnorm.storage.filesystem import Place, located, reaching
+from boxnorm.storage.store import open_store
+
+Source = Place
+Sources = Source | Sequence[Source]
+
+
+def open_source(
+    sources: Sources, layout: Layout, timed: bool = False, schema: Schema | None = None
+) -> Cells | Dataset:
+    """A store, named alone, stays where it is. Anything else is read into memory, as examples if
+    the layout or a `schema` names a task."""
+    named = listed(sources)
+    if stores := [source for source in named if is_store(source)]:
+        if len(named) == 1:
+            return open_store(named[0])
+        if schema or any(holds_tasks(store, layout) for store in stores):
+            raise InputError(f"{stores[0]} is a store, and with tasks a store is read alone")
+        return Cells.concatenated([in_memory(open_source(one, layout, timed)) for one in named])
+    if layout.task or schema:
+        return read_examples(named, layout, schema)
+    return read_cells(*files_of(named, layout), timed)
+
+
+def read_sources(sources: Sources, layout: Layout, schema: Schema | None = None) -> Cells:
+    """All of the sources' cells, in memory."""
+    return in_memory(open_source(sources, layout, schema=schema))
+
+
+def in_memory(data: Cells | Dataset) -> Cells:
+    return data if isinstance(data, Cells) else data.cells()
+
+
+def listed(sources: Sources) -> list[Source]:
+    named = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if not named:
+        raise InputError("no data are named")
+    return named
+
+
+def files_of(sources: Sequence[Source], layout: Layout) -> tuple[list[Source], Layout]:
+    """Each published set as its downloaded file, and the layout with what those call for."""
+    files: list[Source] = []
+    for source in sources:
+        if is_published(source):
+            published = CATALOG[str(source)]
+            source, layout = published.fetch(), Layout.parse(layout.values() | published.layout)
+        files.append(source)
+    return files, layout
+
+
+def holds_tasks(sources: Sources, layout: Layout) -> bool:
+    """Whether the sources are tables or a store of examples, and not of cells."""
+    first = listed(sources)[0]
+    return bool(
+        layout.task or (is_store(first) and Archive.open(first, "store").facts["cells"]["schema"])
+    )
+
+
+def is_store(source: Source) -> bool:
+    """Any folder is meant for one, unless it holds the parts of a Parquet table."""
+    if is_published(source):
+        return False
+    folder = located(source)
+    with reaching(source):
+        if folder.is_file() or not folder.is_dir():
+            return False
+        if (folder / "zarr.json").is_file():
+            return True
+        if holds_parquet(folder):
+            return False
+        refuse_within_table_format(source)
+        return True
+
+
+def is_published(source: Source) -> bool:
+    """A file or a store of the same name comes first."""
+    return str(source) in CATALOG and not (
+        Path(source).is_file() or Path(source, "zarr.json").exists()
+    )

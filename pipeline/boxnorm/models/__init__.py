@@ -1,1 +1,0 @@
-"""Fitted models, their storage, and the estimators."""

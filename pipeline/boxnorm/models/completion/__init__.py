@@ -1,1 +1,0 @@
-"""Fitted completions, and their estimator."""

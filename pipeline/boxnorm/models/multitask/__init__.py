@@ -1,1 +1,0 @@
-"""Fitted multitask models, and their estimators."""

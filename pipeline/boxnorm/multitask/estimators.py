@@ -1,0 +1,245 @@
+"""The scikit-learn estimators for many tasks."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted
+
+from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Floats, numbers
+from boxnorm.data.frames import as_pandas
+from boxnorm.errors import InputError
+from boxnorm.execution.base import identity
+from boxnorm.fitting.driver import Inputs
+from boxnorm.fitting.estimator import Estimator
+from boxnorm.multitask.inputs import TaskInputs, one_each
+from boxnorm.multitask.problem import TaskFitting
+from boxnorm.multitask.structure import TaskStructure
+from boxnorm.settings import TaskSettings
+from boxnorm.settings.supervised import MultitaskSettings
+
+log = logging.getLogger("boxnorm")
+
+DOC = """
+
+    The coefficients form a matrix W with a row for each task, and the fit minimises
+
+        sum_i c_i * loss(y_i, x_i @ W[task_i] + intercept[task_i]) + lam * Omega(W - its mean row)
+
+    where Omega is a norm of the singular values. The centred box norm is the cluster norm. The
+    intercepts are shrunk towards a common one by `intercept_ridge`.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    tasks_, coef_, intercept_
+        The labels, and for each a row of coefficients in the features' own units and an intercept.
+        `coefficients()` gives them by name. With a kernel there is no `coef_`.
+    bias_ridge_, intercept_ridge_
+        The ridges on the mean task, and on the intercepts' differences from a common one.
+    objective_, gap_, converged_, stop_reason_, rank_, lam_, k_, a_, search_results_, history_
+        As for `MatrixCompletion`. With `standardize`, the penalty is on standardised coefficients.
+    """
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator):
+    loss: ClassVar[str]
+
+    # With scikit-learn's metadata routing on, `task` comes through without being asked for.
+    __metadata_request__fit: ClassVar = {"task": True}
+    __metadata_request__predict: ClassVar = {"task": True}
+    __metadata_request__score: ClassVar = {"task": True}
+
+    def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to examples with a `task` label each, or to a `y` with a column per task and holes.
+
+        Text columns of a DataFrame become categories. `task` may name one of its columns, which
+        later calls then find for themselves.
+        """
+        settings = TaskSettings.parse(self.values() | {"loss": self.loss})
+        cells, samples = self._examples(X, y, task, sample_weight, reset=True)
+        settings.cv = self._splits(settings.cv, X, y, samples)
+        return self._run(TaskFitting(settings, Inputs(cells)))
+
+    def partial_fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
+        """Add examples, of known or new tasks, and keep the settings that the first fit chose.
+
+        The result is what `fit` gives on all the examples with those settings.
+        """
+        if not hasattr(self, "_fit"):
+            return self.fit(X, y, task, sample_weight)
+        cells = self._fit.cells().cells().followed_by(self._examples(X, y, task, sample_weight)[0])
+        chosen = {
+            name: value for name, value in vars(self._fit.choice).items() if value is not None
+        }
+        settings = TaskSettings.parse(
+            self.values() | {"threshold": None, **chosen, "loss": self.loss}
+        )
+        return self._run(TaskFitting(settings, Inputs(cells)), is_update=True)
+
+    def add_tasks(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
+        """Fit new tasks from their few examples and what was learnt. The others do not change."""
+        check_is_fitted(self)
+        cells, fit = self._examples(X, y, task, sample_weight)[0], self._fit
+        kept = Dataset.from_cells(fit.cells().cells().followed_by(cells))
+        grown = replace(fit, model=fit.model.with_tasks(cells), cells=partial(identity, kept))
+        return self._adopt(grown.as_update_of(fit))
+
+    def _scores(self, X: Any, task: Any) -> Floats:
+        """One for each example; or, without `task` after a fit to columns, for each task too."""
+        check_is_fitted(self)
+        X, task = self._separated(X, task)
+        model, features = self._fit.model, self._features(X)
+        if task is None and model.schema.outputs is not None:
+            rows = model.ids.positions(model.schema.outputs)
+            return model.map(features) @ model.weights[rows].T + model.intercepts[rows]
+        labels = one_each(self._only_task() if task is None else task, len(features))
+        scores, unknown = model.scores(labels, features)
+        if unknown:
+            log.warning(
+                f"{unknown:,} of {len(scores):,} examples have an unknown task; they get the mean"
+            )
+        return scores
+
+    def _attributes(self) -> dict[str, Any]:
+        model = self._fit.model
+        columns = model.schema.outputs
+        order = np.arange(len(model.ids))
+        if columns is not None:  # the columns of y first, in their own order
+            first = model.ids.positions(columns)
+            order = np.append(first, np.setdiff1d(order, first))
+        self._order = order
+        attributes = {"tasks": model.ids.labels[order], "n_features_in": len(model.schema.columns)}
+        if model.schema.named:
+            attributes["feature_names_in"] = np.array(
+                [name for name, _ in model.schema.columns], object
+            )
+        if not model.map.kernel:
+            coefficients, intercepts = model.coefficients()
+            attributes |= {"coef": coefficients[order], "intercept": intercepts[order]}
+        return attributes
+
+    def _compared(self, X: Any, y: Any, task: Any, weights: Any) -> dict[str, Any]:
+        """The known targets beside their predictions, as a scikit-learn metric takes them."""
+        predictions, y, weights = self.predict(X, task), as_pandas(y), as_pandas(weights)
+        outputs = self._fit.model.schema.outputs
+        if outputs and set(getattr(y, "columns", [])) == set(outputs):
+            y = y[list(outputs)]
+        y = np.asarray(y).reshape(predictions.shape)
+        known = ~pd.isna(y)
+        weights = None if weights is None else np.asarray(weights)[np.nonzero(known)[0]]
+        return {
+            "y_true": np.array(y[known].tolist()),
+            "y_pred": predictions[known],
+            "sample_weight": weights,
+        }
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True  # a frame's columns of text, as for OneHotEncoder
+        return tags
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MultitaskRegressor(RegressorMixin, MultitaskEstimator):
+    __doc__ = (
+        f"Related linear regressions, fitted together. The loss is half the squared error.{DOC}"
+    )
+    loss = "squared"
+
+    def predict(self, X: Any, task: Any = None) -> Floats:
+        """An unknown task gets the mean task."""
+        return self._scores(X, task)
+
+    def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
+        """R^2 over all the known targets."""
+        return float(r2_score(**self._compared(X, y, task, sample_weight)))
+
+    def _targets(self, y: Any, reset: bool) -> tuple[Floats, Any]:
+        return numbers(y.ravel(), "y", y.size).reshape(y.shape), None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
+    __doc__ = f"Related logistic regressions for two classes, fitted together.{DOC}"
+    loss = "logistic"
+
+    __metadata_request__predict_proba: ClassVar = {"task": True}
+    __metadata_request__decision_function: ClassVar = {"task": True}
+
+    def partial_fit(
+        self, X: Any, y: Any, task: Any = None, sample_weight: Any = None, classes: Any = None
+    ) -> Self:
+        """As `fit` on all the examples so far. Pass `classes` if the first batch may lack one."""
+        if not hasattr(self, "_fit") and classes is not None:
+            self._announced = np.unique(classes)
+        return super().partial_fit(X, y, task, sample_weight)
+
+    def decision_function(self, X: Any, task: Any = None) -> Floats:
+        """The log odds of the second of `classes_`. An unknown task gets the mean task."""
+        return self._scores(X, task)
+
+    def predict_proba(self, X: Any, task: Any = None) -> Floats:
+        """The last axis follows `classes_`."""
+        scores = self._scores(X, task)
+        return np.stack([expit(-scores), expit(scores)], axis=-1)
+
+    def predict(self, X: Any, task: Any = None) -> Any:
+        """The likelier class."""
+        chosen = (self._scores(X, task) > 0).astype(int)
+        return self.classes_[chosen]
+
+    def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy over all the known targets."""
+        return float(accuracy_score(**self._compared(X, y, task, sample_weight)))
+
+    def _targets(self, y: Any, reset: bool) -> tuple[Floats, Any]:
+        known = ~pd.isna(y)
+        labels = np.array(y[known].tolist())
+        if reset and (kind := type_of_target(labels, "y", raise_unknown=True)) != "binary":
+            problem = (
+                "Unknown label type"
+                if kind == "continuous"
+                else "Only binary classification is supported"
+            )
+            raise InputError(f"{problem}. The type of the target is {kind}.")
+        classes = self.__dict__.pop("_announced", np.unique(labels)) if reset else self.classes_
+        if len(classes) != 2:
+            raise InputError(
+                f"Only binary classification is supported, and y has {len(classes)} class(es)"
+            )
+        if not np.isin(labels, classes).all():
+            raise InputError(f"y has classes other than {classes.tolist()}")
+        values = np.full(y.shape, np.nan)
+        values[known] = np.take((0, 1) if reset else self._fit.model.classes, labels == classes[1])
+        return values, classes.tolist()
+
+    def _attributes(self) -> dict[str, Any]:
+        model = self._fit.model
+        return super()._attributes() | {"classes": np.array(model.schema.classes or model.classes)}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+MultitaskRegressor.document()
+MultitaskClassifier.document()

@@ -1,0 +1,1 @@
+"""The multitask objective, and the solver's steps on it."""

@@ -1,0 +1,245 @@
+"""Multitask learning as the solver's loop sees it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from boxnorm.execution import Sharded
+from boxnorm.linalg.factors import Array, block_diagonal
+from boxnorm.linalg.subspace import principal_axes, singular_values
+from boxnorm.multitask.solving import passes
+from boxnorm.multitask.solving.directions import Directions
+from boxnorm.multitask.solving.examples import Examples
+from boxnorm.multitask.solving.passes import DualSums, Scored
+from boxnorm.multitask.solving.point import TaskPoint
+from boxnorm.norms import Penalty
+from boxnorm.solver.duality import relative_gap
+from boxnorm.solver.optimizer import Inspection, Outline, backtrack
+
+RESOLUTION = 1e-7  # of a singular value that comes from a Gram matrix, beside the largest
+MAX_NEWTON_STEPS = 60
+ONE = np.ones((1, 1))
+
+
+@dataclass(frozen=True)
+class Gradient:
+    state: Sharded[Scored]
+    rows: Sharded[Array]
+    sums: DualSums
+
+
+class Multitask:
+    """Minimises the loss + penalty(the tasks' differences from a mean task) + a ridge on that,
+    + a ridge on the intercepts' differences from a common one, which `directions` holds.
+
+    The feature side is short enough for dense matrices, so every SVD here is exact.
+    """
+
+    def __init__(self, directions: Directions, penalty: Penalty, mean_ridge: float) -> None:
+        self.directions, self.penalty = directions, penalty
+        self.training = training = directions.training
+        self.executor, self.examples, self.loss = (
+            training.executor,
+            directions.examples,
+            training.loss,
+        )
+        self.mean_ridge = max(mean_ridge, self.loss.least_ridge)
+        energy, nonzero = self.executor.total(target_sizes, self.examples)
+        self.energy = energy if nonzero else None
+
+    def in_double_precision(self) -> None:
+        """It is in double precision already."""
+
+    def start(self, warm: TaskPoint | None) -> TaskPoint:
+        training = self.training
+        if warm is not None and warm.owner is training:
+            return replace(warm, trail=(), examples=self.examples)
+        return self._blank(Outline(np.zeros(0), np.zeros((training.size + 1, 1))))
+
+    def inspect(self, point: TaskPoint, careful: bool = False) -> Inspection[TaskPoint]:
+        """The residuals are a dual point only once the mean task and intercepts are solved for."""
+        state, slope = self.executor.update(
+            passes.score, self.examples, point.tasks, point.turn, point.directions, 1
+        )
+        at, ridge = (state, slope, point.directions), np.array([self.mean_ridge])
+        # A step on a quadratic leaves about accuracy^2 of what it gains.
+        accuracy, enough = (1e-7, 1.0) if self.loss.is_quadratic else (1e-3, 1e-12)
+        for _ in range(MAX_NEWTON_STEPS):
+            at, gain = self.directions.step(at, ridge, accuracy, most=2 * self.training.size + 2)
+            if not gain > enough * at[1].loss + 1e-30 * (self.energy or 0.0):
+                break
+        state, slope, directions = at
+        point = replace(point, tasks=state, turn=np.eye(1 + point.rank), directions=directions)
+        value = self._value(point, slope.loss)
+        gradient = Gradient(state, *self.executor.update(passes.gradient, self.examples, state))
+        gap = relative_gap(value, self._dual_value(point, gradient), self.energy)
+        return Inspection(point, value, gap, point.rank, False, gradient)
+
+    def certify(self, inspection: Inspection[TaskPoint], tol: float) -> float:
+        return inspection.gap
+
+    def can_grow(self, point: TaskPoint) -> bool:
+        return point.rank < min(self.training.size, self.training.n_tasks)
+
+    def prox_step(self, inspection: Inspection[TaskPoint], alone: bool) -> TaskPoint:
+        point, gradient = inspection.point, inspection.gradient
+        own, cross = (
+            (point.right * point.spectrum**2) @ point.right.T,
+            point.right @ gradient.sums.cross[1:],
+        )
+
+        def attempt(step: float) -> tuple[TaskPoint, float]:
+            values, axes = principal_axes(
+                own + step * (cross + cross.T) + step**2 * gradient.sums.gram, RESOLUTION
+            )
+            spectrum = self.penalty.prox(values, step)
+            kept = spectrum > 0
+            shrink, axes = spectrum[kept] / values[kept], axes[:, kept]
+            args = gradient.state, gradient.rows, point.right, step, shrink, axes
+            tasks, sums = self.executor.update(passes.try_step, self.examples, *args)
+            directions = np.column_stack([point.mean, axes])
+            moved = replace(
+                point,
+                tasks=tasks,
+                turn=np.eye(1 + len(shrink)),
+                directions=directions,
+                spectrum=spectrum[kept],
+            )
+            return moved, sums[0] / sums[1] if sums[1] else 0.0
+
+        moved, step = backtrack(attempt, point.step)
+        return replace(moved or point, step=step, value=np.inf)
+
+    def refine(self, point: TaskPoint) -> TaskPoint:
+        """A sweep. Every third starts from where the last two were heading, if that ends lower.
+
+        Sweeps are an EM algorithm, and crawl like one while a component fades. This is Varadhan and
+        Roland's SQUAREM (2008), on the small side alone.
+        """
+        if len(point.trail) < 2 or point.value == np.inf:
+            new = self._sweep(point)
+            return replace(new, trail=(*point.trail[-1:], new.modulus - point.modulus))
+        first, bend = point.trail[0], point.trail[1] - point.trail[0]
+        reach = float(np.linalg.norm(first) / (np.linalg.norm(bend) or np.inf))
+        while reach > 1.5:
+            ahead = point.modulus + 2 * (reach - 1) * first + (reach**2 - 1) * bend
+            values, axes = np.linalg.eigh(ahead)
+            kept = np.flatnonzero(values > RESOLUTION * values[-1])[::-1][: point.rank]
+            turn = point.turn @ block_diagonal(ONE, point.right.T @ axes[:, kept])
+            directions = np.column_stack([point.mean, axes[:, kept]])
+            new = self._sweep(
+                replace(point, turn=turn, directions=directions, spectrum=values[kept])
+            )
+            if len(kept) and new.value <= point.value:
+                return replace(new, trail=())
+            reach /= 4
+        return replace(self._sweep(point), trail=())
+
+    def _sweep(self, point: TaskPoint) -> TaskPoint:
+        """Solve every task on the current directions, and then the directions for those tasks."""
+        if not point.rank:
+            return point
+        ridge = self.penalty.ridge(point.spectrum)
+        args = point.tasks, point.turn, point.directions, ridge
+        tasks, gram = self.executor.update(passes.solve_tasks, self.examples, *args)
+
+        # What the tasks have in common moves to the mean task, as far as that lowers the penalty.
+        gauge = np.eye(len(gram))
+        if self.directions.has_mean:
+            pull = ridge * gram[0, 1:] - self.mean_ridge * point.mean @ point.right
+            gauge[0, 1:] = -pull / (ridge * gram[0, 0] + self.mean_ridge)
+        spectrum, axes = principal_axes((gauge.T @ gram @ gauge)[1:, 1:], RESOLUTION)
+        turn = gauge @ block_diagonal(ONE, axes / spectrum)
+        mean = point.mean - point.right @ gauge[0, 1:]
+        directions = np.column_stack([mean, point.right @ (axes * spectrum)])
+
+        state, slope = self.executor.update(
+            passes.score, self.examples, tasks, turn, directions, 1 + len(spectrum)
+        )
+        ridge = np.append(self.mean_ridge, self.penalty.ridge(spectrum))
+        (state, slope, directions), _ = self.directions.step(
+            (state, slope, directions), ridge, 0.1, most=10
+        )
+        new = self._settled(point, state, directions)
+        return replace(new, value=self._value(new, slope.loss))
+
+    def extrapolate(self, point: TaskPoint, previous: TaskPoint, momentum: float) -> TaskPoint:
+        shares, points = [1 + momentum, -momentum], (point, previous)
+        mixes = [
+            share * p.turn @ block_diagonal(ONE, p.right.T)
+            for share, p in zip(shares, points, strict=True)
+        ]
+        tasks, gram = self.executor.update(passes.mix, mixes, shares, point.tasks, previous.tasks)
+        spectrum, axes = principal_axes(gram[1:, 1:], RESOLUTION)
+        directions = np.column_stack([shares[0] * point.mean + shares[1] * previous.mean, axes])
+        return replace(
+            point,
+            tasks=tasks,
+            turn=block_diagonal(ONE, axes),
+            directions=directions,
+            spectrum=spectrum,
+        )
+
+    def threshold(self, point: TaskPoint, rank: int) -> TaskPoint:
+        return point.truncated(rank)
+
+    def recover(self, outline: Outline) -> TaskPoint:
+        if len(outline.directions) != self.training.size + 1:  # as of a fold with other landmarks
+            return self.start(None)
+        return self._sweep(self._blank(outline))
+
+    def _blank(self, outline: Outline) -> TaskPoint:
+        """The point with these directions, on which no task has a loading yet."""
+        training, width = self.training, 1 + len(outline.spectrum)
+        step = training.n_tasks * training.size / (float(self.directions.gram.trace()) or 1.0)
+        tasks, _ = self.executor.update(passes.blank, self.examples, width)
+        return TaskPoint(
+            tasks,
+            np.eye(width),
+            outline.directions,
+            outline.spectrum,
+            step,
+            training,
+            self.examples,
+        )
+
+    def _value(self, point: TaskPoint, loss: float) -> float:
+        mean, common = point.mean[:-1], point.mean[-1]
+        ridges = self.mean_ridge * (mean @ mean) + self.loss.least_ridge * common**2
+        return loss + self.penalty.value(point.spectrum) + float(ridges) / 2
+
+    def _settled(self, point: TaskPoint, tasks: Sharded[Scored], directions: Array) -> TaskPoint:
+        """The SVD, when the loadings are orthonormal and the directions carry the spectrum."""
+        right, spectrum, mixing = np.linalg.svd(directions[:, 1:], full_matrices=False)
+        kept = spectrum > max(RESOLUTION * spectrum.max(initial=0.0), 1e-100)
+        turn = block_diagonal(ONE, mixing[kept].T * spectrum[kept])
+        directions = np.column_stack([directions[:, 0], right[:, kept]])
+        return replace(
+            point, tasks=tasks, turn=turn, directions=directions, spectrum=spectrum[kept]
+        )
+
+    def _dual_value(self, point: TaskPoint, gradient: Gradient) -> float:
+        sums = gradient.sums
+        if not np.isfinite(sums.gram).all():
+            return np.nan
+        s = singular_values(sums.gram[:-1, :-1])[: self.training.n_tasks]
+        total, ridges, slope = sums.cross[0], 0.0, sums.squares
+        if self.directions.has_mean and self.mean_ridge:
+            ridges, slope = float(total @ total) / self.mean_ridge, slope + total @ point.mean
+        if self.loss.is_quadratic:
+            # The slope is residual . y, with y = residual + scores. The unpenalised terms are
+            # orthogonal to the residual, and would only add rounding as large as they are.
+            slope += np.sum(sums.cross[1:] * point.right.T)
+            return self.penalty.dual_value(s, float(slope), sums.squares + ridges)
+        # The entropy has no closed form along the ray, so scale back only if the penalty needs it.
+        scale = self.penalty.dual_scale(s, 1e200, 1e200)
+        ridges += sums.totals + sums.common**2 / self.loss.least_ridge
+        entropy = self.executor.total(passes.entropy, self.examples, gradient.state, scale)
+        return entropy - self.penalty.conjugate(scale * s) - scale**2 * ridges / 2
+
+
+def target_sizes(examples: Examples) -> tuple[float, int]:
+    """The targets' weighted sum of squares, and how many of them count and are not 0."""
+    if not examples.loss.is_quadratic:
+        return float(examples.c.sum()), len(examples.y)
+    return float(examples.c @ examples.y**2), int(np.count_nonzero(examples.y[examples.c > 0]))

@@ -1,0 +1,57 @@
+"""The iterate: task t's coefficients are mean + U[t] diag(spectrum) right'."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from boxnorm.execution import Sharded
+from boxnorm.linalg.factors import Array
+from boxnorm.solver.optimizer import Outline
+
+
+@dataclass(frozen=True)
+class TaskPoint:
+    """The loadings times `turn` are [1, U diag(spectrum)], and `directions` is [mean, right].
+
+    `directions` has a row for each feature, and a last one that is [the common intercept, 0].
+    """
+
+    tasks: Sharded[Any]  # of `Tasks`
+    turn: Array
+    directions: Array
+    spectrum: Array
+    step: float  # the length of prox step to try next
+    owner: object  # the training examples, in whose standardised features all of this is
+    examples: Sharded[Any]  # the same, under the ridge on the intercepts that was solved with
+    trail: tuple[Array, ...] = ()  # how the latest sweeps have moved `modulus`
+    value: float = np.inf  # the objective, after a sweep
+
+    @property
+    def modulus(self) -> Array:
+        """(W'W)^(1/2), which is all that a sweep's result depends on, apart from the mean task."""
+        return (self.right * self.spectrum) @ self.right.T
+
+    @property
+    def rank(self) -> int:
+        return len(self.spectrum)
+
+    @property
+    def mean(self) -> Array:
+        return self.directions[:, 0]
+
+    @property
+    def right(self) -> Array:
+        return self.directions[:, 1:]
+
+    def outline(self) -> Outline:
+        return Outline(self.spectrum, self.directions)
+
+    def truncated(self, rank: int) -> "TaskPoint":
+        kept = np.s_[:, : 1 + rank]
+        return replace(
+            self,
+            turn=self.turn[kept],
+            directions=self.directions[kept],
+            spectrum=self.spectrum[:rank],
+        )

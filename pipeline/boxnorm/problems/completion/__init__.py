@@ -1,1 +1,0 @@
-"""Matrix completion with offsets, and a kernel on each side. docs/method.md derives it."""

@@ -1,0 +1,1 @@
+"""One matrix or vector, learned from linear measurements."""

@@ -1,0 +1,143 @@
+"""The general problem: one matrix or vector W, seen through measurements y_i = <W, X_i> + noise.
+
+W is dense and lives on the driver. The penalty is on a matrix's singular values, or on the sizes of
+a vector's entries.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from boxnorm.linalg.conjugate_gradients import Operator, conjugate_gradients
+from boxnorm.linalg.factors import Array, reciprocal
+from boxnorm.norms import Penalty
+from boxnorm.solver.duality import relative_gap
+from boxnorm.solver.optimizer import Inspection, Outline, backtrack
+
+
+@dataclass(frozen=True)
+class Design:
+    """W -> the measurements, and its adjoint. Both they and `y` are times the weights' roots."""
+
+    shape: tuple[int, ...]
+    forward: Operator
+    adjoint: Operator
+    y: Array
+    curvature: float  # of the loss along one entry of W, on average
+
+
+@dataclass(frozen=True)
+class Dense:
+    """W as `sizes` and their `basis`: a matrix's singular vectors, or a vector's signs."""
+
+    sizes: Array
+    basis: Any
+    step: float
+
+    @classmethod
+    def of(cls, w: Array, step: float) -> "Dense":
+        if w.ndim == 1:
+            return cls(np.abs(w), np.sign(w), step)
+        left, sizes, right = np.linalg.svd(w, full_matrices=False)
+        return cls(np.where(sizes > 1e-13 * sizes[0], sizes, 0.0), (left, right), step)
+
+    @property
+    def w(self) -> Array:
+        is_matrix = isinstance(self.basis, tuple)
+        return (
+            (self.basis[0] * self.sizes) @ self.basis[1] if is_matrix else self.basis * self.sizes
+        )
+
+    @property
+    def spectrum(self) -> Array:
+        return np.sort(self.sizes[self.sizes > 0])[::-1]
+
+    @property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.sizes))
+
+    def outline(self) -> Outline:
+        """Nothing here is spread over blocks, so the outline is all of W."""
+        return Outline(self.spectrum, self.w)
+
+    def truncated(self, rank: int) -> "Dense":
+        sizes = self.sizes.copy()
+        sizes[np.argsort(-sizes, kind="stable")[rank:]] = 0
+        return replace(self, sizes=sizes)
+
+
+class Measurements:
+    def __init__(self, design: Design, penalty: Penalty) -> None:
+        self.design, self.penalty = design, penalty
+        self.energy = float(design.y @ design.y) if design.y.any() else None
+
+    def in_double_precision(self) -> None:
+        """It is in double precision already."""
+
+    def start(self, warm: Dense | None) -> Dense:
+        return warm or Dense.of(np.zeros(self.design.shape), 1 / self.design.curvature)
+
+    def inspect(self, point: Dense, careful: bool = False) -> Inspection[Dense]:
+        y = self.design.y
+        residual = y - self.design.forward(point.w)
+        pull, squares = self.design.adjoint(residual), float(residual @ residual)
+        value = squares / 2 + self.penalty.value(point.sizes)
+        dual = self.penalty.dual_value(Dense.of(pull, 0.0).sizes, float(residual @ y), squares)
+        gap = relative_gap(value, dual, self.energy)
+        return Inspection(point, value, gap, point.rank, False, pull)
+
+    def certify(self, inspection: Inspection[Dense], tol: float) -> float:
+        return inspection.gap
+
+    def can_grow(self, point: Dense) -> bool:
+        return True
+
+    def prox_step(self, inspection: Inspection[Dense], alone: bool) -> Dense:
+        point, w = inspection.point, inspection.point.w
+
+        def attempt(step: float) -> tuple[Dense, float]:
+            moved = Dense.of(w + step * inspection.gradient, step)
+            moved = replace(moved, sizes=self.penalty.prox(moved.sizes, step))
+            length = float(np.sum((move := moved.w - w) ** 2))
+            return moved, float(np.sum(self.design.forward(move) ** 2)) / length if length else 0.0
+
+        moved, step = backtrack(attempt, point.step)
+        return replace(moved or point, step=step)
+
+    def refine(self, point: Dense) -> Dense:
+        """The ridge regression that touches the penalty here; for a matrix, on each side."""
+        for side in range(len(self.design.shape)):
+            if point.rank:
+                point = self._reweighted(point, side)
+        return point
+
+    def extrapolate(self, point: Dense, previous: Dense, momentum: float) -> Dense:
+        return Dense.of(point.w + momentum * (point.w - previous.w), point.step)
+
+    def threshold(self, point: Dense, rank: int) -> Dense:
+        return point.truncated(rank)
+
+    def recover(self, outline: Outline) -> Dense:
+        return Dense.of(outline.directions, 1 / self.design.curvature)
+
+    def _reweighted(self, point: Dense, side: int) -> Dense:
+        """In coordinates z with W = root(z), the penalty's quadratic is |z|^2 / 2."""
+        design = self.design
+        with np.errstate(divide="ignore"):
+            scale = self.penalty.ridge(point.sizes) ** -0.5
+        inverse = reciprocal(scale)
+
+        def scaled(x: Array, by: Array) -> Array:
+            if x.ndim == 1:
+                return x * by
+            left, right = point.basis
+            return (x @ right.T * by) @ right if side else (left * by) @ (left.T @ x)
+
+        def times(z: Array) -> Array:
+            return scaled(design.adjoint(design.forward(scaled(z, scale))), scale) + z
+
+        z, eased = scaled(point.w, inverse), 1 / (1 + design.curvature * scale**2)
+        pull = scaled(design.adjoint(design.y - design.forward(point.w)), scale) - z
+        z += conjugate_gradients(times, pull, lambda x: scaled(x, eased), accuracy=0.03, most=50)
+        return Dense.of(scaled(z, scale), point.step)

@@ -1,1 +1,0 @@
-"""What is particular to completion's search: ranks, weighting and the kernels."""

@@ -1,0 +1,40 @@
+"""What earlier formats recorded, in today's terms. Nothing is changed on disk."""
+
+import posixpath
+from contextlib import suppress
+from tomllib import TOMLDecodeError
+from typing import Any
+
+from boxnorm.settings.toml_text import rebuilt
+from boxnorm.storage.manifest import Manifest
+
+
+def lifted_facts(manifest: Manifest) -> dict[str, Any]:
+    """An archive's facts. Stores and checkpoints of every format are read as they are."""
+    facts = dict(manifest.get("facts", {}))
+    if manifest.get("format") in (1, 2) and "summary" in facts:  # a model
+        summary = facts["summary"]
+        if "n_added" in summary:  # which of its own cells the updates brought was not recorded
+            facts["added"] = ""
+        if "n_test" in summary and "n_test_unknown" not in summary:
+            facts["summary"] = summary | {"holdout_kept": True}
+        if "store" in facts:  # a guess, which the fingerprint checks: they lie side by side
+            name = posixpath.basename(facts["store"]["origin"]["store"])
+            facts["store"] = facts["store"] | {"relative": f"../{name}"}
+    return facts
+
+
+def lifted_document(content: dict[str, Any], version: int) -> dict[str, Any]:
+    """A file of a job's folder. Format 1 has recipes with their comments, and no `overwrite`."""
+    if version < 2 and "recipe" in content:
+        content["recipe"]["text"] = without_comments(content["recipe"]["text"])
+        content["replaces"] = None
+    if version < 2 and "recipe.toml" in (files := content.get("run", {}).get("files", {})):
+        files["recipe.toml"] = without_comments(files["recipe.toml"])
+    return content
+
+
+def without_comments(text: str | None) -> str:
+    with suppress(TOMLDecodeError):
+        return rebuilt(text) if text else ""
+    return ""

@@ -1,0 +1,199 @@
+"""Observations in Zarr: a group for each row block, and the two id maps. See docs/formats.md."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxnorm.data.blocks import ARRAYS, Block, Dataset, blocks_for, fingerprint_of
+from boxnorm.data.cells import Cells
+from boxnorm.data.ids import IdMap
+from boxnorm.data.parallel import mapped
+from boxnorm.data.schema import Schema
+from boxnorm.data.splits import Part
+from boxnorm.errors import StorageError
+from boxnorm.storage.archive import (
+    Archive,
+    ArchiveWriter,
+    ArrayRef,
+    earlier_versions,
+    remove_version,
+    writing,
+)
+from boxnorm.storage.downcast import narrowed, widened
+from boxnorm.storage.filesystem import Place, reaching
+
+log = logging.getLogger("boxnorm")
+
+STORE_SLOTS = 8  # a store is cut so that this many workers can share it evenly
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class StoredBlock:
+    first_row: int
+    arrays: dict[str, ArrayRef]
+
+    def load(self) -> Block:
+        arrays = {name: widened(name, array.read()) for name, array in self.arrays.items()}
+        return Block(self.first_row, **arrays)
+
+
+def ingest(
+    cells: Cells, path: Place, block_cells: int | None, say: Progress = lambda text: None
+) -> dict[str, Any]:
+    """Write a store, and return its counts."""
+    n_blocks = store_blocks(len(cells := cells.observed()), cells.width, block_cells)
+    return write_store(Dataset.from_cells(cells, n_blocks), path, say)
+
+
+def store_blocks(n_cells: int, width: int, block_cells: int | None) -> int:
+    return -(-n_cells // block_cells) if block_cells else blocks_for(n_cells, width, STORE_SLOTS)
+
+
+def write_store(
+    data: Dataset, path: Place, say: Progress, more: Mapping[str, NDArray[Any]] | None = None
+) -> dict[str, Any]:
+    """Loads each block just once, and few at a time. `more` are further arrays to keep."""
+    with writing(path, "store") as writer:
+
+        def write(number: int) -> tuple[int, int]:
+            block = data.blocks[number].load()
+            write_block(writer, number, block)
+            return len(block.cols), int(np.count_nonzero(block.firsts()))
+
+        def read_back(name: str) -> Iterator[NDArray[Any]]:
+            paths = (f"blocks/{number}/{name}" for number in range(len(data.blocks)))
+            root: Any = writer.root
+            written = [path for path in paths if path in writer.digests]
+            return mapped(lambda path: widened(name, root[path][...]), written, 1)
+
+        measurements = distinct = 0
+        for number, (size, cells) in enumerate(mapped(write, range(len(data.blocks)))):
+            say(f"writing block {number + 1:,} of {len(data.blocks):,}")
+            measurements, distinct = measurements + size, distinct + cells
+        say("checking")
+        write_ids(writer, data.row_ids, data.col_ids)
+        for name, array in (more or {}).items():
+            writer.write(name, array)
+        with reaching(path, "write"):
+            fingerprint = fingerprint_of((data.row_ids, data.col_ids), read_back)
+        writer.facts["cells"] = facts_of(data, fingerprint)
+        writer.facts["counts"] = counts = {
+            "n_rows": len(data.row_ids),
+            "n_cols": len(data.col_ids),
+            "n_observed": measurements,
+            "n_repeats": measurements - distinct,
+            "n_blocks": len(data.blocks),
+            "n_features": data.schema and len(data.schema.names),
+        }
+    if earlier_versions(writer.target):
+        log.info(f"{path} keeps its earlier versions for their models, until `boxnorm prune`")
+    return counts | {"fingerprint": fingerprint}
+
+
+def open_store(path: Place) -> Dataset:
+    """Reads the id maps. Each block is read, and checked, by whoever works on it."""
+    return open_version(Archive.open(path, "store"))
+
+
+def open_version(archive: Archive) -> Dataset:
+    origin = {"store": str(archive.folder), "parts": []}
+    return read_cells(archive, *read_ids(archive), origin)
+
+
+def reopen(origin: dict[str, Any], fingerprint: str) -> Dataset:
+    """The cells that a `Dataset.origin` names, from whichever version of the store has them."""
+    version, parts = Archive.open(origin["store"], "store"), origin["parts"]
+    if not holds(version, parts, fingerprint):
+        for earlier in earlier_versions(version.folder):
+            if holds(earlier, parts, fingerprint):
+                return part_of(open_version(earlier), parts)
+        raise StorageError(
+            f"the store {origin['store']} now holds other cells, and has not kept that version"
+        )
+    return part_of(open_version(version), parts)
+
+
+def holds(version: Archive, parts: Sequence[dict[str, Any]], fingerprint: str) -> bool:
+    """Whether these parts of a store's version have the fingerprint. No array is read."""
+    no_ids = IdMap(np.zeros(0, np.int64))
+    return part_of(read_cells(version, no_ids, no_ids), parts).fingerprint() == fingerprint
+
+
+def part_of(data: Dataset, parts: Sequence[dict[str, Any]]) -> Dataset:
+    for part in parts:
+        data = Part(**part).of(data)
+    return data
+
+
+def prune(path: Place, needed: Sequence[dict[str, Any]] = ()) -> dict[str, int]:
+    """Delete a store's earlier versions, but for those `needed`: each a model's `facts.store`."""
+    present = Archive.open(path, "store")
+    versions = earlier_versions(present.folder)
+    unwanted = list(versions)
+    for need in needed:
+        wanted = need["origin"]["parts"], need["fingerprint"]
+        found = next((one for one in (present, *versions) if holds(one, *wanted)), None)
+        unwanted = [version for version in unwanted if version is not found]
+    freed = sum(map(remove_version, unwanted))
+    return {"n_removed": len(unwanted), "n_kept": len(versions) - len(unwanted), "bytes": freed}
+
+
+def write_ids(writer: ArchiveWriter, row_ids: IdMap, col_ids: IdMap, prefix: str = "") -> None:
+    writer.write(f"{prefix}row_ids", row_ids.labels)
+    writer.write(f"{prefix}col_ids", col_ids.labels)
+    writer.facts[f"{prefix}id_names"] = row_ids.name, col_ids.name
+
+
+def read_ids(archive: Archive, prefix: str = "") -> tuple[IdMap, IdMap]:
+    row_name, col_name = archive.facts[f"{prefix}id_names"]
+    rows, cols = archive.read(f"{prefix}row_ids"), archive.read(f"{prefix}col_ids")
+    return IdMap(rows, row_name), IdMap(cols, col_name)
+
+
+def write_cells(writer: ArchiveWriter, data: Dataset, prefix: str = "") -> None:
+    """With their ids. The names of the arrays and facts begin with `prefix`."""
+    write_ids(writer, data.row_ids, data.col_ids, prefix)
+    for number, source in enumerate(data.blocks):
+        write_block(writer, number, source.load(), prefix)
+    writer.facts[f"{prefix}cells"] = facts_of(data, data.fingerprint())
+
+
+def write_block(writer: ArchiveWriter, number: int, block: Block, prefix: str = "") -> None:
+    for name in ARRAYS:
+        if (array := getattr(block, name)) is not None:
+            writer.write(f"{prefix}blocks/{number}/{name}", narrowed(array))
+
+
+def facts_of(data: Dataset, fingerprint: str) -> dict[str, Any]:
+    return {
+        "transposed": data.transposed,
+        "edges": data.edges.tolist(),
+        "fingerprint": fingerprint,
+        "schema": data.schema and asdict(data.schema),
+    }
+
+
+def read_cells(
+    archive: Archive,
+    row_ids: IdMap,
+    col_ids: IdMap,
+    origin: dict[str, Any] | None = None,
+    prefix: str = "",
+) -> Dataset:
+    facts = archive.facts[f"{prefix}cells"]
+    blocks = []
+    for number, first_row in enumerate(facts["edges"][:-1]):
+        paths = {name: f"{prefix}blocks/{number}/{name}" for name in ARRAYS}
+        blocks.append(
+            StoredBlock(first_row, {n: archive.ref(p) for n, p in paths.items() if p in archive})
+        )
+    layout = facts["transposed"], np.array(facts["edges"]), blocks
+    schema = Schema(**facts["schema"]) if facts["schema"] else None
+    return Dataset(row_ids, col_ids, *layout, partial(str, facts["fingerprint"]), origin, schema)

@@ -1,0 +1,1 @@
+"""Runs and published models in MLflow. Only this folder imports it."""

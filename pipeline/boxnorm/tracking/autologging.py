@@ -1,0 +1,30 @@
+"""Tracking for estimators."""
+
+from boxnorm.fitting.estimator import observers
+from boxnorm.tracking.standalone import Standalone
+from boxnorm.tracking.tracker import BY_ID, Tracking, import_mlflow
+
+
+def autolog(disable: bool = False, experiment: str | None = None) -> None:
+    """Log every later fit of an estimator as an MLflow run.
+
+    Runs go to the store of `mlflow.set_tracking_uri` or `MLFLOW_TRACKING_URI`, and else to
+    `mlflow.db` in the current folder. Inside `mlflow.start_run` they become its children.
+    """
+
+    def start(estimator: str) -> Standalone:
+        mlflow = import_mlflow()
+        uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        parent = mlflow.active_run()
+        # `mlflow.set_experiment` leaves its choice in the environment.
+        chosen = mlflow.environment_variables.MLFLOW_EXPERIMENT_ID.get()
+        number = parent.info.experiment_id if parent else None if experiment else chosen
+        name = mlflow.get_experiment(number).name if number else experiment
+        return Standalone(
+            estimator, Tracking.of(name, uri), uri, parent and BY_ID + parent.info.run_id
+        )
+
+    if disable:
+        observers.pop("mlflow", None)
+    else:
+        observers["mlflow"] = start
