@@ -23,7 +23,7 @@ import pandas as pd
 
 from boxnorm import StorageError, load
 from boxnorm.cli import main as boxnorm
-from boxnorm.datasets.synthetic import star_ratings
+from boxnorm.datasets.simulated import star_ratings
 from boxnorm.storage.store import open_store
 from harness import judge
 

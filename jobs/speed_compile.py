@@ -15,7 +15,7 @@ from harness import describe_machine, keep, timed
 FIT = """
 import numpy as np
 from boxnorm import MatrixCompletion
-from boxnorm.datasets.synthetic import star_ratings
+from boxnorm.datasets.simulated import star_ratings
 cells = star_ratings(300, 200, 30, seed=0)
 MatrixCompletion().fit(np.column_stack([cells.rows, cells.cols]), cells.values)
 """

@@ -15,7 +15,7 @@ from boxnorm.version import __version__
 
 if TYPE_CHECKING:
     from boxnorm.completion.estimator import MatrixCompletion
-    from boxnorm.datasets.planted import simulate, true_factors
+    from boxnorm.datasets.simulated import simulate, true_factors
     from boxnorm.execution.dask.connect import local_cluster
     from boxnorm.fitting.loading import load
     from boxnorm.imputation.estimator import Imputer
@@ -40,8 +40,8 @@ _HOMES = {
     "autolog": "tracking.autologging",
     "publish": "tracking.publishing",
     "local_cluster": "execution.dask.connect",
-    "simulate": "datasets.planted",
-    "true_factors": "datasets.planted",
+    "simulate": "datasets.simulated",
+    "true_factors": "datasets.simulated",
 }
 
 __all__ = [

@@ -17,3 +17,7 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         return dispatcher
 
     return compile_lazily
+
+
+# For floating-point loops: sums may be reordered and fused, and dividing by zero gives infinity.
+compiled = jit(fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")

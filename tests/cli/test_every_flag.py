@@ -172,7 +172,7 @@ def outcome(prepared, run, monkeypatch):
     )
     note("boxnorm.execution.dask.connect.connect", lambda _: nullcontext())
     note("boxnorm.execution.dask.connect.local_cluster", lambda *_: nullcontext())
-    note("boxnorm.execution.dask.detached.notices", lambda _: ["boxnorm-jobs"])
+    note("boxnorm.execution.dask.detached.jobs_folders", lambda _: ["boxnorm-jobs"])
     note("boxnorm.execution.thread_count")
     note("boxnorm.cli.common.jobs_home")
     note("boxnorm.cli.foreground.Attempt", noted=lambda job, _: job.folder.parent)

@@ -6,7 +6,7 @@ from sklearn.model_selection import PredefinedSplit
 from boxnorm import MatrixCompletion
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.splits import TEST, hold_out
-from boxnorm.datasets.synthetic import star_ratings
+from boxnorm.datasets.simulated import star_ratings
 from boxnorm.fitting.driver import Inputs
 from boxnorm.fitting.registry import fitting
 from boxnorm.settings import CompletionSettings

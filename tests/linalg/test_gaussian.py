@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from boxnorm.linalg.gaussian import Dense, Factored
+from boxnorm.linalg.gaussian import DenseNormal, FactoredNormal
 
 RNG = np.random.default_rng(0)
 LOADINGS = RNG.normal(size=(9, 3))
@@ -25,7 +25,7 @@ def conditioned(mean):
 
 def test_a_dense_distribution_gives_the_conditional_moments():
     mean = np.arange(9.0)
-    (filled, doubt), normal = conditioned(mean), Dense(mean, COVARIANCE)
+    (filled, doubt), normal = conditioned(mean), DenseNormal(mean, COVARIANCE)
     total, scatter = normal.moments(ROWS)
     assert normal.fill(ROWS) == pytest.approx(filled)
     assert total == pytest.approx((filled - mean).sum(axis=0))
@@ -33,6 +33,6 @@ def test_a_dense_distribution_gives_the_conditional_moments():
 
 
 def test_a_factored_distribution_fills_as_its_dense_form_does():
-    normal = Factored(LOADINGS, 0.3)
+    normal = FactoredNormal(LOADINGS, 0.3)
     assert normal.fill(ROWS) == pytest.approx(conditioned(np.zeros(9))[0])
     assert normal.dense().covariance == pytest.approx(COVARIANCE)

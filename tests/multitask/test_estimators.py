@@ -21,7 +21,7 @@ from boxnorm import (
     load,
 )
 from boxnorm.data.protocols import divide
-from boxnorm.datasets.synthetic import clusters
+from boxnorm.datasets.simulated import clusters
 from boxnorm.settings.recipe import Split
 from samples import related_tasks, rmse
 

@@ -6,7 +6,7 @@ from typing import Any
 from boxnorm.cli.common import client_for, show, standalone
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
-from boxnorm.datasets.synthetic import star_ratings
+from boxnorm.datasets.simulated import star_ratings
 from boxnorm.experiments.tables import as_columns
 from boxnorm.fitting.driver import Inputs
 from boxnorm.fitting.registry import fitting

@@ -74,10 +74,10 @@ def homes_from(args: Namespace) -> list[Path]:
     homes = [jobs_home(args.jobs)]
     if args.scheduler:
         from boxnorm.execution.dask.connect import connect  # Dask is slow to import
-        from boxnorm.execution.dask.detached import notices
+        from boxnorm.execution.dask.detached import jobs_folders
 
         with connect(args.scheduler) as client:
-            homes += map(located, notices(client))
+            homes += map(located, jobs_folders(client))
     return list({str(home): home for home in homes}.values())
 
 

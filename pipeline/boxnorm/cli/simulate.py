@@ -6,12 +6,12 @@ from boxnorm.cli.common import show, sizes
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
-from boxnorm.datasets.planted import plant
-from boxnorm.settings.planted import Planting
+from boxnorm.datasets.simulated import plant
+from boxnorm.settings.planted import PlantedSettings
 
 
 def run(args: Namespace, notes: Notes) -> None:
-    settings = settings_from(args, Planting)
+    settings = settings_from(args, PlantedSettings)
     with status("drawing") as progress:
         facts = plant(args.store, settings, progress.say)
     planted = f"rank {settings.rank}, with noise of spread {settings.noise:g}"

@@ -15,7 +15,7 @@ from typing import Any
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.protocols import divide
-from boxnorm.datasets.synthetic import SIMULATIONS
+from boxnorm.datasets.simulated import SIMULATIONS
 from boxnorm.errors import InputError
 from boxnorm.execution import open_executor
 from boxnorm.experiments import sweep_fit

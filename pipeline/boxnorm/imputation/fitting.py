@@ -33,7 +33,7 @@ from boxnorm.imputation.model import (
 )
 from boxnorm.imputation.tables import Table
 from boxnorm.linalg.factors import reciprocal
-from boxnorm.linalg.gaussian import Dense, Factored
+from boxnorm.linalg.gaussian import DenseNormal, FactoredNormal
 from boxnorm.search.folds import split_for_validation
 from boxnorm.search.line_search import WORTHWHILE
 from boxnorm.settings.fields import AUTO, options
@@ -144,14 +144,16 @@ class TableFitting(CompletionFitting):
         }
         return [1.0] if self.is_wide else sorted(every, reverse=True)
 
-    def _path(self, start: Factored, rows: Floats) -> Iterator[tuple[float, Dense | Factored]]:
+    def _path(
+        self, start: FactoredNormal, rows: Floats
+    ) -> Iterator[tuple[float, DenseNormal | FactoredNormal]]:
         normal = prior = start if self.is_wide else start.dense()
         for share in self._shrinkages():
             for _ in range(FINE_STEPS.get(share, STEPS) if share < 1 else 0):
-                assert isinstance(normal, Dense) and isinstance(prior, Dense)
+                assert isinstance(normal, DenseNormal) and isinstance(prior, DenseNormal)
                 normal = re_estimated(normal, prior, share, rows, self.executor)
             yield share, normal
-            if share == 1 and isinstance(normal, Dense):
+            if share == 1 and isinstance(normal, DenseNormal):
                 normal = prior = with_residual_noise(start, rows)
 
     def _mask(self, part: Any) -> Mask:
@@ -229,7 +231,7 @@ def cells_of(rows: Floats) -> Cells:
     return Cells(IdMap(np.arange(rows.shape[0])), IdMap(np.arange(rows.shape[1])), i, j, rows[i, j])
 
 
-def implied(completion: FactoredModel, choice: CompletionChoice) -> Factored:
+def implied(completion: FactoredModel, choice: CompletionChoice) -> FactoredNormal:
     """The distribution whose expectations are the completion's own row updates.
 
     A row's scores pay the penalty's ridge weights, so their variances are the reciprocals of
@@ -239,26 +241,26 @@ def implied(completion: FactoredModel, choice: CompletionChoice) -> Factored:
     factor, spectrum = completion.cols.factor.astype(np.float64), completion.spectrum
     loadings = factor / np.sqrt(low_rank.ridge(spectrum)) if low_rank and len(spectrum) else factor
     variance = np.square(loadings).sum() / len(loadings) + 1 + spread  # of the average column
-    return Factored(loadings / np.sqrt(variance), (1 + spread) / variance)
+    return FactoredNormal(loadings / np.sqrt(variance), (1 + spread) / variance)
 
 
-def with_residual_noise(start: Factored, rows: Floats) -> Dense:
+def with_residual_noise(start: FactoredNormal, rows: Floats) -> DenseNormal:
     """With no less noise in a column than its residuals show. A row with few known cells would
     otherwise trust a noisy one, and be thrown far off."""
     normal, sample = start.dense(), rows[:: 1 + len(rows) // NOISE_ROWS]
     residuals = start.noise * normal.fill(sample) @ normal.precision  # 0 in the holes
     noise = np.sum(residuals**2, axis=0) * reciprocal(np.sum(~np.isnan(sample), axis=0))
-    return Dense(normal.mean, normal.covariance + np.diag(np.maximum(noise - start.noise, 0)))
+    return DenseNormal(normal.mean, normal.covariance + np.diag(np.maximum(noise - start.noise, 0)))
 
 
 def re_estimated(
-    normal: Dense, prior: Dense, share: float, rows: Floats, executor: Executor
-) -> Dense:
+    normal: DenseNormal, prior: DenseNormal, share: float, rows: Floats, executor: Executor
+) -> DenseNormal:
     """One step of expectation-maximisation, under an inverse Wishart prior."""
     total, scatter = add_up(executor.local(normal.moments, shares(rows, executor)))
     shift = total / len(rows)
     own = scatter / len(rows) - np.outer(shift, shift)
-    return Dense(normal.mean + shift, share * prior.covariance + (1 - share) * own)
+    return DenseNormal(normal.mean + shift, share * prior.covariance + (1 - share) * own)
 
 
 def shares(rows: Floats, executor: Executor) -> list[Floats]:

@@ -11,7 +11,7 @@ from boxnorm.data.cells import Floats
 from boxnorm.imputation.bounds import UNBOUNDED, type_bounds
 from boxnorm.imputation.tables import Table
 from boxnorm.linalg.factors import reciprocal
-from boxnorm.linalg.gaussian import Dense, Factored
+from boxnorm.linalg.gaussian import DenseNormal, FactoredNormal
 from boxnorm.settings import AUTO
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
@@ -98,7 +98,7 @@ class TableModel:
 
     names: list[str] | None
     scales: Scales
-    normal: Dense | Factored
+    normal: DenseNormal | FactoredNormal
     shrinkage: float
     clip: bool | str
     scores: Scores
@@ -144,7 +144,7 @@ class TableModel:
         return cls(
             archive.facts["names"],
             part("scales", Scales),
-            part("normal", Dense if "normal/covariance" in archive else Factored),
+            part("normal", DenseNormal if "normal/covariance" in archive else FactoredNormal),
             archive.facts["shrinkage"],
             archive.facts["clip"],
             part("scores", Scores),

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from boxnorm.compiling import compiled
 from boxnorm.linalg.factors import Array
-from boxnorm.linalg.kernels.vector import compiled
 
 BATCH = 32  # rows whose systems are solved side by side
 
 
 @dataclass(frozen=True)
-class Factored:
+class FactoredNormal:
     """Mean 0, and covariance loadings @ loadings' + noise * I, which is never formed."""
 
     loadings: Array
@@ -28,13 +28,15 @@ class Factored:
                 row[holes] = self.loadings[holes] @ scores
         return filled
 
-    def dense(self) -> "Dense":
+    def dense(self) -> "DenseNormal":
         size = len(self.loadings)
-        return Dense(np.zeros(size), self.loadings @ self.loadings.T + self.noise * np.eye(size))
+        return DenseNormal(
+            np.zeros(size), self.loadings @ self.loadings.T + self.noise * np.eye(size)
+        )
 
 
 @dataclass(frozen=True)
-class Dense:
+class DenseNormal:
     mean: Array
     covariance: Array
 

@@ -1,4 +1,4 @@
-"""What to plant in a synthetic store."""
+"""The settings of `simulate`: the sizes of a store, and the low-rank signal planted in it."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ COUNT = Kind(whole(1).described, lambda x: whole(1).parse(to_float(x)))  # 1e9 a
 
 
 @dataclass(eq=False, repr=False)
-class Planting(Settings):
+class PlantedSettings(Settings):
     rows: int = setting(100_000, COUNT, "The number of rows.")
     cols: int = setting(5000, COUNT, "The number of columns.")
     cells: int = setting(10_000_000, COUNT, "The number of observed cells; 1e9 is understood.")

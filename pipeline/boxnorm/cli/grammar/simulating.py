@@ -1,7 +1,7 @@
 """The command that makes up data."""
 
 from boxnorm.cli.grammar.flags import Command, add_settings
-from boxnorm.settings.planted import Planting
+from boxnorm.settings.planted import PlantedSettings
 
 
 def declare(command: Command) -> None:
@@ -9,4 +9,4 @@ def declare(command: Command) -> None:
     simulate.add_argument(
         "store", metavar="STORE", help="The folder to write. Only a store is replaced."
     )
-    add_settings(simulate, Planting, "the matrix")
+    add_settings(simulate, PlantedSettings, "the matrix")

@@ -12,12 +12,12 @@ import scipy.sparse
 
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
 from boxnorm.completion.model.observed import Patch, Positions
-from boxnorm.completion.model.top_k import EMPTY, TopK
 from boxnorm.data.cells import Floats
 from boxnorm.data.ids import UNKNOWN, IdMap, as_labels
 from boxnorm.errors import InputError
 from boxnorm.execution import Executor, open_executor
 from boxnorm.linalg import factors
+from boxnorm.linalg.top_k import EMPTY, TopK
 from boxnorm.settings.fields import whole
 
 log = logging.getLogger("boxnorm")
@@ -101,7 +101,9 @@ class Recommender:
             if len(cols):
                 changes = self._changes(rows, patch, cols, barred)
                 own, right = left[patch.members], self._right(cols)
-                leaders.offer(executor, patch.members, cols, own, right, changes)
+                leaders.offer(
+                    executor.local, executor.local_slots, patch.members, cols, own, right, changes
+                )
 
         # The order and the scores are those of `predict`, whose sums are in double precision.
         filled = leaders.cols != EMPTY

@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
+from boxnorm.compiling import compiled
 from boxnorm.completion.solving.rows import Rows
 from boxnorm.completion.solving.training import Training
 from boxnorm.linalg.conjugate_gradients import conjugate_gradients
 from boxnorm.linalg.factors import Array, reciprocal
-from boxnorm.linalg.kernels.vector import compiled
 
 COUNT, MASS, TOTAL, SQUARES = range(4)  # an id's sums of 1, c, c * error and c * error^2
 MIN_FREEDOM = 10  # cells beyond one for each id; with fewer, offsets and noise look alike

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from boxnorm.compiling import compiled
 from boxnorm.completion.solving.rows import Rows, column_sums
 from boxnorm.data.blocks import BlockSource, Dataset, weights_of
 from boxnorm.errors import NothingToTrainOn
 from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
-from boxnorm.linalg.kernels.vector import compiled
 from boxnorm.linalg.moments import pooled
 from boxnorm.settings import AUTO
 

@@ -12,7 +12,7 @@ from boxnorm.execution.dask.waiting import waited
 from boxnorm.execution.dask.worker import Sealed
 from boxnorm.execution.dask.worker_pool import WorkerPool
 
-NOTICES = "boxnorm-jobs"  # the scheduler's metadata key for the folders that hold its jobs
+JOBS_KEY = "boxnorm-jobs"  # the scheduler's metadata key for the folders that hold its jobs
 
 
 def check_cluster(client: Client, places: Sequence[str]) -> None:
@@ -44,9 +44,9 @@ def drive(driver: Callable[..., None], args: Sealed) -> None:
         driver(client, *args.value)
 
 
-def post_notice(client: Client, folder: str) -> None:
-    client.set_metadata([NOTICES, folder], True)
+def record_jobs_folder(client: Client, folder: str) -> None:
+    client.set_metadata([JOBS_KEY, folder], True)
 
 
-def notices(client: Client) -> list[str]:
-    return list(client.get_metadata([NOTICES], {}))
+def jobs_folders(client: Client) -> list[str]:
+    return list(client.get_metadata([JOBS_KEY], {}))

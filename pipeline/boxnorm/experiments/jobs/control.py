@@ -77,7 +77,7 @@ def submit(job: Job, client: Any, is_new: bool) -> None:
         raise ClusterError(explained(str(error), probes, job)) from None
     job.mark_cancelled(False)
     job.record(job.state().next("queued", scheduler=client.scheduler.address))
-    detached.post_notice(client, str(job.folder.parent))
+    detached.record_jobs_folder(client, str(job.folder.parent))
     login = uri if job.tracking and job.tracking.is_at(uri) else None
     detached.detach(client, drive, str(job.folder), login, platform.node())
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg.lapack import dgeqp3
 
+from boxnorm.compiling import compiled
 from boxnorm.linalg.factors import Array, reciprocal
-from boxnorm.linalg.kernels.vector import compiled
 
 RANK_TOLERANCE = 1e-14  # of a column's largest entry
 

@@ -22,7 +22,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from boxnorm.compiling import jit
+from boxnorm.compiling import compiled
 
 Array = NDArray[Any]
 
@@ -37,7 +37,6 @@ SLOPE, ANCHOR_SLOPE, TERMS = 4, 5, 8
 
 intp = cgutils.intp_t
 
-compiled = jit(fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
 # A callee that is compiled apart rounds differently when fresh than when loaded from the cache.
 inlined = njit(inline="always")
 

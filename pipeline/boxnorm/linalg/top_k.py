@@ -1,5 +1,6 @@
 """The largest entries in each row of a product, which is only ever formed a tile at a time."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ from numba import njit
 from numpy.typing import DTypeLike, NDArray
 
 from boxnorm.compiling import jit
-from boxnorm.execution import Executor
 from boxnorm.linalg.factors import Array
 
 TILE_ROWS, TILE = 192, 192 * 1024  # a tile's scores stay in the second-level cache
@@ -28,14 +28,18 @@ class TopK:
 
     def offer(
         self,
-        executor: Executor,
+        map_on_threads: Callable[[Callable[[range], None], Sequence[range]], object],
+        n_threads: int,
         rows: NDArray[Any],
         cols: NDArray[np.int32],
         left: Array,
         right: Array,
         changes: scipy.sparse.csr_array,
     ) -> None:
-        """Offer left @ right' + changes as these rows' scores. A change of -inf bars a cell."""
+        """Offer left @ right' + changes as these rows' scores. A change of -inf bars a cell.
+
+        `left` is (rows, width), `right` is (cols, width), and `changes` is (rows, cols).
+        """
         rows, cursors = rows.astype(np.int64), changes.indptr[:-1].astype(np.int64)
         sparse = changes.indptr[1:].astype(np.int64), changes.indices.astype(np.int32, copy=False)
         amounts = changes.data.astype(left.dtype, copy=False)
@@ -54,8 +58,8 @@ class TopK:
                     sift(np.matmul(own, other.T, out=tile), first, *edits, *heaps)
 
         tops = range(0, len(rows), TILE_ROWS)
-        slots = min(executor.local_slots, len(tops))
-        executor.local(offer_strips, [tops[slot::slots] for slot in range(slots)])
+        slots = min(n_threads, len(tops))
+        map_on_threads(offer_strips, [tops[slot::slots] for slot in range(slots)])
 
 
 @jit()

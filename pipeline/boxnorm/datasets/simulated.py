@@ -1,8 +1,6 @@
-"""A synthetic store of any size, drawn block by block.
+"""Simulated data: small matrices in memory, and a planted store of any size, drawn block by block.
 
-Cell (i, j) holds u_i . v_j + noise * e. On the longer side the factors are standard normal, and on
-the shorter of length 1, so that every cell's signal has spread 1. On both sides the n-th most
-popular id has about n^-0.8 times the cells of the first, as far as there is room.
+A seed always gives the same data, so the order of the random draws must not change.
 """
 
 from dataclasses import dataclass
@@ -15,10 +13,12 @@ from numpy.typing import NDArray
 
 from boxnorm.compiling import jit
 from boxnorm.data.blocks import Block, Dataset, balanced_edges, content_hash
+from boxnorm.data.cells import Cells
 from boxnorm.data.csr import csr_order
 from boxnorm.data.ids import IdMap
+from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
-from boxnorm.settings.planted import Planting
+from boxnorm.settings.planted import PlantedSettings
 from boxnorm.storage.archive import Archive, check_replaceable
 from boxnorm.storage.filesystem import Place
 from boxnorm.storage.store import Progress, store_blocks, write_store
@@ -30,13 +30,52 @@ TRUTH = "planted/col_factors"
 SIDES, FACTORS, CELLS = range(3)  # each draws from a stream of its own
 
 
+def low_rank(rows: int, cols: int, rank: int, noise: float, seed: int) -> Cells:
+    """Every cell of A B' + noise * E, with A, B and E standard normal."""
+    rng = np.random.default_rng(seed)
+    matrix = rng.standard_normal((rows, rank)) @ rng.standard_normal((rank, cols))
+    matrix += noise * rng.standard_normal(matrix.shape)
+    i, j = np.indices(matrix.shape, np.int32).reshape(2, -1)
+    return Cells(IdMap(np.arange(rows)), IdMap(np.arange(cols)), i, j, matrix.ravel())
+
+
+def clusters(rows: int, cols: int, rank: int, noise: float, seed: int) -> Cells:
+    """`rank` constant diagonal blocks with values from 1 to 10, plus noise.
+
+    Each row is a task, and each cell an example whose one feature that is not 0 marks its column.
+    """
+    rng = np.random.default_rng(seed)
+    i, j = np.indices((rows, cols)).reshape(2, -1)
+    block = i * rank // rows
+    values = np.where(block == j * rank // cols, rng.integers(1, 11, rank)[block], 0)
+    schema = Schema([[f"column {n + 1}", None] for n in range(cols)])
+    return Cells.from_examples(
+        i, np.eye(cols)[j], values + noise * rng.standard_normal(len(i)), None, schema
+    )
+
+
+SIMULATIONS = {"low-rank": low_rank, "clusters": clusters}
+
+
+def star_ratings(users: int, items: int, per_user: int, seed: int) -> Cells:
+    """Ratings from 1 to 5. Some users rate far more, and they tend to pick what they will like."""
+    rng = np.random.default_rng(seed)
+    strengths = 0.5 / np.sqrt(np.arange(1, 9))
+    liking = (rng.standard_normal((users, 8)) * strengths) @ rng.standard_normal((8, items))
+    liking += rng.normal(0, 0.35, (users, 1)) + rng.normal(0, 0.45, items)
+    odds = np.exp(0.5 * liking + rng.normal(0, 0.6, (users, 1)) + rng.normal(0, 0.9, items))
+    rows, cols = np.nonzero(rng.random(odds.shape) < odds * (per_user / odds.mean() / items))
+    stars = np.rint(3.2 + liking[rows, cols] + rng.normal(0, 0.6, len(rows))).clip(1, 5)
+    return Cells.from_ids(rows + 1, cols + 1, stars)
+
+
 def simulate(store: Place, **settings: Any) -> dict[str, Any]:
     """Write a synthetic store, and return its counts. `true_factors` gives what was planted.
 
     The settings are `rows`, `cols`, `cells`, `rank`, `noise` and `seed`. Ids count from 0, no cell
     comes twice, and `noise` is relative to the signal's standard deviation, which is 1.
     """
-    return plant(store, Planting.parse(settings))
+    return plant(store, PlantedSettings.parse(settings))
 
 
 def true_factors(store: Place) -> Factor:
@@ -47,7 +86,15 @@ def true_factors(store: Place) -> Factor:
     return archive.read(TRUTH)
 
 
-def plant(store: Place, settings: Planting, say: Progress = lambda text: None) -> dict[str, Any]:
+def plant(
+    store: Place, settings: PlantedSettings, say: Progress = lambda text: None
+) -> dict[str, Any]:
+    """Write a store whose cell (i, j) holds u_i . v_j + noise * e, and return its counts.
+
+    The factors are standard normal on the longer side, and of length 1 on the shorter, so that
+    every cell's signal has standard deviation 1. On both sides the n-th most popular id has about
+    n^-0.8 times the cells of the first, as far as there is room.
+    """
     check_replaceable(store, "store")
     short, long = sorted((settings.rows, settings.cols))
     rng = np.random.default_rng([settings.seed, SIDES])
@@ -83,7 +130,9 @@ def row_counts(n_rows: int, n_cols: int, cells: int) -> NDArray[np.int64]:
 
 @dataclass(frozen=True)
 class PlantedBlock:
-    settings: Planting
+    """Rows that are drawn when they are loaded. `counts` has the number of cells in each."""
+
+    settings: PlantedSettings
     first_row: int
     counts: NDArray[np.int64]
     by_popularity: NDArray[np.int32]
@@ -111,7 +160,10 @@ def draw_columns(
     by_popularity: NDArray[np.int32],
     cols: NDArray[np.int32],
 ) -> None:
-    """By the inverse of the power law's distribution function, and again if the row has it."""
+    """Fill `cols` with a column for each cell, by inverting the power law's distribution function.
+
+    A column that the row already has is drawn again.
+    """
     n_cols = len(by_popularity)
     span, last_row = (n_cols + 1) ** (1 / ROOT) - 1, np.full(n_cols, -1, np.int32)
     t = 0
@@ -126,6 +178,7 @@ def draw_columns(
 def add_signal(
     rows: NDArray[np.int32], cols: NDArray[np.uint32], left: Factor, right: Factor, values: Factor
 ) -> None:
+    """values[t] += left[rows[t]] . right[cols[t]]"""
     for t in range(len(values)):
         total, row = values[t], np.uint32(rows[t])
         for k in range(right.shape[1]):

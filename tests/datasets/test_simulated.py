@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boxnorm import InputError
-from boxnorm.datasets.planted import row_counts, simulate, true_factors
+from boxnorm.datasets.simulated import row_counts, simulate, true_factors
 from boxnorm.storage.store import ingest, open_store
 
 
