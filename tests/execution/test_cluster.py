@@ -3,6 +3,7 @@ import signal
 import socket
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,7 +14,8 @@ from hypothesis import strategies as st
 from boxnorm import ClusterError, MatrixCompletion, StorageError
 from boxnorm.data.cells import Cells
 from boxnorm.execution.dask.connect import local_cluster
-from boxnorm.execution.dask.worker_pool import WorkerPool, deal
+from boxnorm.execution.dask.node_checks import source_hash
+from boxnorm.execution.dask.worker_pool import WorkerPool, assign_blocks
 from boxnorm.fitting.driver import Inputs
 from boxnorm.fitting.registry import fitting
 from boxnorm.fitting.result import Listener
@@ -76,23 +78,29 @@ def test_a_fit_outlives_a_killed_worker(lam):
 
 
 def test_blocks_follow_threads_and_mostly_stay_where_they_are():
-    two = deal(8, {"a": 1, "b": 1}, {})
+    two = assign_blocks(8, {"a": 1, "b": 1}, {})
     assert two == {"a": [0, 1, 2, 3], "b": [4, 5, 6, 7]}
-    assert deal(8, {"a": 1, "b": 1, "c": 2}, two) == {"a": [0, 1], "c": [2, 3, 4, 5], "b": [6, 7]}
-    assert deal(8, {"b": 1, "c": 1}, two) == {"c": two["a"], "b": two["b"]}
-    assert deal(1, {"a": 1, "b": 1}, {"b": [0]}) == {"b": [0]}
+    assert assign_blocks(8, {"a": 1, "b": 1, "c": 2}, two) == {
+        "a": [0, 1],
+        "c": [2, 3, 4, 5],
+        "b": [6, 7],
+    }
+    assert assign_blocks(8, {"b": 1, "c": 1}, two) == {"c": two["a"], "b": two["b"]}
+    assert assign_blocks(1, {"a": 1, "b": 1}, {"b": [0]}) == {"b": [0]}
 
 
-rosters = st.dictionaries(st.sampled_from("abcdef"), st.integers(1, 4), min_size=1)
+pools = st.dictionaries(st.sampled_from("abcdef"), st.integers(1, 4), min_size=1)
 
 
-@given(st.lists(st.tuples(st.integers(1, 30), rosters)))
+@given(st.lists(st.tuples(st.integers(1, 30), pools)))
 def test_the_workers_hold_the_blocks_in_order_whoever_comes_and_goes(changes):
-    hands = {}
+    assignment = {}
     for n_blocks, threads in changes:
-        hands = deal(n_blocks, threads, hands)
-        assert [block for hand in hands.values() for block in hand] == list(range(n_blocks))
-        assert hands.keys() <= threads.keys() and all(hands.values())
+        assignment = assign_blocks(n_blocks, threads, assignment)
+        assert [block for blocks in assignment.values() for block in blocks] == list(
+            range(n_blocks)
+        )
+        assert assignment.keys() <= threads.keys() and all(assignment.values())
 
 
 def test_another_version_on_a_worker_is_named(client):
@@ -118,10 +126,12 @@ def test_blocks_move_to_a_worker_that_joins_and_nothing_is_lost():
     inputs, asked, held = Inputs(open_store("cells.zarr")), FIXED | {"tol": 1e-5}, []
 
     def blocks_held(dask_worker):
-        from boxnorm.execution.dask.worker import shelf_of
+        from boxnorm.execution.dask.worker import block_cache_of
 
-        handles = [h for s in shelf_of(dask_worker).sessions.values() for h in s.handles.values()]
-        return {block for handle in handles for block in handle.pieces}
+        handles = [
+            h for s in block_cache_of(dask_worker).sessions.values() for h in s.handles.values()
+        ]
+        return {block for handle in handles for block in handle.shards}
 
     with local_cluster(2) as client:
 
@@ -214,10 +224,16 @@ def test_a_scheduler_with_another_python_gets_no_code(client):
 
 def test_a_worker_with_another_python_gets_no_code_even_if_it_joins_late(client):
     even, odd = sorted(client.nthreads())
-    roster = WorkerPool(client, ())
-    del roster.threads[odd]  # as before it joined
+    pool = WorkerPool(client, ())
+    del pool.threads[odd]  # as before it joined
     with another_python(lambda function: client.run(function, workers=[odd])):
-        roster.look()
-        assert list(roster.threads) == [even]
+        pool.poll()
+        assert list(pool.threads) == [even]
         with pytest.raises(ClusterError, match=rf"worker {odd} has Python 3\.9"):
             MatrixCompletion(**FIXED, client=client).fit(*planted())
+
+
+def test_builds_are_compared_by_every_file_of_the_package(monkeypatch):
+    before, read = source_hash(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda f: b"" if f.name == "box.py" else read(f))
+    assert source_hash.__wrapped__() != before

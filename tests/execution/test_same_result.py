@@ -52,9 +52,9 @@ def test_the_driver_reads_no_cells_and_leaves_nothing_behind(client, monkeypatch
     assert MatrixCompletion(**BOX, client=client).fit(path).converged_
 
     def sessions(dask_worker):
-        from boxnorm.execution.dask.worker import shelf_of
+        from boxnorm.execution.dask.worker import block_cache_of
 
-        return len(shelf_of(dask_worker).sessions)
+        return len(block_cache_of(dask_worker).sessions)
 
     wait_until(lambda: set(client.run(sessions).values()) == {0}, seconds=10)
 

@@ -1,7 +1,7 @@
 """Where the work on blocks runs: on threads, or on a Dask cluster. Only this folder knows which."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from boxnorm.execution.base import Executor, Sharded, StateLost, Summed
@@ -18,11 +18,14 @@ def open_executor(
 
     A cluster's workers have to see the `places`.
     """
-    with single_threaded_blas(), Threads(thread_count(n_jobs)) as threads:
+    executor: Executor
+    with single_threaded_blas(), ExitStack() as stack:
         if client is None:
-            yield threads
+            executor = Threads(thread_count(n_jobs))
         else:
-            from boxnorm.execution.dask.executor import on_cluster  # Dask is slow to import
+            from boxnorm.execution.dask.connect import connect  # Dask is slow to import
+            from boxnorm.execution.dask.executor import Cluster
 
-            with on_cluster(client, threads, places) as cluster:
-                yield cluster
+            connected = stack.enter_context(connect(client)) if isinstance(client, str) else client
+            executor = Cluster(connected, thread_count(n_jobs), places)
+        yield stack.enter_context(executor)

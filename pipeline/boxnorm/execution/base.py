@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import reduce
 from itertools import count
@@ -14,21 +15,21 @@ _keys = count()
 
 
 class StateLost(Exception):
-    """A worker went away with pieces that `Executor.update` had left on it."""
+    """A worker went away with shards that `Executor.update` had left on it."""
 
 
 class Sharded(Generic[T]):
-    """One value per block, kept where the block is for as long as this handle lives.
+    """One value, or shard, per block. It stays where the block is while this handle lives.
 
-    Passed as an argument to an executor, it stands for each block's own piece. Pieces are never
+    Passed as an argument to an executor, it stands for each block's own shard. Shards are never
     changed in place, so running a task twice is harmless.
     """
 
-    def __init__(self, n_blocks: int, recipe: "Call | None" = None) -> None:
+    def __init__(self, n_blocks: int, derivation: "Call | None" = None) -> None:
         self.key = next(_keys)
         self.n_blocks = n_blocks
-        self.recipe = recipe  # how to make any block's piece again, for one that is derived
-        self.pieces: dict[int, T] = {}  # those that live in this process
+        self.derivation = derivation  # the call that makes any block's shard again, if there is one
+        self.shards: dict[int, T] = {}  # those that live in this process
 
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -50,13 +51,24 @@ class Executor(ABC):
     Numbers and arrays add, tuples add item by item, and lists are joined.
     """
 
-    slots: int  # how many blocks can be worked on at once
-    local_slots: int  # how many threads the driver has
+    def __init__(self, n_threads: int) -> None:
+        self.slots = n_threads  # how many blocks can be worked on at once
+        self.local_slots = n_threads  # how many threads the driver has
+        self.pool = ThreadPoolExecutor(n_threads, thread_name_prefix="boxnorm")
 
-    def scatter(self, pieces: Sequence[T]) -> Sharded[T]:
-        """Hand out one piece to each block."""
-        scattered: Sharded[T] = Sharded(len(pieces))
-        scattered.pieces.update(enumerate(pieces))
+    def close(self) -> None:
+        self.pool.shutdown(wait=False, cancel_futures=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def scatter(self, shards: Sequence[T]) -> Sharded[T]:
+        """Hand out one shard to each block."""
+        scattered: Sharded[T] = Sharded(len(shards))
+        scattered.shards.update(enumerate(shards))
         return scattered
 
     def derive(self, function: Callable[..., T], *args: Any) -> Sharded[T]:
@@ -71,21 +83,23 @@ class Executor(ABC):
         return self.run(function, args, None)
 
     def update(self, function: Callable[..., tuple[T, R]], *args: Any) -> tuple[Sharded[T], R]:
-        """For a function that returns (piece, result): keep the pieces, and sum the results."""
+        """For a function that returns (shard, result): keep the shards, and sum the results."""
         kept: Sharded[T] = Sharded(count_blocks(args))
         return kept, self.run(function, args, kept)
 
     def collect(self, sharded: Sharded[T]) -> list[T]:
-        """Bring every piece here."""
+        """Bring every shard here."""
         return self.total(listed, sharded)
+
+    def local(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Map over the driver's own threads, for dense work on the short side."""
+        # The calling thread takes a share, which saves it a wake-up in every round.
+        others = [self.pool.submit(function, item) for item in items[1:]]
+        return [function(items[0]), *(future.result() for future in others)]
 
     @abstractmethod
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None) -> Any:
         """One round of `total`, or of `update` into `kept`."""
-
-    @abstractmethod
-    def local(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Map over the driver's own threads, for dense work on the short side."""
 
     @abstractmethod
     def each(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
@@ -96,7 +110,7 @@ def count_blocks(args: Iterable[Any]) -> int:
     return next(arg.n_blocks for arg in args if isinstance(arg, Sharded))
 
 
-def share_out(blocks: Sequence[T], slots: int) -> list[list[T]]:
+def split_evenly(blocks: Sequence[T], slots: int) -> list[list[T]]:
     """Consecutive runs of nearly equal length, at most one per slot."""
     count = min(slots, len(blocks))
     return [
@@ -111,13 +125,13 @@ def add(x: Any, y: Any) -> Any:
     return tuple(map(add, x, y)) if isinstance(x, tuple) else x + y
 
 
-def add_up(results: Iterable[Any]) -> Any:
+def add_up(results: Iterable[R]) -> R:
     return reduce(add, results)
 
 
-def identity(piece: T) -> T:
-    return piece
+def identity(shard: T) -> T:
+    return shard
 
 
-def listed(piece: T) -> list[T]:
-    return [piece]
+def listed(shard: T) -> list[T]:
+    return [shard]

@@ -1,11 +1,11 @@
 """Blocks on the threads of this process."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import contextmanager
 from functools import cache
 from threading import Event, Lock
-from typing import Any, Self
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -18,23 +18,13 @@ from boxnorm.execution.base import (
     T,
     add_up,
     count_blocks,
-    share_out,
+    split_evenly,
 )
 from boxnorm.execution.stopping import check, stopping_when
 
 
 class Threads(Executor):
     """The compiled loops and BLAS release the GIL, so plain threads use every core."""
-
-    def __init__(self, slots: int) -> None:
-        self.slots = self.local_slots = slots
-        self.pool = ThreadPoolExecutor(slots, thread_name_prefix="boxnorm")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.pool.shutdown(wait=False, cancel_futures=True)
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None) -> Any:
         return self.run_blocks(range(count_blocks(args)), function, args, kept)
@@ -47,50 +37,47 @@ class Threads(Executor):
         kept: Sharded | None,
         after: Callable[[int], None] = lambda block: None,
     ) -> Any:
+        """As `run`, on some of the blocks. `after` is told of each one that is done."""
+
         def on_block(block: int) -> Any:
             check()
-            result = function(*(piece(arg, block) for arg in args))
+            result = function(*(shard_of(arg, block) for arg in args))
             if kept is not None:
-                kept.pieces[block], result = result
+                kept.shards[block], result = result
             after(block)
             return result
 
-        runs = share_out(blocks, self.slots)
+        runs = split_evenly(blocks, self.slots)
         return add_up(self.local(lambda run: add_up(map(on_block, run)), runs))
 
-    def local(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        # The calling thread takes a share, which saves it a wake-up in every round.
-        others = [self.pool.submit(function, item) for item in items[1:]]
-        return [function(items[0]), *(future.result() for future in others)]
-
     def each(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-        over = Event()
+        abandoned = Event()
 
-        def alone(item: T) -> R:
-            with stopping_when(lambda: "nothing waits for this" if over.is_set() else None):
+        def stoppable(item: T) -> R:
+            with stopping_when(lambda: "nothing waits for this" if abandoned.is_set() else None):
                 return function(item)
 
         try:
-            waiting = {self.pool.submit(alone, item) for item in items}
+            waiting = {self.pool.submit(stoppable, item) for item in items}
             while waiting:
                 check()
                 done, waiting = wait(waiting, 0.2, FIRST_COMPLETED)
                 yield from (future.result() for future in done)
         finally:
-            over.set()
+            abandoned.set()
 
 
-def piece(arg: Any, block: int) -> Any:
+def shard_of(arg: Any, block: int) -> Any:
     """What an argument stands for in one block."""
     if not isinstance(arg, Sharded):
         return arg
     try:
-        return arg.pieces[block]
+        return arg.shards[block]
     except KeyError:
-        if arg.recipe is None:
+        if arg.derivation is None:
             raise StateLost from None
-    function, args = arg.recipe
-    arg.pieces[block] = made = function(*(piece(inner, block) for inner in args))
+    function, args = arg.derivation
+    arg.shards[block] = made = function(*(shard_of(inner, block) for inner in args))
     return made
 
 

@@ -23,7 +23,7 @@ CONNECT_WAIT = 4  # seconds
 
 # Dask's watch on itself wakes each process hundreds of times a second, on the cores that the
 # workers need.
-CALM = {
+LOW_OVERHEAD = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "2s",
@@ -47,23 +47,22 @@ def connect(address: str) -> Client:
                 f"{address} is not a tls:// address, and Dask is set to require encryption, as "
                 "client.env sets it; unset DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION to use it"
             )
-        # `execution.nodes` says in one line which differences matter.
+        # `node_checks` says in one line which differences matter.
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
             return Client(address, timeout=CONNECT_WAIT, security=security, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ClusterError(
-            f"cannot reach a Dask scheduler at {address}: {why(error, secure)}"
+            f"cannot reach a Dask scheduler at {address}: {failure_reason(error, secure)}"
         ) from None
 
 
-def why(error: BaseException, secure: bool) -> str:
+def failure_reason(error: BaseException, secure: bool) -> str:
     while error.__cause__:
         error = error.__cause__
     if isinstance(error, ssl.SSLCertVerificationError) or "CERTIFICATE_VERIFY" in str(error):
         return "its certificate and this client's are not from the same authority"
-    if re.search("Stream is closed|ConnectionReset|SSL", repr(error)) and "Refused" not in repr(
-        error
-    ):
+    was_closed = re.search("Stream is closed|ConnectionReset|SSL", repr(error))
+    if was_closed and "Refused" not in repr(error):
         return (
             "it refused this client's certificate" if secure else "it hung up; does it use tls://?"
         )
@@ -83,7 +82,7 @@ def local_cluster(workers: int, memory: str | None = None) -> Iterator[Client]:
             limit = 0
         if limit < LEAST_MEMORY:
             raise InputError(f"a worker needs a memory limit from 400MB up; got {memory or limit}")
-        with deaf_to_ctrl_c(), dask.config.set(CALM):
+        with ignoring_ctrl_c(), dask.config.set(LOW_OVERHEAD):
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
@@ -99,8 +98,8 @@ def local_cluster(workers: int, memory: str | None = None) -> Iterator[Client]:
 
 
 @contextmanager
-def deaf_to_ctrl_c() -> Iterator[None]:
-    """Processes started meanwhile stay deaf, and leave it to this one to close them in order."""
+def ignoring_ctrl_c() -> Iterator[None]:
+    """Processes started meanwhile go on ignoring it, so that this one can close them in order."""
     if current_thread() is not main_thread():  # only that one may handle signals
         yield
         return

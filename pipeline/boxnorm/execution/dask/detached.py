@@ -8,8 +8,8 @@ from uuid import uuid4
 from distributed import Client, fire_and_forget, get_worker, secede
 
 from boxnorm.execution.dask.executor import URGENT
-from boxnorm.execution.dask.waiting import waited
-from boxnorm.execution.dask.worker import Sealed
+from boxnorm.execution.dask.waiting import ask
+from boxnorm.execution.dask.worker import Opaque
 from boxnorm.execution.dask.worker_pool import WorkerPool
 
 JOBS_KEY = "boxnorm-jobs"  # the scheduler's metadata key for the folders that hold its jobs
@@ -23,7 +23,7 @@ def check_cluster(client: Client, places: Sequence[str]) -> None:
 def workers_variable(client: Client, name: str) -> str | None:
     """An environment variable, as one of the workers has it."""
     first = next(iter(WorkerPool(client, ()).threads))
-    return waited(client, client.run, os.getenv, name, workers=[first])[first]
+    return ask(client, client.run, os.getenv, name, workers=[first])[first]
 
 
 def detach(client: Client, driver: Callable[..., None], *args: Any) -> None:
@@ -32,10 +32,10 @@ def detach(client: Client, driver: Callable[..., None], *args: Any) -> None:
     If its worker dies, Dask runs the task again on another, from its first line.
     """
     key = ("boxnorm-job", uuid4().hex)
-    fire_and_forget(client.submit(drive, driver, Sealed(args), key=key, priority=2 * URGENT))
+    fire_and_forget(client.submit(drive, driver, Opaque(args), key=key, priority=2 * URGENT))
 
 
-def drive(driver: Callable[..., None], args: Sealed) -> None:
+def drive(driver: Callable[..., None], args: Opaque) -> None:
     secede()  # a driver that kept its thread would starve its own tasks
     worker = get_worker()
     # Under the name "worker", a client shows the worker's certificate.
@@ -45,6 +45,7 @@ def drive(driver: Callable[..., None], args: Sealed) -> None:
 
 
 def record_jobs_folder(client: Client, folder: str) -> None:
+    """Tell the scheduler of a folder that holds its jobs, so that any client can list them."""
     client.set_metadata([JOBS_KEY, folder], True)
 
 

@@ -1,15 +1,15 @@
 """Blocks on the workers of a Dask cluster.
 
 A round is one self-contained task per worker, because a task costs milliseconds and a chain of
-futures would keep every round's arguments alive. Pieces stay in the worker's own memory between
-rounds (`execution.worker`). The driver remembers what it has sent where, and sends a piece's recipe
-along with the first task that needs it.
+futures would keep every round's arguments alive. Shards stay in the worker's own memory between
+rounds (`worker.py`). The driver remembers what it has sent, and sends a shard's derivation along
+with the first task that needs it.
 """
 
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from itertools import count, repeat
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -30,15 +30,19 @@ from boxnorm.execution.base import (
     add_up,
     count_blocks,
     identity,
-    share_out,
+    split_evenly,
 )
 from boxnorm.execution.dask import worker
-from boxnorm.execution.dask.connect import connect
-from boxnorm.execution.dask.waiting import LOOK_EVERY, check_connection, finished, started
-from boxnorm.execution.dask.worker import Key, Orders, Packed, Sealed
-from boxnorm.execution.dask.worker_pool import WorkerPool, deal
+from boxnorm.execution.dask.waiting import (
+    POLL_EVERY,
+    PendingCall,
+    check_connection,
+    result_of,
+    start_call,
+)
+from boxnorm.execution.dask.worker import Key, Opaque, Packed, Request
+from boxnorm.execution.dask.worker_pool import WorkerPool, assign_blocks
 from boxnorm.execution.stopping import check
-from boxnorm.execution.threads import Threads
 
 log = logging.getLogger("boxnorm")
 
@@ -54,69 +58,58 @@ class WorkerLost(Exception):
     """A round cannot be finished by the workers that it was given to."""
 
 
-@contextmanager
-def on_cluster(
-    client: Client | str, threads: Threads, places: Sequence[str]
-) -> Iterator["Cluster"]:
-    with ExitStack() as stack:
-        connected = stack.enter_context(connect(client)) if isinstance(client, str) else client
-        cluster = Cluster(connected, threads, WorkerPool(connected, places))
-        stack.callback(cluster.close)
-        yield cluster
-
-
 class Cluster(Executor):
-    def __init__(self, client: Client, threads: Threads, roster: WorkerPool) -> None:
-        self.client, self.threads, self.roster = client, threads, roster
-        self.slots, self.local_slots = sum(roster.threads.values()), threads.slots
+    """Its workers have to see the `places`. The driver keeps `n_threads` for its own work."""
+
+    def __init__(self, client: Client, n_threads: int, places: Sequence[str]) -> None:
+        super().__init__(n_threads)
+        self.client, self.workers = client, WorkerPool(client, places)
+        self.slots = sum(self.workers.threads.values())
         # The scheduler keeps a record of every group of tasks for good, so all ours are in one.
         self.keys = zip(repeat(f"boxnorm-{uuid4().hex}"), count())
         self.handles: WeakValueDictionary[int, Sharded] = WeakValueDictionary()
-        self.hands: dict[str, list[int]] = {}  # each worker's blocks
-        self.dealt: tuple[int, dict[str, int]] | None = None  # how many blocks, and among whom
+        self.assignment: dict[str, list[int]] = {}  # each worker's blocks
+        self.assigned_for: tuple[int, dict[str, int]] | None = None  # the block count and threads
         self.leases: dict[str, Future] = {}
-        self.sent: set[int] = (
-            set()
-        )  # the handles whose recipes or scattered pieces the workers have
-        self.whole: set[int] = set()  # the handles without a recipe that have all their pieces
+        # The keys of the handles whose derivations or scattered shards the workers have,
+        self.sent: set[int] = set()
+        # and of those from `update` that have lost none of their shards.
+        self.intact: set[int] = set()
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None) -> Any:
         for _ in range(ATTEMPTS):
             check()
             try:
-                self._deal(count_blocks(args))
+                self._reassign(count_blocks(args))
                 return self._round(function, args, kept)
             except WorkerLost:
-                self.sent, self.whole = set(), set()
-                self.roster.look()
+                self.sent, self.intact = set(), set()
+                self.workers.poll()
         raise ClusterError("the cluster keeps losing workers, which may be short of memory")
-
-    def local(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        return self.threads.local(function, items)
 
     def each(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """A thread gets its next item when it is free, so other jobs' tasks get their turn, and an
         item whose worker is lost goes to another."""
         todo, losses = list(range(len(items)))[::-1], [0] * len(items)
-        running: dict[int, tuple[str, Future, Any]] = {}
-        woken: SimpleQueue[Any] = SimpleQueue()
+        running: dict[int, tuple[str, Future, PendingCall]] = {}
+        woken: SimpleQueue[PendingCall] = SimpleQueue()
         try:
             while todo or running:
                 check()
-                self.roster.refresh()
+                self.workers.refresh()
                 busy = [address for address, _, _ in running.values()]
-                for address, threads in self.roster.threads.items():
+                for address, threads in self.workers.threads.items():
                     for _ in range(min(threads - busy.count(address), len(todo))):
-                        item = Sealed(items[number := todo.pop()])
-                        future = self._submit(address, worker.run_alone, function, item, priority=0)
+                        item = Opaque(items[number := todo.pop()])
+                        future = self._submit(address, worker.run_item, function, item, priority=0)
                         running[number] = address, future, self._fetch([future])
                         running[number][2].add_done_callback(woken.put)
                 with suppress(Empty):
-                    woken.get(timeout=LOOK_EVERY)
+                    woken.get(timeout=POLL_EVERY)
                 for number, (address, _, call) in list(running.items()):
-                    if call.done() or address not in self.roster.threads:
+                    if call.done() or address not in self.workers.threads:
                         try:
-                            yield self._outcome([address], running.pop(number)[2])[0]
+                            yield self._results([address], running.pop(number)[2])[0]
                         except WorkerLost:
                             todo.append(number)
                             losses[number] += 1
@@ -132,90 +125,102 @@ class Cluster(Executor):
     def close(self) -> None:
         for lease in self.leases.values():
             lease.release()
+        super().close()
 
-    def _deal(self, n_blocks: int) -> None:
-        """Follow the roster. A worker that stays hands its pieces over to one that joins."""
-        self.roster.refresh()
-        if self.dealt == (n_blocks, self.roster.threads):
+    def _reassign(self, n_blocks: int) -> None:
+        """Share the blocks among the present workers. Shards move with their blocks."""
+        self.workers.refresh()
+        if self.assigned_for == (n_blocks, self.workers.threads):
             return
-        threads, old = self.roster.threads, self.hands
-        if self.dealt and self.dealt[1] != threads:
+        threads, old = self.workers.threads, self.assignment
+        if self.assigned_for and self.assigned_for[1] != threads:
             log.info(f"the cluster has changed, and now has {len(threads)} worker(s)")
         if old.keys() - threads.keys():
-            self.whole.clear()
-        self.hands, self.dealt = deal(n_blocks, threads, old), (n_blocks, threads)
+            self.intact.clear()
+        self.assignment = assign_blocks(n_blocks, threads, old)
+        self.assigned_for = n_blocks, threads
         self.sent.clear()
         leases = {a: self.leases[a] for a in old if a in threads}
-        leases |= {a: self._submit(a, worker.lease) for a in self.hands if a not in leases}
-        self.leases = {address: leases[address] for address in self.hands}
+        leases |= {a: self._submit(a, worker.lease) for a in self.assignment if a not in leases}
+        self.leases = {address: leases[address] for address in self.assignment}
         for source in old.keys() & threads.keys():
-            for target, hand in self.hands.items():
-                if target != source and (moved := sorted({*hand} & {*old[source]})):
-                    given = self._submit(source, worker.give, leases[source], moved)
-                    taken = self._submit(target, worker.take, leases[target], given)
-                    self._outcome([source, target], self._fetch([taken]))
+            for target, blocks in self.assignment.items():
+                if target != source and (moved := sorted({*blocks} & {*old[source]})):
+                    shards = self._submit(source, worker.remove_shards, leases[source], moved)
+                    added = self._submit(target, worker.add_shards, leases[target], shards)
+                    self._results([source, target], self._fetch([added]))
 
-    def _round(self, function: Callable[..., Any], args: tuple[Any, ...], kept: Any) -> Any:
+    def _round(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None
+    ) -> Any:
         unsent = self._unsent(args)
         if kept is not None:
             self.handles[kept.key] = kept
         live, latest = set(self.handles), Sharded(0).key
-        recipes = {key: by_reference(one.recipe) for key, one in unsent.items() if one.recipe}
-        orders = Orders(by_reference((function, args)), kept and kept.key, recipes, live, latest)
+        derivations = {
+            key: by_reference(one.derivation) for key, one in unsent.items() if one.derivation
+        }
+        request = Request(
+            by_reference((function, args)), kept.key if kept else None, derivations, live, latest
+        )
 
-        def on_worker(address: str, common: Sealed | Future) -> Future:
-            blocks = self.hands[address]
-            scattered = {k: {b: h.pieces[b] for b in blocks} for k, h in unsent.items() if h.pieces}
-            own = Sealed((blocks, scattered))
+        def on_worker(address: str, common: Opaque | Future) -> Future:
+            blocks = self.assignment[address]
+            scattered = {k: {b: h.shards[b] for b in blocks} for k, h in unsent.items() if h.shards}
+            own = Opaque((blocks, scattered))
             return self._submit(address, worker.run, self.leases[address], common, own)
 
-        futures = self._tree(list(self.hands), Sealed(orders), on_worker)
-        results = self._outcome(list(self.hands), self._fetch(futures))
+        futures = self._tree(list(self.assignment), Opaque(request), on_worker)
+        results = self._results(list(self.assignment), self._fetch(futures))
         self.sent = (self.sent & live) | set(unsent)
-        self.whole = (self.whole & live) | ({kept.key} if kept else set())
+        self.intact = (self.intact & live) | ({kept.key} if kept else set())
         return add_up(results)
 
     def _tree(
-        self, addresses: list[str], common: Sealed | Future, task: Callable[[str, Any], Future]
+        self, addresses: list[str], common: Opaque | Future, task: Callable[[str, Any], Future]
     ) -> list[Future]:
-        """Among many workers, a few pass the orders on and add up the results of the others."""
+        """Among many workers, a few pass the request on and add up the results of the others."""
         if len(addresses) <= FAN:
             return [task(address, common) for address in addresses]
         sums = []
-        for group in share_out(addresses, min(FAN, -(-len(addresses) // FAN))):
+        for group in split_evenly(addresses, min(FAN, -(-len(addresses) // FAN))):
             relayed = self._submit(group[0], identity, common)
-            sums.append(self._submit(group[0], worker.add, *self._tree(group, relayed, task)))
+            sums.append(
+                self._submit(group[0], worker.add_results, *self._tree(group, relayed, task))
+            )
         return sums
 
     def _unsent(self, args: tuple[Any, ...]) -> dict[int, Sharded]:
-        """The handles among the arguments, and in their recipes, that the workers still lack."""
+        """The handles among the arguments, and in their derivations, that the workers lack."""
         unsent = {}
         for arg in args:
-            if isinstance(arg, Sharded) and arg.key not in self.sent and arg.key not in self.whole:
-                if not (arg.recipe or arg.pieces):
+            if isinstance(arg, Sharded) and arg.key not in self.sent and arg.key not in self.intact:
+                if not (arg.derivation or arg.shards):
                     raise StateLost
                 self.handles[arg.key] = unsent[arg.key] = arg
-                unsent |= self._unsent(arg.recipe[1] if arg.recipe else ())
+                unsent |= self._unsent(arg.derivation[1] if arg.derivation else ())
         return unsent
 
-    def _submit(self, address: str, function: Any, *args: Any, priority: int = URGENT) -> Future:
+    def _submit(
+        self, address: str, function: Callable[..., Any], *args: Any, priority: int = URGENT
+    ) -> Future:
         check_connection(self.client)
         key = next(self.keys)
         return self.client.submit(function, *args, key=key, workers=[address], priority=priority)
 
-    def _fetch(self, futures: list[Future]) -> Any:
-        return started(self.client, self.client.gather, futures)
+    def _fetch(self, futures: list[Future]) -> PendingCall:
+        return start_call(self.client, self.client.gather, futures)
 
-    def _outcome(self, addresses: list[str], call: Any) -> list[Any]:
+    def _results(self, addresses: list[str], call: PendingCall) -> list[Any]:
         """A task pinned to a lost worker waits for ever, so look at the workers while waiting."""
 
         def all_there() -> None:
-            self.roster.look()
-            if not self.roster.threads.keys() >= set(addresses):
+            self.workers.poll()
+            if not self.workers.threads.keys() >= set(addresses):
                 raise WorkerLost
 
         try:
-            results: list[Any] = finished(self.client, call, all_there)
+            results: list[Any] = result_of(self.client, call, all_there)
         except KilledWorker:
             raise WorkerLost from None
         except FutureCancelledError as error:
@@ -227,5 +232,6 @@ class Cluster(Executor):
 
 
 def by_reference(call: Call) -> Call:
+    """The call as it travels: with keys in place of handles, and large factors packed."""
     function, args = call
     return function, tuple(Key(a.key) if isinstance(a, Sharded) else Packed.of(a) for a in args)

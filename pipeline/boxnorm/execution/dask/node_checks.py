@@ -7,7 +7,7 @@ crashes the process that runs it.
 import hashlib
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import distributed
 from distributed import Client
 
 from boxnorm.errors import BoxnormError, ClusterError
-from boxnorm.execution.dask.waiting import patience, started, waited
+from boxnorm.execution.dask.waiting import ask, patience, start_call
 from boxnorm.storage.filesystem import is_there
 from boxnorm.version import __version__
 
@@ -26,23 +26,26 @@ log = logging.getLogger("boxnorm")
 @cache
 def source_hash() -> str:
     """Tasks name functions that the nodes import, so two builds of one version do not mix."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    files = sorted(Path(__file__).parents[2].rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
-def unseen(places: Sequence[str]) -> str | None:
+def unreachable(places: Sequence[str]) -> str | None:
+    """Why this node cannot use one of the places, if so."""
     try:
         return next((f"cannot see {place}" for place in places if not is_there(place)), None)
     except BoxnormError as error:
         return f"fails: {error}"
 
 
-def examiner(places: Sequence[str]) -> Any:
-    """A function that finds fault with the node that it runs on. As a closure it travels whole,
-    and so runs even where boxnorm is missing."""
+def node_check(places: Sequence[str]) -> Callable[[], Awaitable[str | None]]:
+    """A function that says what is wrong with the node that it runs on, if anything.
+
+    As a closure it is sent with its code, and so runs even where boxnorm is missing.
+    """
     version, source = __version__, source_hash()
 
-    async def examine() -> str | None:
+    async def check_node() -> str | None:
         import asyncio
         import platform
 
@@ -57,12 +60,12 @@ def examiner(places: Sequence[str]) -> Any:
 
             if node_checks.source_hash() != source:
                 return f"has another build of boxnorm {version} than this machine"
-            return node_checks.unseen(places)
+            return node_checks.unreachable(places)
 
         found = await asyncio.to_thread(fault)
         return found and f"on {platform.node()} {found}"
 
-    return examine
+    return check_node
 
 
 def compare_versions(node: str, packages: dict[str, str]) -> str | None:
@@ -77,8 +80,8 @@ def compare_versions(node: str, packages: dict[str, str]) -> str | None:
 
 def check_scheduler(client: Client) -> None:
     scheduler: Any = client.scheduler
-    fault = compare_versions("the scheduler", waited(client, scheduler.versions)["packages"])
-    if fault := fault or waited(client, client.run_on_scheduler, examiner([])):
+    fault = compare_versions("the scheduler", ask(client, scheduler.versions)["packages"])
+    if fault := fault or ask(client, client.run_on_scheduler, node_check([])):
         raise ClusterError(f"the scheduler {fault}")
 
 
@@ -90,9 +93,9 @@ def worker_faults(client: Client, workers: Sequence[str], places: Sequence[str])
         versions = await scheduler.broadcast(msg={"op": "versions"}, workers=[address])
         if fault := compare_versions("a worker", versions[address]["packages"]):
             return fault
-        return (await client.run(examiner(places), workers=[address]))[address]
+        return (await client.run(node_check(places), workers=[address]))[address]
 
-    asked = {address: started(client, fault_of, address) for address in workers}
+    asked = {address: start_call(client, fault_of, address) for address in workers}
     faults = {}
     for address, answer in asked.items():
         try:

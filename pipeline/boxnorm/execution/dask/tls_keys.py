@@ -11,7 +11,6 @@ import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 import certifi
 from cryptography import x509
@@ -23,6 +22,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from boxnorm.errors import InputError, StorageError
 
 PEM = serialization.Encoding.PEM
+
+KeyPair = tuple[ec.EllipticCurvePrivateKey, x509.Certificate]
 
 # The folder may be copied to another machine, so the file finds it by its own place.
 ENVIRONMENT = """\
@@ -60,7 +61,8 @@ def write_certificates(folder: Path, hosts: Sequence[str], days: int) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise StorageError(f"{folder} exists, and a cluster may depend on it; name a new folder")
     names = [host_name(host) for host in dict.fromkeys(["localhost", "127.0.0.1", "::1", *hosts])]
-    may_sign = x509.KeyUsage(*(use in (5, 6) for use in range(9)))  # certificates and revocations
+    # Of the nine uses of a key, an authority has keyCertSign (5) and cRLSign (6).
+    may_sign = x509.KeyUsage(*(use in (5, 6) for use in range(9)))
     authority = issue("authority", None, days, may_sign)
     client, server = ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH
     serving = x509.ExtendedKeyUsage([client, server]), x509.SubjectAlternativeName(names)
@@ -93,8 +95,10 @@ def write_certificates(folder: Path, hosts: Sequence[str], days: int) -> None:
         (folder / name).write_bytes(content)
 
 
-def issue(name: str, authority: Any, days: int, *extensions: Any) -> tuple[Any, x509.Certificate]:
-    """A key and its certificate. Without an `authority`, another such pair, it is one itself."""
+def issue(
+    name: str, authority: KeyPair | None, days: int, *extensions: x509.ExtensionType
+) -> KeyPair:
+    """A new key, with a certificate from the `authority`. With none, it is an authority itself."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     common = x509.NameAttribute(NameOID.COMMON_NAME, f"boxnorm {name} {secrets.token_hex(4)}")
     subject = x509.Name([common])

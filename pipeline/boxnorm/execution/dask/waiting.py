@@ -13,7 +13,9 @@ from boxnorm.errors import ClusterError
 from boxnorm.execution.stopping import check
 from boxnorm.settings.fields import POSITIVE
 
-LOOK_EVERY = 0.5  # seconds
+POLL_EVERY = 0.5  # seconds
+
+PendingCall = Future[Any]  # from `start_call`; not a Dask future
 
 
 def patience() -> float:
@@ -21,7 +23,9 @@ def patience() -> float:
     return float(POSITIVE.check("BOXNORM_PATIENCE", os.environ.get("BOXNORM_PATIENCE", 30)))
 
 
-def started(client: Client, method: Callable[..., Any], *args: Any, **options: Any) -> Future[Any]:
+def start_call(
+    client: Client, method: Callable[..., Any], *args: Any, **options: Any
+) -> PendingCall:
     """Calls a method of the client on its own event loop, where it does not block."""
 
     async def call() -> Any:
@@ -31,10 +35,10 @@ def started(client: Client, method: Callable[..., Any], *args: Any, **options: A
     return asyncio.run_coroutine_threadsafe(call(), loop.asyncio_loop)
 
 
-def finished(client: Client, call: Future[Any], meanwhile: Callable[[], None]) -> Any:
-    """The result. `meanwhile` ends the wait by raising."""
+def result_of(client: Client, call: PendingCall, meanwhile: Callable[[], None]) -> Any:
+    """Wait for the call. `meanwhile` is run at every poll, and can end the wait by raising."""
     try:
-        while not wait([call], LOOK_EVERY).done:
+        while not wait([call], POLL_EVERY).done:
             check()
             check_connection(client)
             meanwhile()
@@ -46,8 +50,8 @@ def finished(client: Client, call: Future[Any], meanwhile: Callable[[], None]) -
         call.cancel()
 
 
-def waited(client: Client, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """The answer to a question that takes no time."""
+def ask(client: Client, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Call a method that should answer at once, and give up if it does not."""
     deadline = monotonic() + 10 * patience()
 
     def in_time() -> None:
@@ -56,7 +60,7 @@ def waited(client: Client, method: Callable[..., Any], *args: Any, **options: An
 
     check_connection(client)
     try:
-        return finished(client, started(client, method, *args, **options), in_time)
+        return result_of(client, start_call(client, method, *args, **options), in_time)
     except OSError as error:
         raise ClusterError("the connection to the scheduler is lost") from error
 

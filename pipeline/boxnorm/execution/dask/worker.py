@@ -1,10 +1,11 @@
-"""What runs inside a Dask worker: one task per round, over the pieces that the worker keeps.
+"""What runs inside a Dask worker: one task per round, over the shards that the worker keeps.
 
-The pieces belong to a *lease*: an empty Dask task that the driver holds on this worker. However the
-driver ends, the scheduler then releases that task, and the pieces go too.
+The shards belong to a *lease*: an empty Dask task that the driver holds on this worker. However the
+driver ends, the scheduler then releases that task, and the shards go too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, partial
 from threading import Thread
@@ -12,7 +13,7 @@ from time import sleep
 from typing import Any
 
 import numpy as np
-from distributed import get_worker
+from distributed import Worker, get_worker
 from distributed.worker import thread_state
 
 from boxnorm.errors import BoxnormError
@@ -24,7 +25,7 @@ from boxnorm.execution.threads import Threads, single_threaded_blas
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
 
-TIDY_EVERY = 0.5  # seconds
+CLEAN_EVERY = 0.5  # seconds
 PACKED_FROM = 1 << 16  # bytes
 
 
@@ -56,7 +57,7 @@ class Packed:
         return factors.join(self.columns, padding)
 
 
-class Sealed:
+class Opaque:
     """Carries a value past Dask, which would search it for futures, and log it on a failure."""
 
     def __init__(self, value: Any) -> None:
@@ -64,28 +65,33 @@ class Sealed:
 
 
 @dataclass
-class Orders:
-    """What all workers get for a round. Of the keys up to `latest`, only the `live` are needed."""
+class Request:
+    """What all workers get for a round.
+
+    New shards are kept under the key `keep_as`. Handles with keys up to `latest` are dropped,
+    unless they are `live`.
+    """
 
     call: Call
     keep_as: int | None
-    recipes: dict[int, Call]
+    derivations: dict[int, Call]
     live: set[int]
     latest: int
 
 
-def lease() -> Any:
+def lease() -> Hashable:
+    """The empty task. Its result is its own key, which names the driver's session."""
     return thread_state.key
 
 
-def run(name: Any, common: Sealed, own: Sealed) -> Any:
+def run(lease_key: Hashable, common: Opaque, own: Opaque) -> Any:
     """The sum over this worker's blocks. An expected failure is returned, so that Dask logs none.
 
-    `common` holds the `Orders`, and `own` the blocks with any pieces that were scattered to them.
+    `common` holds the `Request`, and `own` the blocks with any shards that were scattered to them.
     """
-    orders, (blocks, scattered) = common.value, own.value
+    request, (blocks, scattered) = common.value, own.value
     worker = get_worker()
-    shelf, session = shelf_of(worker), session_of(name)
+    block_cache, session = block_cache_of(worker), session_of(lease_key)
 
     def handle(key: int) -> Sharded:
         return session.handles.setdefault(key, Sharded(0))
@@ -99,32 +105,32 @@ def run(name: Any, common: Sealed, own: Sealed) -> Any:
         return call[0], tuple(map(argument, call[1]))
 
     with session.busy, single_threaded_blas(), until_cancelled():
-        with shelf.lock:
-            for key in [
-                key for key in session.handles.keys() - orders.live if key <= orders.latest
-            ]:
-                del session.handles[key]
-                session.sizes.pop(key, None)
-            for key, recipe in orders.recipes.items():
-                handle(key).recipe = resolve(recipe)
-            for key, pieces in scattered.items():
-                handle(key).pieces |= pieces
-            kept = None if orders.keep_as is None else handle(orders.keep_as)
-            call = resolve(orders.call)
+        with block_cache.lock:
+            for key in session.handles.keys() - request.live:
+                if key <= request.latest:
+                    del session.handles[key]
+                    session.sizes.pop(key, None)
+            for key, derivation in request.derivations.items():
+                handle(key).derivation = resolve(derivation)
+            for key, shards in scattered.items():
+                handle(key).shards |= shards
+            kept = None if request.keep_as is None else handle(request.keep_as)
+            call = resolve(request.call)
         try:
-            after = partial(shelf.make_room, session)
+            after = partial(block_cache.make_room, session)
             return threads_of(worker.state.nthreads).run_blocks(blocks, *call, kept, after)
         except (StateLost, BoxnormError) as error:
             return error.with_traceback(None)
 
 
-def add(*results: Any) -> Any:
+def add_results(*results: Any) -> Any:
     """Several workers' sums, or the first failure among them."""
     failures = [result for result in results if isinstance(result, StateLost | BoxnormError)]
     return failures[0] if failures else add_up(results)
 
 
-def run_alone(function: Callable[[T], R], item: Sealed) -> R | BoxnormError:
+def run_item(function: Callable[[T], R], item: Opaque) -> R | BoxnormError:
+    """One job of `Executor.each`."""
     try:
         with until_cancelled():
             return function(item.value)
@@ -132,54 +138,60 @@ def run_alone(function: Callable[[T], R], item: Sealed) -> R | BoxnormError:
         return error.with_traceback(None)
 
 
-def give(name: Any, blocks: list[int]) -> Sealed:
-    """Gives up some blocks, and returns those of their pieces that cannot be made again."""
-    session, pieces = session_of(name), {}
-    with session.busy, shelf_of(get_worker()).lock:
+def remove_shards(lease_key: Hashable, blocks: list[int]) -> Opaque:
+    """Gives up some blocks, and returns those of their shards that cannot be made again."""
+    session, shards = session_of(lease_key), {}
+    with session.busy, block_cache_of(get_worker()).lock:
         for key, handle in session.handles.items():
-            own = {block: handle.pieces.pop(block) for block in blocks if block in handle.pieces}
+            own = {block: handle.shards.pop(block) for block in blocks if block in handle.shards}
             session.sizes.pop(key, None)
-            if not handle.recipe:
-                pieces[key] = own
-    return Sealed(pieces)
+            if not handle.derivation:
+                shards[key] = own
+    return Opaque(shards)
 
 
-def take(name: Any, given: Sealed) -> None:
-    session = session_of(name)
-    with session.busy, shelf_of(get_worker()).lock:
-        for key, own in given.value.items():
-            session.handles.setdefault(key, Sharded(0)).pieces |= own
+def add_shards(lease_key: Hashable, shards: Opaque) -> None:
+    """Keep what `remove_shards` returned on another worker."""
+    session = session_of(lease_key)
+    with session.busy, block_cache_of(get_worker()).lock:
+        for key, own in shards.value.items():
+            session.handles.setdefault(key, Sharded(0)).shards |= own
 
 
-def until_cancelled() -> Any:
+def until_cancelled() -> AbstractContextManager[None]:
     """Dask marks a running task that nobody wants any more, but cannot stop it."""
     task = get_worker().state.tasks.get(thread_state.key)
     return stopping_when(lambda: "cancelled" if task and task.state == "cancelled" else None)
 
 
-def session_of(name: Any) -> Session:
-    shelf = shelf_of(get_worker())
-    with shelf.lock:
-        return shelf.sessions.setdefault(name, Session())
+def session_of(lease_key: Hashable) -> Session:
+    block_cache = block_cache_of(get_worker())
+    with block_cache.lock:
+        return block_cache.sessions.setdefault(lease_key, Session())
 
 
 threads_of = cache(Threads)
 
 
 @cache
-def shelf_of(worker: Any) -> BlockCache:
+def block_cache_of(worker: Worker) -> BlockCache:
+    """The worker's one cache. A thread drops the sessions whose leases have been released."""
     reuse_memory()
-    shelf = BlockCache(worker.memory_manager.memory_limit)
+    block_cache = BlockCache(worker.memory_manager.memory_limit)
 
-    def tidy() -> None:
+    def drop_ended_sessions() -> None:
         while True:
-            sleep(TIDY_EVERY)
-            with shelf.lock:
-                ended = [name for name in shelf.sessions if name not in worker.state.tasks]
-                for name in ended:
-                    del shelf.sessions[name]
+            sleep(CLEAN_EVERY)
+            with block_cache.lock:
+                ended = [
+                    lease_key
+                    for lease_key in block_cache.sessions
+                    if lease_key not in worker.state.tasks
+                ]
+                for lease_key in ended:
+                    del block_cache.sessions[lease_key]
             if ended or worker.status.name == "paused":
                 trim()
 
-    Thread(target=tidy, name="boxnorm-tidy", daemon=True).start()
-    return shelf
+    Thread(target=drop_ended_sessions, name="boxnorm-cleanup", daemon=True).start()
+    return block_cache
