@@ -6,9 +6,10 @@ import pytest
 import zarr
 
 from boxnorm import StorageError
+from boxnorm.data import blocks
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
-from boxnorm.storage import archive, arrays
+from boxnorm.storage import archive
 from boxnorm.storage.store import ingest, open_store
 from samples import planted
 
@@ -114,7 +115,7 @@ def test_values_are_kept_in_the_smallest_type_that_is_exact(last, stored):
 
 
 def test_the_fingerprint_is_that_of_format_1(pytestconfig, monkeypatch):
-    monkeypatch.setattr(arrays, "TEXTS_AT_ONCE", 7)
+    monkeypatch.setattr(blocks, "TEXTS_AT_ONCE", 7)
     shutil.unpack_archive(pytestconfig.rootpath / "tests/formats/store-1-model-1.zip")
     old = open_store("store")
     assert ingest(old.cells(), "again.zarr", 50)["fingerprint"] == old.fingerprint()

@@ -57,15 +57,15 @@ class Block:
         return first[:-1]
 
     def merged(self) -> tuple["Block", float]:
-        """Each cell once, with its summed weight and mean value, and the loss that this hides."""
+        """Each cell once, with its summed weight and mean value, and half the weighted
+        squares about those means, by which merging lowers the squared loss."""
         first = self.firsts()
         if first.all():
             return self, 0.0
         each = np.empty(0) if self.weights is None else self.weights
         values, weights, hidden = merge_repeats(first, self.values, each)
-        return replace(
-            replace(self, weights=None).take(first), values=values, weights=weights
-        ), hidden
+        distinct = replace(self, weights=None).take(first)
+        return replace(distinct, values=values, weights=weights), hidden
 
 
 class BlockSource(Protocol):
@@ -135,6 +135,7 @@ class Dataset:
 
 
 def owners(indptr: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The row of each entry of a CSR matrix."""
     return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
 
 
@@ -184,6 +185,7 @@ def sort_into_rows(cells: Cells, transposed: bool) -> Block:
 
 
 def cut(whole: Block, edges: NDArray[np.int64]) -> list[Block]:
+    """Block b is a view of rows `edges[b]` to `edges[b + 1]`."""
     blocks = []
     for first, last in pairwise(edges):
         span = slice(whole.indptr[first], whole.indptr[last])
@@ -216,6 +218,6 @@ def hash_texts(hashed: Any, texts: Any, as_list: Callable[[Any], list[str]]) -> 
     hashed.update(b"[")
     for start in range(0, len(texts), TEXTS_AT_ONCE):
         piece = json.dumps(as_list(texts[start : start + TEXTS_AT_ONCE]))[1:-1]
-        hashed.update(b", " * bool(start) + piece.encode())
+        hashed.update((f", {piece}" if start else piece).encode())
     hashed.update(b"]")
     return hashed

@@ -34,6 +34,7 @@ from boxnorm.storage.manifest import (
     FORMATS,
     ROOT,
     Manifest,
+    check_seal,
     parse_root,
     read_manifest,
     refuse_newer,
@@ -72,8 +73,7 @@ class Archive:
         if manifest.get("kind") != kind:
             raise StorageError(f"{path} is a boxnorm {manifest.get('kind')}, not a {kind}")
         refuse_newer(path, kind, manifest.get("format"))
-        if manifest.get("seal") != seal(manifest):
-            raise StorageError(f"{folder / root} is damaged: it does not match its own hash")
+        check_seal(folder / root, manifest)
         under = manifest.get("under", "")
         return cls(folder, lifted_facts(manifest), manifest["arrays"], under, manifest["seal"])
 
@@ -147,7 +147,7 @@ def writing(
                     draft = draft.rename(inside)
                 manifest["under"] = draft.name
                 publish(target, manifest, check_then_send)
-        writer.seal = parse_root(root_of(manifest))["seal"]
+        writer.seal = seal(manifest)
     except BaseException:
         with suppress(StorageError):
             if not (in_doubt or is_named(target, draft.name)):

@@ -17,6 +17,7 @@ from boxnorm.data.blocks import hash_texts
 from boxnorm.errors import StorageError
 from boxnorm.storage.filesystem import is_there, is_url, located, reaching
 from boxnorm.storage.manifest import read_manifest
+from boxnorm.storage.migrations import earlier_digest
 
 CHUNK_ELEMENTS = 1 << 20
 
@@ -52,7 +53,7 @@ class ArrayRef:
             raise StorageError(
                 f"{folder} has been replaced, and the earlier version's {path} is gone or damaged"
             )
-        raise StorageError(f"{path} is damaged: {fault(path, stored, self.digest)}")
+        raise StorageError(f"{path} is damaged: {find_damage(path, stored, self.digest)}")
 
 
 def write_array(group: Any, name: str, array: NDArray[Any]) -> str:
@@ -80,7 +81,7 @@ def write_array(group: Any, name: str, array: NDArray[Any]) -> str:
     return digest(array)
 
 
-def fault(path: Path, stored: Any, expected: str) -> str:
+def find_damage(path: Path, stored: Any, expected: str) -> str:
     """Which of a damaged array's files is to blame."""
     if stored is None:
         return f"{path / 'zarr.json'} is missing or unreadable"
@@ -104,16 +105,13 @@ def for_zarr(path: Path) -> Path | str:
 
 
 def digest(array: NDArray[Any], like: str = "") -> str:
-    """For numbers a CRC-32, which costs a third of SHA-256, unless `like` is one of those.
+    """A hash of the type, shape and content, of the same kind as a recorded one that it is `like`.
 
-    Format 1 has SHA-256 throughout. Workers that are short of memory check a block in every pass.
+    Numbers get a CRC-32, at a third of the cost of SHA-256: a worker that is short of memory
+    checks a block in every pass.
     """
     if array.dtype.kind == "T":
         return hash_texts(hashlib.sha256(), array, np.ndarray.tolist).hexdigest()
-    kind = f"{array.dtype.str}{array.shape}".encode()
+    header = f"{array.dtype.str}{array.shape}".encode()
     content = np.ascontiguousarray(array).reshape(-1).data
-    if len(like) != 64:
-        return f"{zlib.crc32(content, zlib.crc32(kind)):08x}"
-    hashed = hashlib.sha256(kind)
-    hashed.update(content)
-    return hashed.hexdigest()
+    return earlier_digest(header, content, like) or f"{zlib.crc32(content, zlib.crc32(header)):08x}"

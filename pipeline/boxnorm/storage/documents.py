@@ -7,7 +7,7 @@ from typing import Any
 from boxnorm.errors import StorageError
 from boxnorm.storage.atomic import replace_file
 from boxnorm.storage.filesystem import read_whole
-from boxnorm.storage.manifest import FORMATS, refuse_newer, seal
+from boxnorm.storage.manifest import FORMATS, check_seal, refuse_newer, seal
 from boxnorm.storage.migrations import lifted_document
 
 
@@ -25,6 +25,6 @@ def read_document(file: Path) -> dict[str, Any] | None:
     except (ValueError, TypeError):
         raise StorageError(f"{file} is damaged: it is not JSON") from None
     refuse_newer(file, "job", content.get("format"))
-    if content.pop("seal", None) != seal(content):
-        raise StorageError(f"{file} is damaged: it does not match its own hash")
+    check_seal(file, content)
+    del content["seal"]
     return lifted_document(content, content.pop("format"))

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
-from uuid import uuid4
 
 from boxnorm.errors import BoxnormError, InputError, StorageError, without_login, without_secrets
 
@@ -67,7 +66,7 @@ def checked_url(url: str) -> str:
 
 
 @contextmanager
-def reaching(place: Any, action: str = "reach") -> Iterator[None]:
+def reaching(place: Place, action: str = "reach") -> Iterator[None]:
     """Gives a failure of the disk or the network the name of the place, and of this machine."""
     try:
         yield
@@ -85,7 +84,7 @@ def reaching(place: Any, action: str = "reach") -> Iterator[None]:
 
 @contextmanager
 def fetched(place: Place) -> Iterator[Path]:
-    """A file on this machine: the file itself, or a passing copy of the one at a URL."""
+    """A file on this machine: the file itself, or a temporary copy of the one at a URL."""
     if not is_url(place):
         yield local_path(place)
         return
@@ -114,22 +113,6 @@ def read_whole(file: Path) -> bytes | None:
             return None
 
 
-def write_whole(file: Path, content: bytes) -> None:
-    """A reader finds the old content or the new. An object store does that by itself."""
-    with reaching(file, "write"):
-        if is_url(file):
-            file.write_bytes(content)
-            return
-        file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(f".{uuid4().hex[:8]}.new")
-        try:
-            draft.write_bytes(content)
-            sync(draft)
-            draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
 def sync(path: Path) -> None:
     """Put a file or a folder's names on the disk, where a power cut cannot take them."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -155,5 +138,7 @@ def remove(path: Path) -> None:
             remote: Any = path
             for file in remote.fs.find(remote.path):
                 remote.fs.rm_file(file)
+        elif path.is_dir():
+            shutil.rmtree(path)
         else:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            path.unlink()

@@ -29,7 +29,7 @@ def parse_root(root: bytes | None) -> Manifest:
 
 def root_of(manifest: Manifest) -> bytes:
     """The content of a Zarr group's zarr.json, with the manifest sealed in it."""
-    attributes = {"boxnorm": {**manifest, "seal": seal(manifest)}}
+    attributes = {"boxnorm": manifest | {"seal": seal(manifest)}}
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
 
@@ -39,7 +39,12 @@ def seal(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
 
 
-def refuse_newer(path: Place, kind: str, version: Any) -> None:
+def check_seal(file: Path, content: dict[str, Any]) -> None:
+    if content.get("seal") != seal(content):
+        raise StorageError(f"{file} is damaged: it does not match its own hash")
+
+
+def refuse_newer(path: Place, kind: str, version: object) -> None:
     if isinstance(version, int) and version > FORMATS[kind]:
         raise StorageError(
             f"{path} has {kind} format {version}, and boxnorm {__version__} reads up to "

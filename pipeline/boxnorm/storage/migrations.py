@@ -1,5 +1,6 @@
 """What earlier formats recorded, in today's terms. Nothing is changed on disk."""
 
+import hashlib
 import posixpath
 from contextlib import suppress
 from tomllib import TOMLDecodeError
@@ -22,6 +23,15 @@ def lifted_facts(manifest: Manifest) -> dict[str, Any]:
             name = posixpath.basename(facts["store"]["origin"]["store"])
             facts["store"] = facts["store"] | {"relative": f"../{name}"}
     return facts
+
+
+def earlier_digest(header: bytes, content: memoryview, recorded: str) -> str | None:
+    """The SHA-256 of an array of numbers, if its `recorded` hash is one, as in format 1."""
+    hashed = hashlib.sha256(header)
+    if len(recorded) != 2 * hashed.digest_size:
+        return None
+    hashed.update(content)
+    return hashed.hexdigest()
 
 
 def lifted_document(content: dict[str, Any], version: int) -> dict[str, Any]:
