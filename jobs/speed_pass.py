@@ -18,7 +18,7 @@ from numba import njit
 
 from boxnorm.linalg import factors
 from boxnorm.linalg.kernels import vector
-from boxnorm.linalg.kernels.vector import at, descend
+from boxnorm.linalg.kernels.vector import at, errors_and_gradient
 from harness import describe_machine, judge, power_law_cells, timed
 
 RANK = 32
@@ -30,7 +30,7 @@ def one_pass(indptr, cols, values, left, right, gradient):
     errors, ones, mean = np.empty(len(right) + vector.GROUP, np.float32), values[:0], np.float32(0)
     for i in range(len(left)):
         start, stop, own, total = indptr[i], indptr[i + 1], at(left, i), at(gradient, i)
-        descend(
+        errors_and_gradient(
             right,
             cols,
             start,

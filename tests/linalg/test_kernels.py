@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from boxnorm.linalg import factors
-from boxnorm.linalg.kernels import vector
+from boxnorm.linalg.kernels import reference, vector
 
 SHAPE = (12, 150)
 
@@ -57,7 +57,8 @@ def test_residuals_and_pairs_match_dense_ones(case):
     products, out = (left @ right.T)[rows, cells[1]], np.empty_like(values)
     errors = values - 0.5 - products
     sums = vector.residuals(*cells, values, weights, values.dtype.type(0.5), left, right, out)
-    assert out == near(weights * errors)
+    y, c = dense(rows, cells[1], values), dense(rows, cells[1], weights)
+    assert dense(rows, cells[1], out) == near(reference.residuals(y, c, 0.5, left, right))
     assert sums == near((weights @ errors**2, weights @ errors))
     order = np.random.default_rng(0).permutation(len(rows))
     vector.pair_products(left, right, rows[order], cells[1][order], out)
@@ -70,13 +71,40 @@ def test_row_steps_reach_the_ridge_solution(case):
     per_row, per_coordinate = ones[: len(left)], ones[: left.shape[1]]
     ridge = vector.Ridge(left, per_row, 40 * per_row, per_coordinate, per_coordinate, 0, 1.0)
     for _ in range(200):
-        pulled = np.zeros_like(right)
-        vector.refine_rows(*cells, values, weights, ones[0] * 0, left, right, ridge, pulled)
+        gradient = np.zeros_like(right)
+        vector.refine_rows(*cells, values, weights, ones[0] * 0, left, right, ridge, gradient)
     c, y = dense(rows, cells[1], weights), dense(rows, cells[1], values)
     for i in range(len(left)):
         system = (right.T * c[i]) @ right + 40 * np.eye(left.shape[1])
         assert left[i] == near(np.linalg.solve(system, right.T @ (c[i] * y[i])))
-    assert pulled == near((c * (y - left @ right.T)).T @ left)
+    assert gradient == near((c * (y - left @ right.T)).T @ left)
+
+
+def random_ridge(factor):
+    """Its coordinate 2 is fixed, and its anchor is 1."""
+    rng = np.random.default_rng(1)
+    mass, strength = rng.uniform(1, 9, (2, len(factor))).astype(factor.dtype)
+    curvature, weights = rng.uniform(1, 2, (2, factor.shape[1])).astype(factor.dtype)
+    weights[2] = 0
+    return vector.Ridge(factor / 2, mass, strength, curvature, weights, 1, 1.3)
+
+
+def test_a_step_of_the_rows_and_one_of_the_columns_match_the_reference(case):
+    cells, rows, values, weights, left, right = case
+    y, c = dense(rows, cells[1], values), dense(rows, cells[1], weights)
+    ridge, directions = random_ridge(left), factors.zeros(*right.shape, right.dtype)
+    expected = reference.refine_rows(y, c, 0.5, left, right, ridge)
+    vector.refine_rows(
+        *cells, values, weights, left.dtype.type(0.5), left, right, ridge, directions
+    )
+    assert left == near(expected)
+
+    ridge, terms = random_ridge(right), np.zeros((len(right), vector.TERMS), left.dtype)
+    expected = reference.refine_rows(y.T, c.T, 0.5, right, left, ridge)
+    vector.column_directions(ridge, directions, terms)
+    vector.column_curvatures(*cells, weights, left, left[:, 1].copy(), directions, terms)
+    vector.move_columns(ridge, right, directions, terms)
+    assert right == near(expected)
 
 
 def test_column_curvatures_match_dense_ones(case):

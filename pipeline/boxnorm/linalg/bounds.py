@@ -83,7 +83,8 @@ def bracket(diagonal: Matrix, lengths: Matrix) -> tuple[float, float]:
     ritz = max(float(np.linalg.eigvalsh(tridiagonal).max()), float(lengths[1:].max()))
 
     t = ritz * (1 + np.geomspace(1e-9, 100, 200))[:, None]
-    before, now, total = np.zeros((3, len(t), RUNS)) + np.array([0, 1, 1])[:, None, None]
+    shape = len(t), RUNS
+    before, now, total = np.zeros(shape), np.ones(shape), np.ones(shape)  # p_-1, p_0, sum of p^2
     for j in range(steps):
         after = ((t - diagonal[j]) * now - lengths[j] * before) / lengths[j + 1]
         growing = total < 1e100  # past this, t is ruled out many times over

@@ -21,12 +21,12 @@ def conjugate_gradients(
     x, residual, direction, size = np.zeros_like(b), b, np.zeros_like(b), np.inf
     enough = None
     for _ in range(most):
-        eased = precondition(residual)
-        size, previous = float(np.vdot(residual, eased)), size
+        preconditioned = precondition(residual)
+        size, previous = float(np.vdot(residual, preconditioned)), size
         enough = accuracy**2 * size if enough is None else enough
         if size <= enough:
             break
-        direction = eased + size / previous * direction
+        direction = preconditioned + size / previous * direction
         image = times(direction)
         if (curvature := float(np.vdot(direction, image))) <= 0:
             break

@@ -19,7 +19,11 @@ class FactoredNormal:
     noise: float
 
     def fill(self, rows: Array) -> Array:
-        """Each row's ridge regression on the loadings, in O(columns * rank^2)."""
+        """Holes h get L[h] @ (L[s]' L[s] + noise * I)^-1 L[s]' row[s], from the seen columns s.
+
+        L is the loadings, (columns, rank). A row costs O(columns * rank^2), and from a rank of
+        about 10 BLAS does that faster than `kernels.groups.newton_steps`.
+        """
         filled, ridge = rows.copy(), self.noise * np.eye(self.loadings.shape[1])
         for row, holes in zip(filled, np.isnan(rows), strict=True):
             if holes.any():
@@ -37,6 +41,8 @@ class FactoredNormal:
 
 @dataclass(frozen=True)
 class DenseNormal:
+    """`mean` is (columns,), and `covariance` is (columns, columns)."""
+
     mean: Array
     covariance: Array
 
@@ -50,8 +56,8 @@ class DenseNormal:
 
     def moments(self, rows: Array) -> tuple[Array, Array]:
         """The expected sums, over the rows, of x - mean and of its outer product with itself."""
-        deviations, doubt = self._condition(rows)
-        return deviations.sum(axis=0), deviations.T @ deviations + doubt
+        deviations, uncertainty = self._condition(rows)
+        return deviations.sum(axis=0), deviations.T @ deviations + uncertainty
 
     def _condition(self, rows: Array) -> tuple[Array, Array]:
         """The rows' expected deviations from the mean, and the sum of their covariances.
@@ -62,84 +68,87 @@ class DenseNormal:
         holes = np.isnan(rows)
         deviations = np.where(holes, 0.0, rows - self.mean)
         sparse = holes.sum(axis=1) > holes.shape[1] / 2
-        pulls = deviations[~sparse] @ self.precision
-        shifts, doubt = solve_parts(self.precision, holes[~sparse], pulls)
+        gradients = deviations[~sparse] @ self.precision
+        shifts, uncertainty = solve_submatrices(self.precision, holes[~sparse], gradients)
         deviations[~sparse] -= shifts
         if sparse.any():
             covariance = self.covariance
-            weights, explained = solve_parts(covariance, ~holes[sparse], deviations[sparse])
+            weights, explained = solve_submatrices(covariance, ~holes[sparse], deviations[sparse])
             deviations[sparse] = weights @ covariance
-            doubt += sparse.sum() * covariance - covariance @ explained @ covariance
-        return deviations, (doubt + doubt.T) / 2
+            uncertainty += sparse.sum() * covariance - covariance @ explained @ covariance
+        return deviations, (uncertainty + uncertainty.T) / 2
 
 
-def solve_parts(matrix: Array, chosen: Array, sides: Array) -> tuple[Array, Array]:
-    """Solve matrix[c, c] @ x[c] = sides[i, c] for each row's columns c = chosen[i].
+def solve_submatrices(matrix: Array, chosen: Array, right_sides: Array) -> tuple[Array, Array]:
+    """Solve matrix[c, c] @ x[c] = right_sides[i, c] for each row's columns c = chosen[i].
 
     Returns the solutions, and the sum of the inverses, each in its own place.
     """
     counts = chosen.sum(axis=1)
     order, largest = np.argsort(counts, kind="stable"), counts.max(initial=0)
-    solutions, lower = np.zeros(sides.shape), np.zeros(matrix.shape)
+    solutions, lower = np.zeros(right_sides.shape), np.zeros(matrix.shape)
     for rows in np.split(order, range(BATCH, len(order), BATCH)) if largest else ():
         size = counts[rows[-1]]
         places = np.argsort(~chosen[rows], axis=1, kind="stable")[:, :size].astype(np.uintp)
-        parts = np.zeros((size, size, BATCH))
-        solve_batch(matrix, sides, rows, counts[rows], places, parts, solutions, lower)
+        submatrices = np.zeros((size, size, BATCH))
+        solve_batch(matrix, right_sides, rows, counts[rows], places, submatrices, solutions, lower)
     return solutions, lower + np.tril(lower, -1).T
 
 
 @compiled
 def solve_batch(
     matrix: Array,
-    sides: Array,
+    right_sides: Array,
     rows: Array,
     counts: Array,
     places: Array,
-    parts: Array,
+    submatrices: Array,
     solutions: Array,
     lower: Array,
 ) -> None:
-    """The parts are too small to fill vectors, so they lie side by side along the last axis, each
-    padded with the identity. Only their lower triangles are kept."""
-    size, _, lanes = parts.shape
+    """`solve_submatrices` for some `rows`, where row b's columns are places[b, : counts[b]].
+
+    One submatrix is too small to fill vectors, so they lie side by side, as (size, size, BATCH),
+    each padded with the identity. Only their lower triangles are kept.
+    """
+    size, _, lanes = submatrices.shape
     for i in range(size):
         for b in range(lanes):
-            parts[i, i, b] = 1
+            submatrices[i, i, b] = 1
     for b in range(len(rows)):
         for i in range(counts[b]):
             for j in range(i + 1):
-                parts[i, j, b] = matrix[places[b, i], places[b, j]]
-    sweep(parts)
+                submatrices[i, j, b] = matrix[places[b, i], places[b, j]]
+    invert_and_negate(submatrices)
     for b in range(len(rows)):
-        side, solution = sides[rows[b]], solutions[rows[b]]
+        right_side, solution = right_sides[rows[b]], solutions[rows[b]]
         for i in range(counts[b]):
             here, total = places[b, i], 0.0
             for j in range(i + 1):
-                there, entry = places[b, j], -parts[i, j, b]
+                there, entry = places[b, j], -submatrices[i, j, b]
                 lower[here, there] += entry
-                total += entry * side[there]
-                solution[there] += entry * side[here]
+                total += entry * right_side[there]
+                solution[there] += entry * right_side[here]
             solution[here] = total
 
 
 @compiled
-def sweep(parts: Array) -> None:
-    """Turn each positive definite part into minus its inverse, by the sweep operator."""
-    size, _, lanes = parts.shape
+def invert_and_negate(submatrices: Array) -> None:
+    """Turn each positive definite A = submatrices[:, :, b] into -A^-1, by Gauss-Jordan steps."""
+    size, _, lanes = submatrices.shape
     column, scaled = np.empty((size, lanes)), np.empty((size, lanes))
     inverse = np.empty(lanes)
     for k in range(size):
         for b in range(lanes):
-            inverse[b] = 1 / parts[k, k, b]
+            inverse[b] = 1 / submatrices[k, k, b]
         for i in range(size):
             for b in range(lanes):
-                column[i, b] = parts[max(i, k), min(i, k), b]
+                column[i, b] = submatrices[max(i, k), min(i, k), b]
                 scaled[i, b] = column[i, b] * inverse[b]
         for i in range(size):
             for j in range(i + 1):
                 for b in range(lanes):
-                    parts[i, j, b] -= column[i, b] * scaled[j, b]
+                    submatrices[i, j, b] -= column[i, b] * scaled[j, b]
         for i in range(size):
             for b in range(lanes):
-                parts[max(i, k), min(i, k), b] = scaled[i, b] if i != k else -inverse[b]
+                submatrices[max(i, k), min(i, k), b] = scaled[i, b] if i != k else -inverse[b]

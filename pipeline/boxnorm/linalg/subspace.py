@@ -58,8 +58,8 @@ def leading_directions(gram: Gram, start: Array, basis: Array, steps: int) -> Ar
     block = deflated(start, basis)
     previous = np.zeros_like(block)
     for _ in range(steps):
-        turn = whitener(block)
-        block, previous = block @ turn, previous @ turn
+        whitening = whitener(block)
+        block, previous = block @ whitening, previous @ whitening
         if not block.size:
             break
         image = gram(block)

@@ -55,7 +55,7 @@ class TopK:
                 for first in range(0, len(cols), width):
                     other = right[first : first + width]
                     tile = memory[: len(own) * len(other)].reshape(len(own), -1)
-                    sift(np.matmul(own, other.T, out=tile), first, *edits, *heaps)
+                    keep_best(np.matmul(own, other.T, out=tile), first, *edits, *heaps)
 
         tops = range(0, len(rows), TILE_ROWS)
         slots = min(n_threads, len(tops))
@@ -63,7 +63,7 @@ class TopK:
 
 
 @jit()
-def sift(
+def keep_best(
     tile: Array,
     first: int,
     cursors: Array,
@@ -82,15 +82,15 @@ def sift(
         while at < stops[i] and places[at] < first + width:
             tile[i, places[at] - first] += amounts[at]
             at += 1
-        cursors[i], floor = at, best[row, 0]
+        cursors[i], worst = at, best[row, 0]
         for start in range(0, width, STRIDE):
-            stop, promising = min(start + STRIDE, width), np.int32(0)
+            stop, n_better = min(start + STRIDE, width), np.int32(0)
             for k in range(np.uintp(start), np.uintp(stop)):
-                promising = np.int32(promising + (tile[i, k] > floor))
-            for j in range(start, stop if promising else start):
-                if tile[i, np.uintp(j)] > floor:
+                n_better = np.int32(n_better + (tile[i, k] > worst))
+            for j in range(start, stop if n_better else start):
+                if tile[i, np.uintp(j)] > worst:
                     replace_worst(best, best_cols, row, tile[i, j], cols[first + j])
-                    floor = best[row, 0]
+                    worst = best[row, 0]
 
 
 @njit(inline="always")

@@ -16,7 +16,7 @@ class PlantedSettings(Settings):
     cols: int = setting(5000, COUNT, "The number of columns.")
     cells: int = setting(10_000_000, COUNT, "The number of observed cells; 1e9 is understood.")
     rank: int = setting(16, whole(1), "The rank of the signal.")
-    noise: float = setting(0.5, number(0), "The noise's spread, as a share of the signal's.")
+    noise: float = setting(0.5, number(0), "The noise's standard deviation; the signal's is 1.")
     seed: int = setting(0, whole(0), "The same seed and sizes give the same store.")
 
     def check_together(self) -> None:

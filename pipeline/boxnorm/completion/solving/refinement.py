@@ -62,7 +62,7 @@ class Sweep:
         )
         directions = factors.product(pulled, to_unit)
         terms = np.zeros((len(right), vector.TERMS), objective.dtype)
-        vector.aim_columns(ridge, directions, terms)
+        vector.column_directions(ridge, directions, terms)
         plane = to_unit[:, ridge.anchor], factors.product(directions, to_unit.T)
         terms += objective.executor.total(passes.column_curvatures, objective.locals, left, *plane)
         vector.move_columns(ridge, right, directions, terms)

@@ -10,6 +10,7 @@ can be. numba's own vectoriser is several times slower on such short rows. The s
 the passes from them. They share one file because numba's cache does not notice a change in another.
 
 Every pass is serial and releases the GIL; threads come from running blocks side by side.
+`reference.py` states what the passes compute in plain NumPy: read that first.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -96,7 +97,7 @@ class RowCode:
         with cgutils.for_range_slice(self.builder, intp(0), self.width, intp(self.lanes)) as (k, _):
             yield k
 
-    def held(self, row: Any) -> Any:
+    def in_registers(self, row: Any) -> Any:
         """A copy of a factor row that no store can reach, which LLVM then keeps in registers."""
         if not self.size:
             return row
@@ -108,8 +109,8 @@ class RowCode:
             self.store(self.load(source, k), target, k)
         return target
 
-    def load_afresh(self) -> None:
-        """Short of AVX-512, a group's rows outnumber the registers, and LLVM would spill them."""
+    def force_reload(self) -> None:
+        """Make LLVM load a group's rows again. Short of AVX-512 it would spill them instead."""
         if self.lanes * self.bits < 512:
             self.builder.fence("seq_cst", "singlethread")
 
@@ -323,7 +324,7 @@ at: Any = intrinsic(pointer_to)
 @row_intrinsic
 def dots(code: RowCode, own: Any, out: Any) -> None:
     """out[t] = own . other[cols[t]]"""
-    own = code.held(own)
+    own = code.in_registers(own)
     for group in code.groups():
         group.store(group.dots(own), out)
 
@@ -331,7 +332,7 @@ def dots(code: RowCode, own: Any, out: Any) -> None:
 @row_intrinsic
 def gather(code: RowCode, scalars: Any, own: Any) -> None:
     """own += scalars[t] * other[cols[t]]"""
-    total = code.held(own)
+    total = code.in_registers(own)
     for group in code.groups():
         group.gather(group.weights(scalars), total)
     code.copy(total, own)
@@ -340,39 +341,40 @@ def gather(code: RowCode, scalars: Any, own: Any) -> None:
 @row_intrinsic
 def scatter(code: RowCode, scalars: Any, own: Any) -> None:
     """other[cols[t]] += scalars[t] * own"""
-    own = code.held(own)
+    own = code.in_registers(own)
     for group in code.groups():
         group.prefetch()
         group.scatter(group.weights(scalars), own)
 
 
 @row_intrinsic
-def descend(
+def errors_and_gradient(
     code: RowCode, values: Any, weights: Any, mean: Any, own: Any, errors: Any, gradient: Any
 ) -> None:
     """errors[t] = weights[t] * (values[t] - mean - own . other[cols[t]]), and
     gradient += errors[t] * other[cols[t]], while that factor row is at hand."""
-    builder, own, total = code.builder, code.held(own), code.held(gradient)
+    builder, own, total = code.builder, code.in_registers(own), code.in_registers(gradient)
     means = code.pack([mean] * GROUP)
     for group in code.groups():
         group.prefetch()
-        misses = builder.fsub(builder.fsub(group.load(values), means), group.dots(own))
-        weighted = builder.fmul(misses, group.weights(weights))
-        code.load_afresh()
+        unweighted = builder.fsub(builder.fsub(group.load(values), means), group.dots(own))
+        weighted = builder.fmul(unweighted, group.weights(weights))
+        code.force_reload()
         group.gather(weighted, total)
         group.store(weighted, errors, has_room=True)
     code.copy(total, gradient)
 
 
 @row_intrinsic
-def probe(
+def row_curvatures(
     code: RowCode, weights: Any, direction: Any, anchor: Any, along: Any, across: Any, terms: Any
 ) -> None:
-    """How each weighted prediction changes `along` the direction and `across` it, on the anchor.
+    """With x[t] = direction . other[cols[t]] and y[t] = other[cols[t], anchor]:
 
-    Adds the loss's three curvatures on that plane to `terms`.
+    along[t] = weights[t] * x[t], and across[t] = weights[t] * y[t]. The weighted sums of x * x,
+    x * y and y * y are added to terms[CURVATURES].
     """
-    builder, direction = code.builder, code.held(direction)
+    builder, direction = code.builder, code.in_registers(direction)
     sums = {term: cgutils.alloca_once_value(builder, code.packed(None)) for term in CURVATURES}
     for group in code.groups():
         x, y, weight = group.dots(direction), group.entries(anchor), group.weights(weights)
@@ -387,11 +389,11 @@ def probe(
 
 
 @row_intrinsic
-def pull(
+def scatter_errors(
     code: RowCode, errors: Any, along: Any, step: Any, across: Any, shift: Any, own: Any
 ) -> None:
     """other[cols[t]] += (errors[t] - step * along[t] - shift * across[t]) * own"""
-    own = code.held(own)
+    own = code.in_registers(own)
     moves = [(along, step), (across, shift)]
     moves = [(axis, code.pack([code.builder.fneg(length)] * GROUP)) for axis, length in moves]
     for group in code.groups():
@@ -403,9 +405,10 @@ def pull(
 
 
 @row_intrinsic
-def bend(code: RowCode, weights: Any, own: Any, anchor: Any, terms: Any) -> None:
-    """Add each cell's three curvatures to its column's terms, as one vector."""
-    builder, own = code.builder, code.held(own)
+def scatter_curvatures(code: RowCode, weights: Any, own: Any, anchor: Any, terms: Any) -> None:
+    """terms[cols[t], CURVATURES] += weights[t] * (x * x, x * anchor, anchor * anchor),
+    where x = own . other[cols[t]]."""
+    builder, own = code.builder, code.in_registers(own)
     anchors, quad = code.pack([anchor] * GROUP), ir.VectorType(code.number, 4)
     for group in code.groups():
         group.prefetch()
@@ -421,14 +424,14 @@ def bend(code: RowCode, weights: Any, own: Any, anchor: Any, terms: Any) -> None
 
 @compiled
 def multiply(indptr: Array, cols: Array, values: Array, right: Array, out: Array) -> None:
-    """out += S @ right, for the sparse matrix S."""
+    """out += S @ right. The sparse S is (rows, columns), and `right` is (columns, width)."""
     for i in range(len(indptr) - 1):
         gather(right, cols, indptr[i], indptr[i + 1], at(values, indptr[i]), at(out, i))
 
 
 @compiled
 def multiply_transposed(indptr: Array, cols: Array, values: Array, left: Array, out: Array) -> None:
-    """out += S' @ left, for the sparse matrix S."""
+    """out += S' @ left. The sparse S is (rows, columns), and `left` is (rows, width)."""
     for i in range(len(indptr) - 1):
         scatter(out, cols, indptr[i], indptr[i + 1], at(values, indptr[i]), at(left, i))
 
@@ -444,7 +447,10 @@ def residuals(
     right: Array,
     out: Array,
 ) -> tuple[float, float]:
-    """Fill `out` with weight * error; return the sums of weight * error^2 and weight * error."""
+    """out[t] = weights[t] * e[t], where e[t] = values[t] - mean - left[row] . right[col].
+
+    Returns the sums of weights * e^2 and of weights * e.
+    """
     for i in range(len(indptr) - 1):
         dots(right, cols, indptr[i], indptr[i + 1], at(left, i), at(out, indptr[i]))
     squares = total = 0.0
@@ -459,8 +465,10 @@ def residuals(
 class Ridge(NamedTuple):
     """The ridge problems of one side's rows, apart from their cells.
 
-    Row i pays stiffness[i] * sum_k weights[k] * deviation[i, k]^2 / 2, and its loss has about the
-    curvature mass[i] * spread[k] along coordinate k. A coordinate whose weight is 0 stays fixed.
+    Row i pays strength[i] * sum_k weights[k] * deviation[i, k]^2 / 2, where `deviation` is the
+    factor less its prior mean. A coordinate whose weight is 0 stays fixed. `mass` is each row's
+    summed cell weight, and the preconditioner takes the loss's curvature along coordinate k to be
+    mass[i] * unit_curvature[k]. Steps are `relaxation` times as long as the best ones.
 
     A row moves in a plane: along its preconditioned gradient, and along the `anchor` coordinate.
     The anchor is the offset, or else the first component. It is hardly penalised and is correlated
@@ -469,41 +477,51 @@ class Ridge(NamedTuple):
 
     deviation: Array
     mass: Array
-    stiffness: Array
-    spread: Array
+    strength: Array
+    unit_curvature: Array
     weights: Array
     anchor: int
     relaxation: float
 
 
 @inlined
-def aim(ridge: Ridge, i: int, gradient: Array, terms: Array, n: int) -> None:
-    """Turn the loss's gradient[n] into row i's direction; put the penalty's part in terms[n]."""
-    deviation, spread, weights, anchor = ridge.deviation, ridge.spread, ridge.weights, ridge.anchor
-    mass, stiffness = ridge.mass[i], ridge.stiffness[i]
+def find_direction(ridge: Ridge, i: int, gradient: Array, terms: Array, n: int) -> None:
+    """Turn gradient[n], the loss's negative gradient for row i, into its search direction d.
+
+    With p = strength[i] * weights and g = gradient[n] - p * deviation[i], this is
+    d = g / (mass[i] * unit_curvature + p), and 0 on the anchor. terms[n] gets the slopes g . d and
+    g[anchor], and the penalty's share of the curvatures.
+    """
+    deviation, weights, anchor = ridge.deviation, ridge.weights, ridge.anchor
+    unit_curvature = ridge.unit_curvature
+    mass, strength = ridge.mass[i], ridge.strength[i]
     terms[n, MIXED] = 0
-    terms[n, ANCHOR_CURVATURE] = stiffness * weights[anchor]
-    terms[n, ANCHOR_SLOPE] = (
-        gradient[n, anchor] - stiffness * weights[anchor] * deviation[i, anchor]
-    )
+    terms[n, ANCHOR_CURVATURE] = strength * weights[anchor]
+    terms[n, ANCHOR_SLOPE] = gradient[n, anchor] - strength * weights[anchor] * deviation[i, anchor]
     slope = curvature = zero = weights.dtype.type(0)
     for k in range(len(weights)):
-        pressure = stiffness * weights[k]
-        total = gradient[n, k] - pressure * deviation[i, k]
+        penalty = strength * weights[k]
+        total = gradient[n, k] - penalty * deviation[i, k]
         direction = (
-            total / (mass * spread[k] + pressure) if (pressure > 0) & (k != anchor) else zero
+            total / (mass * unit_curvature[k] + penalty) if (penalty > 0) & (k != anchor) else zero
         )
         gradient[n, k] = direction
         slope += total * direction
-        curvature += pressure * direction * direction
+        curvature += penalty * direction * direction
     terms[n, SLOPE], terms[n, CURVATURE] = slope, curvature
 
 
 @inlined
-def move(
+def take_step(
     ridge: Ridge, factor: Array, i: int, directions: Array, terms: Array, n: int
 ) -> tuple[float, float]:
-    """Take factor[i] past the lowest point of its plane. Returns the step along each axis."""
+    """factor[i] += step * directions[n], and factor[i, anchor] += shift. Returns (step, shift).
+
+    That pair is `relaxation` times the solution of this system, whose entries are in terms[n]:
+
+        [CURVATURE  MIXED           ] x = [SLOPE       ]
+        [MIXED      ANCHOR_CURVATURE]     [ANCHOR_SLOPE]
+    """
     number = factor.dtype.type
     inverse = 1 / terms[n, ANCHOR_CURVATURE] if ridge.weights[ridge.anchor] > 0 else 0
     coupling = terms[n, MIXED] * inverse
@@ -528,12 +546,12 @@ def refine_rows(
     left: Array,
     right: Array,
     ridge: Ridge,
-    pulled: Array,
+    negative_gradient: Array,
 ) -> None:
-    """Move each row of `left` towards the solution of its ridge problem.
+    """Move each row of `left`, which is (rows, width), towards the solution of its ridge problem.
 
-    Adds R' @ left, for the new weighted errors R, to `pulled` while the row's cells are in cache:
-    it is the gradient that the columns need next.
+    While a row's cells are in cache, this also does negative_gradient += R' @ left, for the new
+    weighted errors R. That is (columns, width), like `right`, and the columns need it next.
     """
     number = left.dtype.type
     scratch = np.empty((3, len(right) + GROUP), number)
@@ -541,23 +559,31 @@ def refine_rows(
     for i in range(len(indptr) - 1):
         start, stop = indptr[i], indptr[i + 1]
         errors, along, across = at(scratch, 0), at(scratch, 1), at(scratch, 2)
-        own, weight, aimed = at(left, i), at(weights, start), at(direction, 0)
+        own, weight, search = at(left, i), at(weights, start), at(direction, 0)
         for k in range(left.shape[1]):
             direction[0, k] = 0
-        descend(
-            right, cols, start, stop, at(values, start), weight, number(mean), own, errors, aimed
+        errors_and_gradient(
+            right, cols, start, stop, at(values, start), weight, number(mean), own, errors, search
         )
-        aim(ridge, i, direction, terms, 0)
-        probe(right, cols, start, stop, weight, aimed, ridge.anchor, along, across, at(terms, 0))
-        step, shift = move(ridge, left, i, direction, terms, 0)
-        pull(pulled, cols, start, stop, errors, along, step, across, shift, own)
+        find_direction(ridge, i, direction, terms, 0)
+        row_curvatures(
+            right, cols, start, stop, weight, search, ridge.anchor, along, across, at(terms, 0)
+        )
+        step, shift = take_step(ridge, left, i, direction, terms, 0)
+        scatter_errors(
+            negative_gradient, cols, start, stop, errors, along, step, across, shift, own
+        )
 
 
 @compiled
-def aim_columns(ridge: Ridge, gradient: Array, terms: Array) -> None:
-    """The first of a column step's three parts. A column's cells lie in many blocks."""
+def column_directions(ridge: Ridge, gradient: Array, terms: Array) -> None:
+    """Turn each column's negative gradient into its search direction, in place, and fill `terms`.
+
+    `gradient` is (columns, width), and `terms` is (columns, TERMS). A column's cells lie in many
+    blocks, so its step takes three calls: this, `column_curvatures` on each block, `move_columns`.
+    """
     for j in range(len(gradient)):
-        aim(ridge, j, gradient, terms, j)
+        find_direction(ridge, j, gradient, terms, j)
 
 
 @compiled
@@ -570,19 +596,22 @@ def column_curvatures(
     directions: Array,
     terms: Array,
 ) -> None:
-    """The second part: add the loss's curvatures on each column's plane, from one block."""
+    """terms[j, CURVATURES] += the sum over column j's cells (i, j) of weight * (x*x, x*y, y*y).
+
+    Here x = left[i] . directions[j], and y = anchors[i], the anchor coordinate of left[i].
+    """
     for i in range(len(indptr) - 1):
         start, stop = indptr[i], indptr[i + 1]
-        bend(
+        scatter_curvatures(
             directions, cols, start, stop, at(weights, start), at(left, i), anchors[i], at(terms, 0)
         )
 
 
 @compiled
 def move_columns(ridge: Ridge, right: Array, directions: Array, terms: Array) -> None:
-    """The third part."""
+    """Move each column along its search direction, in place. `right` is (columns, width)."""
     for j in range(len(right)):
-        move(ridge, right, j, directions, terms, j)
+        take_step(ridge, right, j, directions, terms, j)
 
 
 @compiled
