@@ -8,7 +8,7 @@ import pytest
 
 from boxnorm import InputError
 from boxnorm.data.blocks import Dataset
-from boxnorm.io import arrow_csv, table_reader
+from boxnorm.io import arrow_csv, parquet, table_reader
 from boxnorm.io.ingest import ingest_sources
 from boxnorm.io.sources import read_sources
 from boxnorm.settings import Layout
@@ -19,6 +19,7 @@ from boxnorm.storage.store import ingest, open_store
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(table_reader, "BATCH_FIELDS", 4 * 2048)
+    monkeypatch.setattr(parquet, "BATCH_FIELDS", 4 * 2048)
     monkeypatch.setattr(arrow_csv, "BLOCK", 8000)
     monkeypatch.setattr(external_sort, "BATCH_CELLS", 2000)
 

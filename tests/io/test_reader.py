@@ -133,7 +133,7 @@ def test_thousands_marks_where_they_are_beyond_doubt(texts, layout, expected):
         (["7", "007"], None),
     ],
 )
-def test_ids_that_look_like_slips_are_pointed_out(ids, message, caplog):
+def test_ids_that_look_like_mistakes_are_pointed_out(ids, message, caplog):
     assert len(read("".join(f"{one},1,1\n" for one in ids)).row_ids) == 2
     assert message in caplog.text if message else "WARNING" not in caplog.text
 
@@ -229,7 +229,7 @@ def test_a_bad_file_is_refused_with_its_cause(text, message):
 def small_batches(monkeypatch):
     monkeypatch.setattr(table_reader, "BATCH_FIELDS", 3 * 2048)
     monkeypatch.setattr(arrow_csv, "BLOCK", 1 << 14)
-    monkeypatch.setattr(text_lines, "LEAP", 1000)
+    monkeypatch.setattr(text_lines, "SKIP_BYTES", 1000)
 
 
 FIELDS = st.sampled_from(
@@ -312,10 +312,10 @@ def test_the_scan_agrees_with_reading_line_by_line(delimiter, rows):
     def outcome(most_columns):
         with (
             patch.object(table_reader, "SCAN_COLUMNS", most_columns),
-            table_reader.open_grid("a.txt", 3) as table,
+            table_reader.open_reader("a.txt", 3) as table,
         ):
             try:
-                return [c.to_pylist() for c in table.read(table.head[0], range(3)).columns]
+                return [c.to_pylist() for c in table.read().texts()]
             except InputError as error:
                 return str(error)
 

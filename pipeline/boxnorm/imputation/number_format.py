@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from boxnorm.io.numbers import BOOLEANS, MINUS, WRITTEN
+from boxnorm.io.numbers import BOOLEANS, MINUS, WRITTEN, words_as_digits
 
 FLAGS = (BOOLEANS, ("no", "yes"))
 SIGNED = re.compile(r"([$\u20ac\xa3] ?)?[-+\d., ]*\d( ?[%\u20ac])?")
@@ -16,7 +16,7 @@ MAX_MARKS = 5  # different words in one column that may still be marks of holes,
 
 
 @dataclass(frozen=True)
-class Spelling:
+class NumberFormat:
     """`words` stand for 0 and 1. A sign of money or percent comes `before` or `after` a number."""
 
     words: tuple[str, ...] = ()
@@ -24,7 +24,7 @@ class Spelling:
     after: str = ""
 
     @classmethod
-    def of(cls, texts: pa.ChunkedArray) -> "Spelling":
+    def of(cls, texts: pa.ChunkedArray) -> "NumberFormat":
         distinct = known(texts)
         few = distinct[:8].to_pylist()
         for pair in FLAGS if few else ():
@@ -41,8 +41,7 @@ class Spelling:
 
     def bare(self, texts: pa.ChunkedArray) -> pa.ChunkedArray:
         """The numbers alone."""
-        for number, word in enumerate(self.words):
-            texts = pc.if_else(pc.equal(pc.utf8_lower(texts), word.lower()), str(number), texts)
+        texts = words_as_digits(texts, self.words)
         if not (self.before or self.after):
             return texts
         return pc.utf8_slice_codeunits(texts, len(self.before), -len(self.after) or None)

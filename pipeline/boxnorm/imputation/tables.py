@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from boxnorm.data.cells import LARGEST, Floats
 from boxnorm.errors import InputError
+from boxnorm.io.columns import is_numeric_type
 from boxnorm.io.diagnostics import likely_mark
 
 log = logging.getLogger("boxnorm")
@@ -37,7 +38,8 @@ class Table(ABC):
         self.values: Floats = np.full((height, len(columns)), np.nan)
         for n in np.flatnonzero(self.numeric).tolist():
             self.values[:, n] = columns[n]
-        for i, n in np.argwhere(np.abs(self.values) > LARGEST)[:1]:
+        if (too_large := np.abs(self.values) > LARGEST).any():
+            i, n = np.argwhere(too_large)[0]
             raise InputError(
                 f"the column {names[n] if names else int(n)!r} holds {self.values[i, n]} at "
                 f"position {i}; values must be finite, and at most {LARGEST:g} in size"
@@ -187,7 +189,6 @@ def is_object_flags(column: pd.Series) -> bool:
 
 
 def arrow_numbers(column: pa.ChunkedArray) -> Floats | None:
-    kinds = ("floating", "integer", "decimal", "boolean", "null")
-    if not any(getattr(pa.types, f"is_{kind}")(column.type) for kind in kinds):
+    if not (is_numeric_type(column.type) or pa.types.is_boolean(column.type)):
         return None
     return column.cast(pa.float64(), safe=False).to_numpy()

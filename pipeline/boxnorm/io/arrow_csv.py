@@ -1,7 +1,7 @@
 """Delimited text at speed, through Arrow's CSV reader with every option spelled out.
 
 Left to guess, such a reader rounds ratings, merges ids and skips rows without a word. This one
-only splits lines, and gives up wherever it might split them otherwise than `lines.py` does.
+only splits lines, and gives up wherever it might split them otherwise than `text_lines.py`.
 """
 
 from collections.abc import Iterator
@@ -11,20 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from numpy.typing import NDArray
 
 from boxnorm.data.parallel import ahead
+from boxnorm.io.columns import is_empty
 from boxnorm.io.escaping import unescape_column
 from boxnorm.io.text_lines import MAX_LINE
 
 BLOCK = 4 << 20  # bytes at a time
 
 
-class Irregular(Exception):
-    """The lines from here on need a closer look."""
+class IrregularLines(Exception):
+    """The lines from here on must be split one at a time."""
 
 
-def scanned(path: Path, offset: int, delimiter: str, width: int) -> Iterator[list[pa.Array]]:
+def read_batches(path: Path, offset: int, delimiter: str, width: int) -> Iterator[list[pa.Array]]:
     """Batches of trimmed columns, from the byte `offset` on. Empty lines are left out."""
     step = len(delimiter)  # to Arrow, a::b is three fields
     names = [str(n) for n in range(step * (width - 1) + 1)]
@@ -39,14 +39,14 @@ def scanned(path: Path, offset: int, delimiter: str, width: int) -> Iterator[lis
             for batch in ahead(iter(pyarrow.csv.open_csv(file, *options))):
                 columns = batch.columns
                 if longest_line(columns) >= MAX_LINE:
-                    raise Irregular
+                    raise IrregularLines
                 if step > 1 and not all(is_empty(between).all() for between in columns[1::2]):
-                    raise Irregular
+                    raise IrregularLines
                 if delimiter == " " and any(is_empty(c).any() or holds(c, b"\t") for c in columns):
-                    raise Irregular
+                    raise IrregularLines
                 yield [unescape_column(trimmed(column)) for column in columns[::step]]
     except pa.ArrowInvalid:
-        raise Irregular from None
+        raise IrregularLines from None
 
 
 def longest_line(columns: list[pa.Array]) -> int:
@@ -59,16 +59,12 @@ def trimmed(column: pa.Array) -> pa.Array:
     if np.frombuffer(column.buffers()[2], np.int8).min(initial=127) > ord(" "):
         return column
     if holds(column, b"\n\r\0"):  # a line break may mean that a quote was never closed
-        raise Irregular
+        raise IrregularLines
     if holds(column, b'"') and pc.any(pc.match_substring_regex(column, '^ +"')).as_py():
-        raise Irregular
+        raise IrregularLines
     return pc.utf8_trim_whitespace(column)
 
 
 def holds(column: pa.Array, characters: bytes) -> bool:
     text = column.buffers()[2].to_pybytes()
     return any(character in text for character in characters)
-
-
-def is_empty(column: pa.Array | pa.ChunkedArray) -> NDArray[np.bool_]:
-    return pc.binary_length(column).to_numpy() == 0

@@ -12,19 +12,18 @@ from numpy.typing import NDArray
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import IdMap
 from boxnorm.errors import InputError
-from boxnorm.io.diagnostics import warn_of_doubles
+from boxnorm.io.diagnostics import warn_of_similar_ids
 from boxnorm.io.headers import (
-    body_start,
     choose_columns,
     find_column,
+    find_id_column,
     ids_beside_row_names,
-    keyed_header,
-    locate,
+    with_id_columns,
 )
 from boxnorm.io.id_table import Vocabulary
 from boxnorm.io.missing_ids import MissingIds
-from boxnorm.io.numbers import Numerals, is_value, parse_numbers, parse_times
-from boxnorm.io.table_reader import MATRICES, Body, Grid, open_grid
+from boxnorm.io.numbers import NumberParser, blank_number, is_value, parse_numbers, parse_times
+from boxnorm.io.table_reader import MATRICES, RawTable, TableReader, open_reader
 from boxnorm.io.unpacking import inner_suffix
 from boxnorm.settings import Layout
 from boxnorm.storage.filesystem import Place
@@ -43,8 +42,8 @@ def read_cells(paths: Sequence[Place], layout: Layout, timed: bool = False) -> C
     cells = Cells.concatenated(parts)
     dense = layout.wide or all(map(is_matrix, paths))
     report_missing(paths, int(np.isnan(cells.values).sum()), len(cells), warn=not dense)
-    warn_of_doubles(cells.row_ids, "row ids")
-    warn_of_doubles(cells.col_ids, "column ids")
+    warn_of_similar_ids(cells.row_ids, "row ids")
+    warn_of_similar_ids(cells.col_ids, "column ids")
     return cells.observed() if dense else cells
 
 
@@ -56,23 +55,19 @@ def read_file(path: Place, layout: Layout, timed: bool) -> Cells:
             raise InputError(f"{path} holds a matrix, and so has no times")
         cells = read_matrix(path)
     elif layout.wide:
-        with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
-            cells = read_wide(grid, layout)
+        with open_reader(path, least_width=2, encoding=layout.encoding) as reader:
+            cells = read_wide(reader, layout)
     else:
         tables = LongTables(layout, timed)
         batches = list(tables.read(path))
         joined: Batch = {name: np.concatenate([b[name] for b in batches]) for name in batches[0]}
         (row_ids, rows), (col_ids, cols) = tables.id_maps()
         return Cells(row_ids, col_ids, rows[joined.pop("rows")], cols[joined.pop("cols")], **joined)
-    return replace(cells, values=unmarked(cells.values, layout.missing))
+    return replace(cells, values=blank_number(cells.values, layout.missing))
 
 
 def is_matrix(path: Place) -> bool:
     return inner_suffix(path) in MATRICES
-
-
-def unmarked(values: Floats, missing: float | str | None) -> Floats:
-    return np.where(values == missing, np.nan, values) if isinstance(missing, float) else values
 
 
 def report_missing(paths: Sequence[Any], missing: int, lines: int, warn: bool = True) -> None:
@@ -91,13 +86,10 @@ def read_pairs(
     """
     if is_matrix(path):
         return pairs_of(read_cells([path], layout))
-    with open_grid(path, least_width=2, encoding=layout.encoding) as grid:
-        known = {name.lower() for name in names if name}
-        headed = any(known <= set(map(str.lower, line.fields)) for line in grid.head)
-        if len(known) == 2 and headed and not (layout.row_column or layout.col_column):
-            layout = replace(layout, row_column=names[0], col_column=names[1])
-        body = locate(grid, ("row", "col"), layout)
-        return body.labels(0), body.labels(1)
+    with open_reader(path, least_width=2, encoding=layout.encoding) as reader:
+        layout = with_id_columns(layout, reader, names)
+        table = reader.read(choose_columns(reader, ("row", "col"), layout))
+        return table.labels(0), table.labels(1)
 
 
 def pairs_of(cells: Cells) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
@@ -114,37 +106,39 @@ class LongTables:
 
     def __init__(self, layout: Layout, timed: bool = False) -> None:
         self.layout = layout
-        self.extras = ["weight"] * bool(layout.weight_column) + ["time"] * timed
+        self.extras = ["weight"] if layout.weight_column else []
+        if timed:
+            self.extras.append("time")
         self.is_named = bool(layout.row_column and layout.col_column)
         self.sides = Vocabulary(), Vocabulary()
         self.names: Sequence[str | None] = ()
 
     def read(self, path: Place) -> Iterator[Batch]:
         roles = ["row", "col", "value", *self.extras]
-        with open_grid(path, least_width=3, encoding=self.layout.encoding) as grid:
-            header, columns = choose_columns(grid, roles, self.layout)
-            self.names = self.names or [header.fields[n] if header else None for n in columns]
-            hint = " (or is the table `wide`?)" if grid.width > 3 and not self.is_named else ""
+        with open_reader(path, least_width=3, encoding=self.layout.encoding) as reader:
+            columns = choose_columns(reader, roles, self.layout)
+            self.names = self.names or [reader.names[n] if reader.names else None for n in columns]
+            hint = " (or is the table `wide`?)" if reader.width > 3 and not self.is_named else ""
             missing_ids, before = MissingIds(SIDES, hint), len(self.sides[0])
-            numerals = {role: Numerals(grid, self.layout.decimal) for role in self.extras}
-            numerals["value"] = Numerals(grid, self.layout.decimal, self.layout.missing)
-            for body in grid.batches(body_start(grid, header), columns, header):
-                kept = missing_ids.without(body)
-                values = numerals["value"].parse(kept, [2])[0]
+            parsers = {role: NumberParser(reader, self.layout.decimal) for role in self.extras}
+            parsers["value"] = NumberParser(reader, self.layout.decimal, self.layout.missing)
+            for table in reader.batches(columns):
+                kept = missing_ids.drop_from(table)
+                values = parsers["value"].parse(kept, [2])[0]
                 if len(kept):
-                    yield self._batch(kept, unmarked(values, self.layout.missing), numerals)
+                    yield self._batch(kept, values, parsers)
             if hint and len(self.sides[0]) - before == missing_ids.lines - missing_ids.count > 3:
-                log.warning(f"{grid.name}: every row id occurs just once{hint}")
+                log.warning(f"{reader.name}: every row id occurs just once{hint}")
 
-    def _batch(self, body: Body, values: Floats, numerals: dict[str, Numerals]) -> Batch:
-        rows, cols = (side.codes(body.columns[n].chunk(0)) for n, side in enumerate(self.sides))
+    def _batch(self, table: RawTable, values: Floats, parsers: dict[str, NumberParser]) -> Batch:
+        rows, cols = (side.codes(table[n].chunk(0)) for n, side in enumerate(self.sides))
         batch = {"rows": rows, "cols": cols, "values": values}
         for n, role in enumerate(self.extras, 3):
-            is_text = role == "time" and not body.columns.is_numeric(n)
-            dated = is_text and not is_value(body.columns[n][0].as_py())
-            column = parse_times(body, n) if dated else numerals[role].parse(body, [n])[0]
+            is_text = role == "time" and not table.is_numeric(n)
+            dated = is_text and not is_value(table[n][0].as_py())
+            column = parse_times(table, n) if dated else parsers[role].parse(table, [n])[0]
             if (bad := np.isnan(column) | ((column < 0) & (role == "weight"))).any():
-                raise body.error(int(bad.argmax()), f"the {role} is missing or negative", n)
+                raise table.error(int(bad.argmax()), f"the {role} is missing or negative", n)
             batch[f"{role}s"] = column
         return batch
 
@@ -155,41 +149,42 @@ class LongTables:
         return list(map(IdMap.of_distinct, texts, self.names))
 
 
-def read_wide(grid: Grid, layout: Layout) -> Cells:
+def read_wide(reader: TableReader, layout: Layout) -> Cells:
     """A row for each line and a column for each field. Without labels, both count from 1."""
-    header, key = keyed_header(grid)
-    dropped = {find_column(grid, header, name) for name in layout.drop_column}
+    key = find_id_column(reader)
+    header = reader.header
+    dropped = {find_column(reader, name) for name in layout.drop_column}
     if header and not header.fields[0]:
         named = key or ids_beside_row_names(header)
         if named and named not in dropped:
             key, dropped = named, {0, *dropped}
-    kept = [column for column in range(grid.width) if column not in dropped]
-    body = grid.read(body_start(grid, header), range(grid.width), header)
+    kept = [column for column in range(reader.width) if column not in dropped]
+    table = reader.read()
     if key not in kept:
-        texts = (n for n in kept if not body.columns.is_numeric(n))
-        key = next((n for n in texts if holds_labels(body.columns[n][:100].to_pylist())), None)
+        texts = (n for n in kept if not table.is_numeric(n))
+        key = next((n for n in texts if holds_labels(table[n][:100].to_pylist())), None)
     kept = [column for column in kept if column != key]
     if not kept:
-        raise InputError(f"{grid.name} has no column of values")
-    if key is None and body.gap is not None and body.gap < len(body):
-        raise body.error(
-            body.gap,
+        raise InputError(f"{reader.name} has no column of values")
+    if key is None and table.gap is not None and table.gap < len(table):
+        raise table.error(
+            table.gap,
             "an empty row lies above, and rows are numbered by their place; "
             "delete it or, if it is a row without values, write NA in it",
         )
     if key is not None:
-        body = MissingIds({key: "row id"}).without(body)
+        table = MissingIds({key: "row id"}).drop_from(table)
     hint = "; leave a column of text out with `drop_column`"
-    values = parse_numbers(body, kept, layout.decimal, hint)
+    values = parse_numbers(table, kept, layout.decimal, hint)
     width, height = values.shape
     row_ids, rows = IdMap.encode(
-        np.arange(1, height + 1) if key is None else body.ids(key, "row id")
+        np.arange(1, height + 1) if key is None else table.ids(key, "row id")
     )
     labels = [header.fields[column] for column in kept] if header else np.arange(1, width + 1)
     col_ids, cols = IdMap.encode(labels)
     if len(col_ids) < width:
-        raise InputError(f"{grid.name}: two columns have the same name")
-    log.info(f"{grid.name}: a wide table of {height:,} rows and {width:,} columns")
+        raise InputError(f"{reader.name}: two columns have the same name")
+    log.info(f"{reader.name}: a wide table of {height:,} rows and {width:,} columns")
     return Cells(row_ids, col_ids, np.repeat(rows, width), np.tile(cols, height), values.T.ravel())
 
 

@@ -1,49 +1,21 @@
-"""A table's columns as the file stores them, to be had as text or as numbers."""
-
-from collections.abc import Iterator, Sequence
+"""Arrow columns of any type, as text or as numbers."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from boxnorm.data.cells import Floats
 from boxnorm.data.frames import plain
 
 
-class Columns:
-    """`stored[n]` holds the chunks of column n. Their types may differ, as between Parquet parts.
+def is_numeric_type(kind: pa.DataType) -> bool:
+    """A column with nothing but nulls counts as one of numbers."""
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null
+    return any(test(kind) for test in tests)
 
-    Indexing gives a column as text, which is made only when it is first asked for.
-    """
 
-    def __init__(self, stored: Sequence[Sequence[pa.Array]]) -> None:
-        self.stored = stored
-        self.height = sum(map(len, stored[0]))
-        self._texts: dict[int, pa.ChunkedArray] = {}
-
-    def __getitem__(self, n: int) -> pa.ChunkedArray:
-        if n not in self._texts:
-            self._texts[n] = pa.chunked_array(list(map(as_text, self.stored[n])), pa.string())
-        return self._texts[n]
-
-    def __iter__(self) -> Iterator[pa.ChunkedArray]:
-        return (self[n] for n in range(len(self.stored)))
-
-    def is_numeric(self, n: int) -> bool:
-        """Whether the file itself types all of column n as numbers."""
-        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null
-        return all(any(is_kind(chunk.type) for is_kind in kinds) for chunk in self.stored[n])
-
-    def numbers(self, n: int) -> Floats:
-        """A column that `is_numeric`, with NaN for a null."""
-        chunks = [chunk.cast(pa.float64(), safe=False) for chunk in self.stored[n]]
-        return pa.chunked_array(chunks, pa.float64()).to_numpy()
-
-    def filter(self, kept: NDArray[np.bool_]) -> "Columns":
-        """The lines that are `kept`."""
-        masks = np.split(kept, np.cumsum([len(chunk) for chunk in self.stored[0]])[:-1])
-        return Columns([list(map(pa.Array.filter, chunks, masks)) for chunks in self.stored])
+def is_empty(texts: pa.Array | pa.ChunkedArray) -> NDArray[np.bool_]:
+    return pc.binary_length(texts).to_numpy() == 0
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -58,7 +30,9 @@ def as_text(column: pa.Array) -> pa.Array:
     elif pa.types.is_floating(column.type):
         column = floats_as_text(column.cast(pa.float64()).to_numpy(zero_copy_only=False))
     elif pa.types.is_binary(column.type) or pa.types.is_fixed_size_binary(column.type):
-        column = pa.array([entry and spelled(entry) for entry in column.to_pylist()], pa.string())
+        column = pa.array(
+            [entry and bytes_as_text(entry) for entry in column.to_pylist()], pa.string()
+        )
     return column.cast(pa.string()).fill_null("")
 
 
@@ -73,7 +47,7 @@ def floats_as_text(values: np.ndarray) -> pa.Array:
     )
 
 
-def spelled(entry: bytes) -> str:
+def bytes_as_text(entry: bytes) -> str:
     """Older writers keep text as bytes. Other bytes, such as a UUID's, are given in hexadecimal."""
     text = entry.decode(errors="surrogateescape")
     return text if text.isprintable() else entry.hex()

@@ -1,4 +1,4 @@
-"""Ids, levels and values that may be slips. They are pointed out, and never changed."""
+"""Ids, levels and values that may be mistakes. They are pointed out, and never changed."""
 
 import logging
 from typing import Any
@@ -16,7 +16,7 @@ MAX_IDS = 1_000_000  # more than these were not typed, nor kept in a spreadsheet
 NINES = [10**digits - 1 for digits in range(2, 10)]
 
 
-def warn_of_doubles(ids: IdMap, what: str) -> None:
+def warn_of_similar_ids(ids: IdMap, what: str) -> None:
     if len(ids) > MAX_IDS or ids.numbers is not None:
         return
     if rounded := ids.text.filter(pc.match_substring_regex(ids.text, r"^\d[.,]\d+E\+\d\d$")):

@@ -1,12 +1,29 @@
-"""Finding a table's header, and which of its columns is which."""
+"""Finding a table's header, and which of its columns is which.
+
+`find_header` serves every kind of table. What marks a line as a header differs between the kinds,
+so each passes its rule: `by_known_names`, `by_id_column` or `by_numbers_below`.
+"""
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from itertools import compress, takewhile
+
+import numpy as np
 
 from boxnorm.errors import InputError
-from boxnorm.io.numbers import MISSING, is_number, is_numeral, is_value
-from boxnorm.io.table_reader import Body, Grid, Line, column_name
+from boxnorm.io.numbers import (
+    BOOLEANS,
+    LIMIT,
+    MISSING,
+    is_number,
+    is_numeral,
+    is_value,
+    plain_numbers,
+)
+from boxnorm.io.table_reader import TableReader
+from boxnorm.io.text_lines import ParsedLine
 from boxnorm.settings import Layout
 
 log = logging.getLogger("boxnorm")
@@ -25,17 +42,12 @@ DATE = re.compile(  # as in 2024-05-31, 31/05/2024 and 20240531
     r"|(19|20)\d\d(0[1-9]|1[012])[0-3]\d(\d{6})?$"
 )
 
-
-def locate(grid: Grid, roles: Sequence[str], layout: Layout) -> Body:
-    """Read the column for each role."""
-    header, columns = choose_columns(grid, roles, layout)
-    return grid.read(body_start(grid, header), columns, header)
+# Gives the lines that head a table, if any: its names, and perhaps units or headings of groups.
+HeaderRule = Callable[[TableReader], list[ParsedLine]]
 
 
-def choose_columns(
-    grid: Grid, roles: Sequence[str], layout: Layout
-) -> tuple[Line | None, list[int]]:
-    """The header, if any, and each role's column.
+def choose_columns(reader: TableReader, roles: Sequence[str], layout: Layout) -> list[int]:
+    """Find the header, and each role's column.
 
     A column is the one that `layout` names, or else is found by its usual names, or by position.
     """
@@ -43,65 +55,74 @@ def choose_columns(
     if "value" in roles and layout.time_column:  # it must exist, even if no times are read
         given["time"] = layout.time_column
     needed = [role for role in roles if role != "weight"]
-    if grid.width == 2 and "value" in roles:
-        raise InputError(f"{grid.name} has 2 columns, and so no values. {CLICKS}")
-    if grid.width < len(needed):
+    if reader.width == 2 and "value" in roles:
+        raise InputError(f"{reader.name} has 2 columns, and so no values. {CLICKS}")
+    if reader.width < len(needed):
         raise InputError(
-            f"{grid.name} has {grid.width} column{'s' * (grid.width > 1)}, and needs "
+            f"{reader.name} has {reader.width} column{'s' * (reader.width > 1)}, and needs "
             f"{len(needed)}: {', '.join(needed)}"
         )
-    header = find_header(grid, {name for name in given.values() if name and not name.isdigit()})
-    found = {role: find_column(grid, header, name) for role, name in given.items() if name}
-    names = header.fields if header else []
+    wanted = [name for name in given.values() if name and not name.isdigit()]
+    find_header(reader, by_known_names(wanted))
+    found = {role: find_column(reader, name) for role, name in given.items() if name}
+    names = reader.names
     for role in roles:
         matches = [n for n, name in enumerate(names) if role_of(name) == role]
         matches = [n for n in matches if n not in found.values()]
         if role not in found and len(matches) > 1:
             both = " and ".join(repr(names[n]) for n in matches)
-            raise InputError(f"{grid.name}: {both} could be the {role}; set `{role}_column`")
+            raise InputError(f"{reader.name}: {both} could be the {role}; set `{role}_column`")
         if role not in found and matches:
             found[role] = matches[0]
 
     unnamed = [role for role in roles if role not in found]
-    free = [n for n in range(grid.width) if n not in found.values()]
+    free = [n for n in range(reader.width) if n not in found.values()]
     free = [
         n for n in free if not names or (names[n] and role_of(names[n]) not in ("time", "value"))
     ]
     if "value" in unnamed:
-        refuse_times_as_values(grid, header, free[unnamed.index("value") :])
+        refuse_times_as_values(reader, free[unnamed.index("value") :])
     # With a header, position decides only where there is no choice or nothing was recognised.
-    in_doubt = len(free) > MAX_UNNAMED or (header and found and len(free) > len(unnamed))
+    in_doubt = len(free) > MAX_UNNAMED or (names and found and len(free) > len(unnamed))
     if unnamed and (in_doubt or len(free) < len(unnamed)):
         raise InputError(
-            f"{grid.name}: cannot tell which of its {grid.width} columns is the {unnamed[0]}; set "
-            f"`{unnamed[0]}_column`, `wide` if it has a column for each item, or `task` and "
+            f"{reader.name}: cannot tell which of its {reader.width} columns is the {unnamed[0]}; "
+            f"set `{unnamed[0]}_column`, `wide` if it has a column for each item, or `task` and "
             "`target` for a regression by task"
         )
     found |= dict(zip(unnamed, free, strict=False))
     if len(set(found.values())) < len(found):
-        raise InputError(f"{grid.name}: one column is named for two purposes")
+        raise InputError(f"{reader.name}: one column is named for two purposes")
     taken = (f"{r} = {repr(names[found[r]]) if names else f'column {found[r] + 1}'}" for r in roles)
-    log.info(f"{grid.name}: {', '.join(taken)}")
-    for n in (
-        n for n in free[len(unnamed) :] if names and names[n].lower() in ("weight", "weights")
-    ):
-        log.info(f"{grid.name}: {names[n]!r} is not used, unless `weight_column` names it")
-    return header, [found[role] for role in roles]
+    log.info(f"{reader.name}: {', '.join(taken)}")
+    for n in free[len(unnamed) :]:
+        if names and names[n].lower() in ("weight", "weights"):
+            log.info(f"{reader.name}: {names[n]!r} is not used, unless `weight_column` names it")
+    return [found[role] for role in roles]
 
 
-def refuse_times_as_values(grid: Grid, header: Line | None, candidates: Sequence[int]) -> None:
+def with_id_columns(layout: Layout, reader: TableReader, names: Sequence[str | None]) -> Layout:
+    """The layout with these two names of id columns, if it has none and the table has both."""
+    wanted = {name.lower() for name in names if name}
+    has_both = any(wanted <= set(map(str.lower, line.fields)) for line in reader.head)
+    if len(wanted) < 2 or not has_both or layout.row_column or layout.col_column:
+        return layout
+    return replace(layout, row_column=names[0], col_column=names[1])
+
+
+def refuse_times_as_values(reader: TableReader, candidates: Sequence[int]) -> None:
     """`candidates` are the columns that may hold the values by their position, in order."""
-    lines = [line for line in grid.head if len(line.fields) == grid.width]
-    lines = [line for line in lines if line.index > (header or lines[0]).index] or lines
+    lines = full_lines(reader)
+    lines = [line for line in lines if line.index > (reader.header or lines[0]).index] or lines
     is_time = [holds_times([line.fields[n] for line in lines]) for n in candidates]
     if all(is_time):
         raise InputError(
-            f"{grid.name} has no column of values besides ids and times. {CLICKS}; "
+            f"{reader.name} has no column of values besides ids and times. {CLICKS}; "
             "if a column does hold values, set `value_column`"
         )
     if is_time[0]:
         raise InputError(
-            f"{grid.name}: column {column_name(header, candidates[0])} seems to hold times; "
+            f"{reader.name}: column {reader.column_name(candidates[0])} seems to hold times; "
             "set `value_column` to the column of values"
         )
 
@@ -115,68 +136,138 @@ def holds_times(texts: Sequence[str]) -> bool:
         return True
     if not all(map(is_number, known)):
         return False
-    numbers = [float(text.replace(",", ".")) for text in known]
+    numbers = plain_numbers(known)
     units = 1, 1e3, 1e6, 1e9
     return any(6.3e8 * unit <= min(numbers) and max(numbers) <= 2.21e9 * unit for unit in units)
 
 
-def find_header(grid: Grid, wanted: set[str]) -> Line | None:
-    """The line that names the columns. What lies above it is a title."""
-    if grid.header:
-        return grid.header
-    wanted = {name.lower() for name in wanted}
-    for line in grid.head:
-        if len(line.fields) != grid.width:
-            continue
-        known = sum(bool(role_of(name)) or name.lower() in wanted for name in line.fields)
-        if known >= 2 or (
-            known and line.filled == grid.width and not any(map(is_numeral, line.fields))
-        ):
-            return line
-        if any(map(is_numeral, line.fields)) and line.filled >= min(3, grid.width):
-            break
-    # No usual name: a header is then a line of words over a column of numbers.
-    first = first_full_line(grid)
-    if first.fields == ["", *map(str, range(grid.width - 1))]:  # pandas, with unnamed columns
-        return first
-    below = [line.fields for line in grid.head if line.index > first.index]
-    below = [fields for fields in below if len(fields) == grid.width]
-    numeric = any(all(is_numeral(fields[n]) for fields in below[:5]) for n in range(grid.width))
-    recurs = any(fields[n] == first.fields[n] for fields in below for n in range(2))
-    words = not any(map(is_numeral, first.fields)) and first.fields[-1] != ""
-    return first if words and numeric and not recurs else None
-
-
-def keyed_header(grid: Grid) -> tuple[Line | None, int | None]:
-    """For a table with a line for each id: its header, and the column that this names for ids."""
-    if grid.header:
-        key = id_column(grid.header) if grid.key is None else grid.key
-        if key is None and grid.lost_key:
-            raise InputError(
-                f"{grid.name} has lost its row ids: its pandas index does not match its rows, as "
-                "after filtering or partitioning; write the ids as a column named id"
+def find_header(reader: TableReader, rule: HeaderRule) -> None:
+    """Set the reader's `header` and its `first` line of data. What lies above them is a title."""
+    headings = [reader.header] if reader.header else rule(reader)
+    if not headings:
+        reader.first = below_title(reader)
+        return
+    reader.header = max(headings, key=lambda line: line.filled)
+    for line in headings:
+        if line is not reader.header:
+            log.info(
+                f"{reader.name}: line {line.number} is taken for units or headings, and is no row"
             )
-        return grid.header, key
-    first = first_full_line(grid)
-    lines = [
-        line for line in grid.head if line.index >= first.index and len(line.fields) == grid.width
-    ]
+    reader.first = line_after(reader, headings[-1])
+
+
+def by_known_names(given: Collection[str]) -> HeaderRule:
+    """For long tables and tables of tasks: a line with usual names, or with the `given` ones."""
+    wanted = {name.lower() for name in given}
+
+    def rule(reader: TableReader) -> list[ParsedLine]:
+        for line in full_lines(reader):
+            known = sum(bool(role_of(name)) or name.lower() in wanted for name in line.fields)
+            has_numbers = any(map(is_numeral, line.fields))
+            if known >= 2 or (known and line.filled == reader.width and not has_numbers):
+                return [line]
+            if has_numbers and line.filled >= min(3, reader.width):
+                break
+        # No usual name: a header is then a line of words over a column of numbers.
+        first = below_title(reader)
+        if first.fields == ["", *map(str, range(reader.width - 1))]:  # pandas' unnamed columns
+            return [first]
+        below = [line.fields for line in full_lines(reader, first.index + 1)]
+        numeric = any(all(is_numeral(row[n]) for row in below[:5]) for n in range(reader.width))
+        recurs = any(row[n] == first.fields[n] for row in below for n in range(2))
+        words = not any(map(is_numeral, first.fields)) and first.fields[-1] != ""
+        return [first] if words and numeric and not recurs else []
+
+    return rule
+
+
+def by_id_column(reader: TableReader) -> list[ParsedLine]:
+    """For wide tables and side features: a line that names the ids, or has words over numbers."""
+    first = below_title(reader)
+    lines = full_lines(reader, first.index)
     for line in lines[:2]:  # the first may hold headings of groups of columns
-        if (key := id_column(line)) is not None:
-            return line, key
-    if not first.fields[0] or not lines or lines[0] is not first:
-        return first if lines and lines[0] is first else None, 0
-    below = list(zip(*(line.fields for line in lines[1:]), strict=True))
-    named = zip(first.fields, below, strict=False)
-    over_numbers = any(not is_value(name) and is_value(column[-1]) for name, column in named)
-    return first if over_numbers else None, None
+        if id_column(line) is not None:
+            return [line]
+    if len(first.fields) != reader.width:
+        return []
+    pairs = zip(first.fields, lines[-1].fields, strict=True)
+    over_numbers = any(not is_value(name) and is_value(last) for name, last in pairs)
+    return [first] if over_numbers or not first.fields[0] else []
 
 
-def id_column(header: Line) -> int | None:
+def by_numbers_below(choice: str, marks: Collection[str]) -> HeaderRule:
+    """For tables with holes: up to three lines with words over the columns of numbers.
+
+    `choice` is the `header` setting, and `marks` are the words that stand for holes.
+    """
+
+    def rule(reader: TableReader) -> list[ParsedLine]:
+        if choice == "no":
+            return []
+        first = below_title(reader)
+        lines = full_lines(reader, first.index)
+        lower = [line.fields for line in lines[1:]]
+        numeric = [any(map(is_known_value, column)) for column in zip(*lower, strict=True)]
+
+        def is_heading(line: ParsedLine) -> bool:
+            over = list(compress(line.fields, numeric))
+            words = sum(not is_value(text) and text.lower() not in marks for text in over)
+            return words > sum(map(is_known_value, over)) or is_progression(line, lower)
+
+        def may_be_units(line: ParsedLine) -> bool:
+            """Marks such as n.d. look like units, but units have no label and name no limit."""
+            labels = list(compress(line.fields, np.logical_not(numeric)))
+            return not (any(map(LIMIT.fullmatch, line.fields)) or (labels and all(labels)))
+
+        headings = list(takewhile(is_heading, lines[:3]))
+        if headings and all(headings[0].fields):
+            headings[1:] = takewhile(may_be_units, headings[1:])
+        if headings or choice == "yes" or is_id_name(first.fields[0], leading=True):
+            return headings or [first]
+        log.info(f"{reader.name}: line {first.number} is taken for a row; else set --header yes")
+        return []
+
+    return rule
+
+
+def is_progression(line: ParsedLine, lower: Sequence[Sequence[str]]) -> bool:
+    """Whether the line ends in evenly spaced numbers, such as years, as the lines below do not."""
+
+    def is_even(fields: Sequence[str]) -> bool:
+        tail = plain_numbers(takewhile(is_number, fields[::-1]))
+        steps = np.diff(tail)
+        is_all = len(tail) == sum(map(is_number, fields)) >= 3
+        return is_all and steps[0] < 0 and np.allclose(steps, steps[0])
+
+    return is_even(line.fields) and not any(map(is_even, lower))
+
+
+def is_known_value(text: str) -> bool:
+    return is_number(text) or text.lower() in BOOLEANS
+
+
+def find_id_column(reader: TableReader) -> int | None:
+    """For a table with a line for each id: find its header, and the column that holds the ids."""
+    is_stored = reader.header is not None
+    find_header(reader, by_id_column)
+    if reader.has_index:
+        return 0
+    if reader.header and (named := id_column(reader.header)) is not None:
+        return named
+    if reader.lost_index:
+        raise InputError(
+            f"{reader.name} has lost its row ids: its pandas index does not match its rows, as "
+            "after filtering or partitioning; write the ids as a column named id"
+        )
+    top = (reader.header or reader.first).fields
+    return None if is_stored or (top[0] and len(top) == reader.width) else 0
+
+
+def id_column(header: ParsedLine) -> int | None:
     return next((n for n, name in enumerate(header.fields) if is_id_name(name, n == 0)), None)
 
 
-def ids_beside_row_names(header: Line) -> int | None:
+def ids_beside_row_names(header: ParsedLine) -> int | None:
     """A wide table's column of row ids, where R or pandas put unnamed row numbers before it."""
     for n, name in enumerate(header.fields):
         if is_id_name(name, leading=n == 1) and role_of(name) != "col":
@@ -190,39 +281,40 @@ def is_id_name(name: str, leading: bool) -> bool:
     return name.lower() == "id" or (is_side and (leading or name.lower().endswith("id")))
 
 
-def body_start(grid: Grid, header: Line | None) -> Line:
-    return after(grid, header) if header else first_full_line(grid)
+def full_lines(reader: TableReader, start: int = 0) -> list[ParsedLine]:
+    """Those of the first lines that have a field for each column, from the index `start` on."""
+    return [x for x in reader.head if x.index >= start and len(x.fields) == reader.width]
 
 
-def first_full_line(grid: Grid) -> Line:
+def below_title(reader: TableReader) -> ParsedLine:
     """The first line that is not a title or a comment."""
-    for line in grid.head:
+    for line in reader.head:
         is_title = line.filled == 1 and not is_numeral(line.fields[0])
-        is_prose = len(line.fields) != grid.width and not any(map(is_numeral, line.fields[:1]))
+        is_prose = len(line.fields) != reader.width and not any(map(is_numeral, line.fields[:1]))
         if not (
-            is_title or is_prose or (line.fields[0].startswith("#") and line.filled < grid.width)
+            is_title or is_prose or (line.fields[0].startswith("#") and line.filled < reader.width)
         ):
             return line
-        log.info(f"{grid.name}, line {line.number}: taken for a title, and skipped")
-    raise InputError(f"{grid.name} holds no table")
+        log.info(f"{reader.name}, line {line.number}: taken for a title, and skipped")
+    raise InputError(f"{reader.name} holds no table")
 
 
-def after(grid: Grid, header: Line) -> Line:
-    following = [line for line in grid.head if line.index > header.index]
+def line_after(reader: TableReader, header: ParsedLine) -> ParsedLine:
+    following = [line for line in reader.head if line.index > header.index]
     if not following:
-        raise InputError(f"{grid.name} has a header and no data")
+        raise InputError(f"{reader.name} has a header and no data")
     return following[0]
 
 
-def find_column(grid: Grid, header: Line | None, name: str) -> int:
+def find_column(reader: TableReader, name: str) -> int:
     """A column by its name in any letter case, or by its number from 1."""
-    names = [field.lower() for field in header.fields] if header else []
+    names = [field.lower() for field in reader.names]
     if name.lower() in names:
         return names.index(name.lower())
-    if name.isdigit() and 1 <= int(name) <= grid.width:
+    if name.isdigit() and 1 <= int(name) <= reader.width:
         return int(name) - 1
-    has = shortened(", ".join(header.fields)) if header else f"no header and {grid.width} columns"
-    raise InputError(f"{grid.name} has no column {name!r}; it has {has}")
+    has = shortened(", ".join(reader.names)) or f"no header and {reader.width} columns"
+    raise InputError(f"{reader.name} has no column {name!r}; it has {has}")
 
 
 def role_of(name: str) -> str | None:

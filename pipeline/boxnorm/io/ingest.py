@@ -8,7 +8,7 @@ from typing import Any
 from boxnorm.data.parallel import mapped
 from boxnorm.errors import InputError
 from boxnorm.io.cell_tables import LongTables, is_matrix, report_missing
-from boxnorm.io.diagnostics import warn_of_doubles
+from boxnorm.io.diagnostics import warn_of_similar_ids
 from boxnorm.io.options import check_options
 from boxnorm.io.sources import Sources, files_of, is_store, listed, read_sources
 from boxnorm.settings import Layout
@@ -45,6 +45,6 @@ def ingest_sources(
         report_missing(files, spill.missing, spill.lines)
         say("sorting")
         data = spill.dataset(tables.id_maps(), store_blocks(len(spill), 1, block_cells))
-        warn_of_doubles(data.row_ids, "row ids")
-        warn_of_doubles(data.col_ids, "column ids")
+        warn_of_similar_ids(data.row_ids, "row ids")
+        warn_of_similar_ids(data.col_ids, "column ids")
         return write_store(data, path, say)

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from boxnorm.errors import InputError
-from boxnorm.io.arrow_csv import is_empty
-from boxnorm.io.table_reader import Body
+from boxnorm.io.columns import is_empty
+from boxnorm.io.table_reader import RawTable
 
 log = logging.getLogger("boxnorm")
 
@@ -24,26 +24,21 @@ class MissingIds:
     def __init__(self, roles: Mapping[int, str], hint: str = "") -> None:
         self.roles, self.hint = roles, hint
         self.lines = self.count = 0
-        self.first_error: Callable[[str], InputError] | None = None
-        self.first_role = ""
+        self.first_error: Callable[[], InputError] | None = None
 
-    def without(self, body: Body) -> Body:
-        empty = np.array([is_empty(body.labels(column)) for column in self.roles])
+    def drop_from(self, table: RawTable) -> RawTable:
+        empty = np.array([is_empty(table.labels(column)) for column in self.roles])
         lacking = np.logical_or.reduce(empty)
-        self.lines += len(body)
+        self.lines += len(table)
         self.count += int(lacking.sum())
         if self.count and not self.first_error:
             position = int(lacking.argmax())
             side = int(empty[:, position].argmax())
-            column, self.first_role = list(self.roles.items())[side]
-            self.first_error = partial(body.error, position, column=column)
-        if body.is_last and self.first_error:
-            self._report(self.first_error)
-        return body.filter(~lacking) if lacking.any() else body
-
-    def _report(self, error: Callable[[str], InputError]) -> None:
-        lines = f"{self.count:,} of {self.lines:,} lines"
-        problem = f"the {self.first_role} is missing"
-        if self.count > MAX_SHARE * self.lines:
-            raise error(f"{problem}, and {lines} lack an id; is that the right column?{self.hint}")
-        log.warning(error(f"{problem}; {lines} lack an id, and are left out{self.hint}"))
+            column, role = list(self.roles.items())[side]
+            self.first_error = partial(table.error, position, f"the {role} is missing", column)
+        if table.is_last and self.first_error:
+            first, lines = self.first_error(), f"{self.count:,} of {self.lines:,} lines lack an id"
+            if self.count > MAX_SHARE * self.lines:
+                raise InputError(f"{first}, and {lines}; is that the right column?{self.hint}")
+            log.warning(f"{first}; {lines}, and are left out{self.hint}")
+        return table.filter(~lacking) if lacking.any() else table

@@ -11,9 +11,9 @@ from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
 from boxnorm.io.cell_tables import is_matrix, pairs_of, read_pairs
-from boxnorm.io.headers import after, role_of
+from boxnorm.io.headers import line_after, role_of, with_id_columns
 from boxnorm.io.sources import Source, in_memory, is_published, is_store, open_source
-from boxnorm.io.table_reader import open_grid
+from boxnorm.io.table_reader import open_reader
 from boxnorm.settings import Layout
 from boxnorm.storage.store import open_store
 
@@ -24,9 +24,8 @@ def open_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Ce
     if len(set(wanted)) < 2 or layout.row_column or layout.col_column or layout.wide:
         return open_source(source, layout)
     if not (is_store(source) or is_published(source) or is_matrix(source)):
-        with open_grid(source, least_width=3, encoding=layout.encoding) as grid:
-            if any({*wanted} <= {*map(str.lower, line.fields)} for line in grid.head):
-                layout = replace(layout, row_column=names[0], col_column=names[1])
+        with open_reader(source, least_width=3, encoding=layout.encoding) as reader:
+            layout = with_id_columns(layout, reader, names)
     data = open_source(source, layout)
     if [str(ids.name).lower() for ids in (data.col_ids, data.row_ids)] != wanted:
         return data
@@ -74,14 +73,15 @@ def read_id_list(path: Source, role: str, known: IdMap, layout: Layout) -> pa.Ch
         )
         return next(filter(None, matches), [])
 
-    with open_grid(path, least_width=1, encoding=layout.encoding) as grid:
-        for line in grid.head[:10]:
-            columns = named(line.fields) if len(line.fields) == grid.width else []
+    with open_reader(path, least_width=1, encoding=layout.encoding) as reader:
+        for line in reader.head[:10]:
+            columns = named(line.fields) if len(line.fields) == reader.width else []
             if known.positions(line.fields[:1])[0] != UNKNOWN:
                 break
             if len(columns) == 1:
-                return grid.read(after(grid, line), columns).ids(0, "id")
-        if grid.width > 1:
+                reader.first = line_after(reader, line)
+                return reader.read(columns).ids(0, "id")
+        if reader.width > 1:
             name = known.name or role
             raise InputError(f"{path} needs one id on each line, or a column headed {name!r}")
-        return grid.read(grid.head[0], [0]).ids(0, "id")
+        return reader.read([0]).ids(0, "id")

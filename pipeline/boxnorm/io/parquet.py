@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,8 +17,12 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 import pyarrow.parquet as pq
 
+from boxnorm.errors import InputError
 from boxnorm.io.columns import as_text
 from boxnorm.io.parquet_folders import parquet_parts
+from boxnorm.io.table_reader import BATCH_FIELDS, Arrays, TableReader, checked_width
+from boxnorm.io.text_lines import HEAD, ParsedLine
+from boxnorm.io.unpacking import Unpacked
 
 UNNAMED = "__index_level_0__"  # what pandas stores an index under, if it has no name
 NO_KEY = "__HIVE_DEFAULT_PARTITION__"
@@ -74,33 +79,46 @@ class Part:
         return pa.nulls(count)
 
 
-class Parquet:
+class ParquetReader(TableReader):
     """The columns as pandas would write them to CSV: an index first, and nameless if it was so.
 
     `fields` are their names within the files. An index that some part cannot give is left out,
     and then `lost_index` is set.
     """
 
-    def __init__(self, path: Path) -> None:
-        if path.is_dir():
-            parts = [
-                Part.of(file, file.relative_to(path).parts[:-1]) for file in parquet_parts(path)
-            ]
-        else:
-            parts = [Part.of(path)]
+    def __init__(self, file: Unpacked) -> None:
+        paths = parquet_parts(file.path) if file.path.is_dir() else [file.path]
+        parts = [Part.of(path, path.relative_to(file.path).parts[:-1]) for path in paths]
         self.parts = [part for part in parts if part.height] or parts
         levels = dict.fromkeys(name for part in self.parts for name in part.index)
         if only_count_rows(self.parts):
             levels.clear()
         self.index = [name for name in levels if all(part.has(name) for part in self.parts)]
-        self.lost_index = len(self.index) < len(levels)
+        self.has_index, self.lost_index = bool(self.index), len(self.index) < len(levels)
         stored = (name for part in self.parts for name in part.schema.names)
         keys = (name for part in self.parts for name in part.keys)
         self.fields = list(dict.fromkeys([*self.index, *stored, *keys]))
         hidden = ("__index_level_", "__null_dask_index__")
-        self.names = ["" if name.startswith(hidden) else name for name in self.fields]
+        names = ["" if name.startswith(hidden) else name for name in self.fields]
+        width = checked_width(file.name, len(names))
+        batches = (
+            zip(*(as_text(column).to_pylist() for column in batch), strict=True)
+            for batch in self._arrays(range(width), HEAD)
+        )
+        rows = [names, *map(list, islice(chain.from_iterable(batches), HEAD))]
+        super().__init__(file.name, width, [ParsedLine(n, n, row) for n, row in enumerate(rows)])
+        self.header = self.head[0]
 
-    def batches(self, columns: Sequence[int], rows: int) -> Iterator[list[pa.Array]]:
+    def place(self, position: int) -> str:
+        return f"row {position + 1}"
+
+    def _batches(self, columns: Sequence[int]) -> Iterator[tuple[Arrays, int | None]]:
+        if len(self.head) == 1:
+            raise InputError(f"{self.name} has a header and no data")
+        for arrays in self._arrays(columns, max(BATCH_FIELDS // len(columns), HEAD)):
+            yield arrays, None
+
+    def _arrays(self, columns: Sequence[int], rows: int) -> Iterator[Arrays]:
         names = [self.fields[n] for n in columns]
         for part in self.parts:
             yield from part.batches(names, rows)
@@ -111,7 +129,7 @@ class Parquet:
         if set(self.fields) == set(first.names) and all(p.schema == first for p in self.parts):
             return pa.concat_tables(pq.ParquetFile(part.path).read() for part in self.parts)
         keys = {name for part in self.parts for name in part.keys}
-        chunks = zip(*self.batches(range(len(self.fields)), 1 << 20), strict=True)
+        chunks = zip(*self._arrays(range(self.width), 1 << 20), strict=True)
         columns = [
             whole_numbers_if_plain(joined(column)) if name in keys else joined(column)
             for name, column in zip(self.fields, chunks, strict=True)

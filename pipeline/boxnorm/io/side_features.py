@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from boxnorm.data.cells import Floats
 from boxnorm.data.feature_encoding import Column, Encoding
 from boxnorm.data.frames import as_pandas, has_index
 from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.errors import InputError
-from boxnorm.io.headers import body_start, is_id_name, keyed_header
+from boxnorm.io.headers import find_id_column, is_id_name
 from boxnorm.io.numbers import is_value, parse_numbers
-from boxnorm.io.table_reader import Body, open_grid
+from boxnorm.io.table_reader import RawTable, open_reader
 from boxnorm.storage.filesystem import Place
 
 log = logging.getLogger("boxnorm")
@@ -42,7 +43,7 @@ class Features:
     def of(cls, source: Any, name: str, encoding: str | None = None) -> "Features":
         """From a file or a frame. The ids are its index or, if it has none, one of its columns."""
         if isinstance(source, str | os.PathLike):
-            return read_features(source, encoding)
+            return read_side_features(source, encoding)
         had_index, source = has_index(source), as_pandas(source)
         if not (hasattr(source, "iloc") and source.ndim == 2 and source.shape[1]):
             raise InputError(f"{name} must be a DataFrame indexed by id, or a file's path")
@@ -106,26 +107,28 @@ class Features:
         return Features(ids, matrix, self.encodings)
 
 
-def read_features(path: Place, encoding: str | None = None) -> Features:
-    with open_grid(path, least_width=2, encoding=encoding) as grid:
-        if grid.width < 2:
+def read_side_features(path: Place, encoding: str | None = None) -> Features:
+    with open_reader(path, least_width=2, encoding=encoding) as reader:
+        if reader.width < 2:
             raise InputError(f"{path} needs a column of ids, and one for each feature")
-        header, key = keyed_header(grid)
-        body, key = grid.read(body_start(grid, header), range(grid.width)), key or 0
-        names = header.fields if header else [f"column {n + 1}" for n in range(grid.width)]
-        columns = [(names[n], typed_column(body, n)) for n in range(grid.width) if n != key]
-        return encode(body.ids(key, "id"), columns, str(path))
+        key = find_id_column(reader) or 0
+        table = reader.read()
+        names = reader.names or [f"column {n + 1}" for n in range(reader.width)]
+        columns = [(names[n], typed_column(table, n)) for n in range(reader.width) if n != key]
+        return encode(table.ids(key, "id"), columns, str(path))
 
 
-def typed_column(body: Body, column: int, decimal: str | None = None) -> Any:
+def typed_column(table: RawTable, column: int, decimal: str | None = None) -> Floats | list[str]:
     """An array of numbers, or a list of text. A stray word among numbers is an error."""
-    counts = body.columns[column].value_counts().to_pylist()
+    if table.is_numeric(column):
+        return parse_numbers(table, [column], decimal)[0]
+    counts = table[column].value_counts().to_pylist()
     # Prices and percentages are no categories either, and fail as numbers with their line.
-    units = "$€£¥% \u00a0" * (len(counts) > MAX_AMOUNTS)
+    units = "$€£¥% \u00a0" if len(counts) > MAX_AMOUNTS else ""
     words = [count["counts"] for count in counts if not is_value(count["values"].strip(units))]
-    if len(words) <= 3 and sum(words) <= len(body.columns[column]) / 10:
-        return parse_numbers(body, [column], decimal)[0]
-    return body.columns[column].to_pylist()
+    if len(words) <= 3 and sum(words) <= len(table[column]) / 10:
+        return parse_numbers(table, [column], decimal)[0]
+    return table[column].to_pylist()
 
 
 def typed_series(column: Any) -> Any:

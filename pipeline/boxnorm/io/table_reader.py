@@ -1,31 +1,30 @@
 """The one reader of tables: delimited text, a spreadsheet or Parquet, as columns.
 
-The layout is worked out from the first lines (`lines.py`), and the rest is then only split
-(`scanning.py`). Nothing guesses at types, so `007` stays apart from `7`.
+The layout is worked out from the first lines (`text_lines.py`), and the rest is then only split
+(`arrow_csv.py`). Nothing guesses at types, so `007` stays apart from `7`.
 """
 
 import csv
 import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice, pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from boxnorm.errors import BoxnormError, InputError
-from boxnorm.io.arrow_csv import Irregular, is_empty, scanned
-from boxnorm.io.columns import Columns, as_text
+from boxnorm.io.arrow_csv import IrregularLines, read_batches
+from boxnorm.io.columns import as_text, is_empty, is_numeric_type
 from boxnorm.io.escaping import escape
 from boxnorm.io.parquet_folders import is_parquet_file, refuse_within_table_format
 from boxnorm.io.text_lines import (
-    HEAD,
-    Line,
+    ParsedLine,
     find_delimiter,
     first_lines,
     lines_from,
@@ -34,9 +33,6 @@ from boxnorm.io.text_lines import (
 )
 from boxnorm.io.unpacking import Unpacked, split_member, suffix, unpacked
 from boxnorm.storage.filesystem import Place
-
-if TYPE_CHECKING:
-    from boxnorm.io.parquet import Parquet
 
 SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods")
 MATRICES = (".mtx", ".npz")
@@ -49,169 +45,152 @@ Arrays = list[pa.Array]
 
 
 @dataclass(frozen=True)
-class Body:
-    """Some columns of a table, and the way back from a position in them to its line.
+class RawTable:
+    """Some columns of a table or of one batch of it, before any number is parsed.
 
-    It may be one batch of a table, with `start` lines above it. `gap` is the position in the table
-    below the first line that was left out for having nothing but delimiters.
+    `chunks[n]` holds column n as the file stores it. The chunks' types may differ, as between
+    Parquet parts. Indexing gives a column as text, which is made when it is first asked for.
+
+    `where(position, column)` names the file and the line for a message. `gap` is the position in
+    the table below the first line that was left out for having nothing but delimiters.
+    `last_batches` has the end of each file as it was read, where a line of totals would be.
     """
 
-    grid: "Grid"
-    first: Line
-    columns: Columns
-    names: Sequence[str]  # of the columns, for messages
-    start: int = 0
+    reader: "TableReader"
+    chunks: Sequence[Sequence[pa.Array]]
+    where: Callable[[int, int | None], str]
     is_last: bool = True
     gap: int | None = None
+    last_batches: Sequence["RawTable"] = ()
+    _texts: dict[int, pa.ChunkedArray] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def concatenated(cls, parts: Sequence["RawTable"]) -> "RawTable":
+        """The batches of a table, or several tables, one below the other."""
+        starts = np.cumsum([0, *map(len, parts)])
+
+        def where(position: int, column: int | None) -> str:
+            n = int(np.searchsorted(starts, position, "right")) - 1
+            return parts[n].where(position - starts[n], column)
+
+        pieces = zip(*(part.chunks for part in parts), strict=True)
+        chunks = [list(chain.from_iterable(column)) for column in pieces]
+        last = [batch for part in parts for batch in part.last_batches]
+        return cls(parts[0].reader, chunks, where, gap=parts[-1].gap, last_batches=last)
 
     def __len__(self) -> int:
-        return self.columns.height
+        return sum(map(len, self.chunks[0]))
+
+    def __getitem__(self, n: int) -> pa.ChunkedArray:
+        if n not in self._texts:
+            self._texts[n] = pa.chunked_array(list(map(as_text, self.chunks[n])), pa.string())
+        return self._texts[n]
+
+    def texts(self) -> list[pa.ChunkedArray]:
+        return [self[n] for n in range(len(self.chunks))]
+
+    def is_numeric(self, n: int) -> bool:
+        """Whether the file itself types all of column n as numbers."""
+        return all(is_numeric_type(chunk.type) for chunk in self.chunks[n])
 
     def error(self, position: int, problem: str, column: int | None = None) -> InputError:
-        where = self.grid.place(self.first, self.start + int(position))
-        if column is not None:
-            where = f"column {self.names[column]}, {where}"
-        return InputError(f"{self.grid.name}, {where}: {problem}")
+        return InputError(f"{self.where(int(position), column)}: {problem}")
 
     def ids(self, column: int, what: str) -> pa.ChunkedArray:
         """As `labels`, where none may be empty."""
-        if (empty := is_empty(self.columns[column])).any():
+        if (empty := is_empty(self[column])).any():
             raise self.error(int(empty.argmax()), f"the {what} is missing", column)
         return self.labels(column)
 
     def labels(self, column: int) -> pa.ChunkedArray:
         """A column's text, unless it ends in a line of totals."""
-        labels = self.columns[column]
-        ends = self.is_last and self.start + len(labels) > 1
-        if ends and re.fullmatch(r"(?i)(grand )?totals?:?", labels[-1].as_py()):
-            raise self.error(len(labels) - 1, "this looks like a line of totals; delete it")
-        return labels
+        for batch in self.last_batches:
+            label = as_text(batch.chunks[column][-1][-1:])[0].as_py()
+            if re.fullmatch(r"(?i)(grand )?totals?:?", label):
+                raise batch.error(len(batch) - 1, "this looks like a line of totals; delete it")
+        return self[column]
 
-    def with_texts(self, texts: Sequence[pa.ChunkedArray]) -> "Body":
+    def with_texts(self, texts: Sequence[pa.ChunkedArray]) -> "RawTable":
         """The same lines, with other text in each column."""
-        return replace(self, columns=Columns([column.chunks for column in texts]))
+        return replace(self, chunks=[column.chunks for column in texts])
 
-    def filter(self, kept: NDArray[np.bool_]) -> "Body":
-        columns, positions = self.columns.filter(kept), np.flatnonzero(kept)
-        return Filtered(
-            self.grid,
-            self.first,
-            columns,
-            self.names,
-            is_last=self.is_last,
-            whole=self,
-            positions=positions,
-        )
+    def filter(self, kept: NDArray[np.bool_]) -> "RawTable":
+        """The lines that are `kept`."""
+        masks = np.split(kept, np.cumsum([len(chunk) for chunk in self.chunks[0]])[:-1])
+        chunks = [list(map(pa.Array.filter, column, masks)) for column in self.chunks]
+        positions = np.flatnonzero(kept)
+        return replace(self, chunks=chunks, where=lambda n, at: self.where(positions[n], at))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Filtered(Body):
-    """The lines at these `positions` of a `whole` body."""
+class TableReader(ABC):
+    """An open table file. `head` holds its first lines that are not blank.
 
-    whole: Body
-    positions: NDArray[np.intp]
+    `header` names the columns, and the data start at the line `first`. `headers.find_header` sets
+    both, before anything is read.
+    """
 
-    def error(self, position: int, problem: str, column: int | None = None) -> InputError:
-        return self.whole.error(self.positions[position], problem, column)
+    delimiter = ","
+    has_types = True  # whether the format stores numbers as such, and so has no decimal mark
+    has_index = False  # whether the format says that the first column labels the rows
+    lost_index = False  # whether it says that the rows had labels, and cannot give them
+    header: ParsedLine | None = None
 
-    def labels(self, column: int) -> pa.ChunkedArray:
-        self.whole.labels(column)
-        return self.columns[column]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stacked(Body):
-    """The batches of a table, or several tables, one below the other."""
-
-    parts: Sequence[Body]
-
-    @classmethod
-    def of(cls, parts: Sequence[Body]) -> "Stacked":
-        pieces = zip(*(part.columns.stored for part in parts), strict=True)
-        columns = Columns([list(chain.from_iterable(column)) for column in pieces])
-        top = parts[0]
-        return cls(top.grid, top.first, columns, top.names, gap=parts[-1].gap, parts=parts)
-
-    def error(self, position: int, problem: str, column: int | None = None) -> InputError:
-        ends = np.cumsum([len(part) for part in self.parts])
-        n = int(np.searchsorted(ends, position, "right"))
-        return self.parts[n].error(position - ends[n] + len(self.parts[n]), problem, column)
-
-    def labels(self, column: int) -> pa.ChunkedArray:
-        for part in self.parts:
-            if part.is_last:
-                part.labels(column)
-        return self.columns[column]
-
-
-@dataclass(frozen=True)
-class Grid(ABC):
-    """A table file whose layout is known. `head` holds its first lines that are not blank."""
-
-    name: str
-    delimiter: str
-    width: int
-    head: list[Line]
+    def __init__(self, name: str, width: int, head: list[ParsedLine]) -> None:
+        self.name, self.width, self.head, self.first = name, width, head, head[0]
 
     @property
-    def header(self) -> Line | None:
-        """The names of the columns, where the format leaves no doubt of them."""
-        return None
+    def names(self) -> list[str]:
+        """Of the columns. Empty, if there is no header."""
+        return self.header.fields if self.header else []
 
-    @property
-    def key(self) -> int | None:
-        """The column that labels the rows, where the format says so."""
-        return None
+    def column_name(self, n: int) -> str:
+        """For a message: its name in quotes, or else its number from 1."""
+        return repr(self.names[n][:40]) if self.names and self.names[n] else str(n + 1)
 
-    @property
-    def lost_key(self) -> bool:
-        """Whether the format says that the rows had labels, and cannot give them."""
-        return False
+    def read(self, columns: Sequence[int] | None = None) -> RawTable:
+        """These columns, or all. Lines with nothing in any column are left out."""
+        return RawTable.concatenated(list(self.batches(columns or range(self.width))))
 
-    @property
-    def has_types(self) -> bool:
-        """Whether the format stores numbers as such, and so has no decimal mark."""
-        return True
-
-    def read(self, first: Line, columns: Sequence[int], header: Line | None = None) -> Body:
-        """Some columns, from the line `first` on. Lines with nothing in any column are left out."""
-        return Stacked.of(list(self.batches(first, columns, header)))
-
-    def batches(
-        self, first: Line, columns: Sequence[int], header: Line | None = None
-    ) -> Iterator[Body]:
+    def batches(self, columns: Sequence[int]) -> Iterator[RawTable]:
         """What `read` gives, a part at a time."""
-        names = [column_name(header, n) for n in columns]
-        start, filled = 0, (batch for batch in self._batches(first, columns) if len(batch[0][0]))
+
+        def where(start: int, position: int, column: int | None) -> str:
+            name = "" if column is None else f"column {self.column_name(columns[column])}, "
+            return f"{self.name}, {name}{self.place(start + position)}"
+
+        start, filled = 0, (batch for batch in self._batches(columns) if len(batch[0][0]))
         for batch, following in pairwise(chain(filled, [None])):
             assert batch is not None
-            stored = Columns([[column] for column in batch[0]])
-            yield Body(self, first, stored, names, start, following is None, batch[1])
-            start += stored.height
+            chunks, is_last = [[column] for column in batch[0]], following is None
+            table = RawTable(self, chunks, partial(where, start), is_last, gap=batch[1])
+            start += len(table)
+            yield replace(table, last_batches=[table]) if is_last and start > 1 else table
 
     @abstractmethod
-    def _batches(self, first: Line, columns: Sequence[int]) -> Iterator[tuple[Arrays, int | None]]:
+    def _batches(self, columns: Sequence[int]) -> Iterator[tuple[Arrays, int | None]]:
         """The columns of each batch, and the `gap` so far."""
 
     @abstractmethod
-    def place(self, first: Line, position: int) -> str:
+    def place(self, position: int) -> str:
         """Where a user finds this position."""
 
 
-@dataclass(frozen=True)
-class TextGrid(Grid):
-    file: Unpacked
-    is_sheet: bool
+class TextReader(TableReader):
+    """Delimited text, or a spreadsheet through a copy of it as CSV."""
 
-    @property
-    def has_types(self) -> bool:
-        return self.is_sheet
+    def __init__(self, file: Unpacked, least_width: int, encoding: str | None) -> None:
+        self.has_types = suffix(file.path) in SPREADSHEETS
+        self.file = as_utf8(file, encoding)
+        self.delimiter, width = find_delimiter(self.file, least_width)
+        if not (head := first_lines(self.file, self.delimiter)):
+            raise InputError(f"{file.name} is empty")
+        super().__init__(file.name, checked_width(file.name, width), with_row_names(head, width))
 
-    def place(self, first: Line, position: int) -> str:
-        lines = lines_from(self.file, self.delimiter, first, position)
+    def place(self, position: int) -> str:
+        lines = lines_from(self.file, self.delimiter, self.first, position)
         return f"line {next(line.number for line in lines if line.filled)}"
 
-    def _batches(self, first: Line, columns: Sequence[int]) -> Iterator[tuple[Arrays, int | None]]:
+    def _batches(self, columns: Sequence[int]) -> Iterator[tuple[Arrays, int | None]]:
         done, gap = 0, None
 
         def kept(batch: Arrays) -> tuple[Arrays, int | None]:
@@ -223,17 +202,17 @@ class TextGrid(Grid):
             done += len(chosen[0])
             return chosen, gap
 
-        # Where the scan gives up, going on line by line either names a fault or gets past.
+        # Where Arrow gives up, going on line by line either names a fault or gets past.
         if self.width <= SCAN_COLUMNS:
-            with suppress(Irregular):
-                offset = offset_of(self.file, first)
-                yield from map(kept, scanned(self.file.path, offset, self.delimiter, self.width))
+            with suppress(IrregularLines):
+                path, offset = self.file.path, offset_of(self.file, self.first)
+                yield from map(kept, read_batches(path, offset, self.delimiter, self.width))
                 return
-        yield from map(kept, self._split(first, done))
+        yield from map(kept, self._split(done))
 
-    def _split(self, first: Line, skip: int) -> Iterator[Arrays]:
+    def _split(self, skip: int) -> Iterator[Arrays]:
         def checked() -> Iterator[list[str]]:
-            for line in lines_from(self.file, self.delimiter, first, skip):
+            for line in lines_from(self.file, self.delimiter, self.first, skip):
                 if len(line.fields) >= self.width and not any(line.fields[self.width :]):
                     yield line.fields[: self.width]
                 elif line.filled:
@@ -255,62 +234,25 @@ class TextGrid(Grid):
         return max(min(BATCH_FIELDS // self.width, BATCH_TEXT // (length + 1)), 16)
 
 
-@dataclass(frozen=True)
-class ParquetGrid(Grid):
-    table: "Parquet"
-
-    @classmethod
-    def of(cls, file: Unpacked) -> "ParquetGrid":
-        from boxnorm.io.parquet import Parquet
-
-        table = Parquet(file.path)
-        width = checked_width(file.name, len(table.names))
-        batches = (
-            zip(*(as_text(column).to_pylist() for column in batch), strict=True)
-            for batch in table.batches(range(width), HEAD)
-        )
-        rows = [table.names, *map(list, islice(chain.from_iterable(batches), HEAD))]
-        return cls(file.name, ",", width, [Line(n, n, row) for n, row in enumerate(rows)], table)
-
-    @property
-    def header(self) -> Line:
-        return self.head[0]
-
-    @property
-    def key(self) -> int | None:
-        return 0 if self.table.index else None
-
-    @property
-    def lost_key(self) -> bool:
-        return self.table.lost_index
-
-    def place(self, first: Line, position: int) -> str:
-        return f"row {position + 1}"
-
-    def _batches(self, first: Line, columns: Sequence[int]) -> Iterator[tuple[Arrays, int | None]]:
-        if len(self.head) == 1:
-            raise InputError(f"{self.name} has a header and no data")
-        return (
-            (b, None) for b in self.table.batches(columns, max(BATCH_FIELDS // len(columns), HEAD))
-        )
-
-
 @contextmanager
-def open_grid(place: Place, least_width: int, encoding: str | None = None) -> Iterator[Grid]:
-    """Lay out a file with `least_width` columns or more. `data.zip/inner.csv` names a member."""
+def open_reader(
+    place: Place, least_width: int, encoding: str | None = None
+) -> Iterator[TableReader]:
+    """Open a table with `least_width` columns or more. `data.zip/inner.csv` names a member."""
     with unpacked(place) as file:
         if suffix(file.path) in MATRICES:
             raise InputError(f"{place} holds a matrix ({file.path.name}), where a table is needed")
         if file.path.is_dir() or is_parquet_file(file.path):
+            from boxnorm.io.parquet import ParquetReader
+
             if not file.path.is_dir():  # a folder was checked before it was fetched
                 refuse_within_table_format(split_member(place)[0])
             with unreadable(file, (pa.ArrowException, OSError), "is not readable Parquet: {}"):
-                yield ParquetGrid.of(file)
+                yield ParquetReader(file)
         else:
             problem = f"is not {encoding or 'UTF-8'} text; save it as UTF-8, or set `encoding`"
             with unreadable(file, (UnicodeError,), problem):
-                is_sheet = suffix(file.path) in SPREADSHEETS
-                yield text_grid(as_utf8(file, encoding), least_width, is_sheet)
+                yield TextReader(file, least_width, encoding)
 
 
 @contextmanager
@@ -326,40 +268,20 @@ def unreadable(file: Unpacked, kinds: tuple[type[Exception], ...], problem: str)
 
 def as_utf8(file: Unpacked, encoding: str | None) -> Unpacked:
     """The file itself, or a copy of a spreadsheet or of text in another encoding."""
-    if suffix(file.path) in SPREADSHEETS:
-        from boxnorm.io.sheets import sheet_rows
-
-        return as_csv(file, sheet_rows(file))
-    if not encoding:
+    is_sheet = suffix(file.path) in SPREADSHEETS
+    if not (is_sheet or encoding):
         return file
     path = file.scratch / "utf-8.txt"
-    with (
-        file.path.open(encoding=encoding, newline="") as text,
-        path.open("w", encoding="utf-8", newline="") as copy,
-    ):
-        shutil.copyfileobj(text, copy)
+    with path.open("w", encoding="utf-8", newline="") as copy:
+        if is_sheet:
+            from boxnorm.io.sheets import sheet_rows
+
+            rows = (map(escape, row) for row in sheet_rows(file))
+            csv.writer(copy, lineterminator="\n").writerows(rows)
+        else:
+            with file.path.open(encoding=encoding, newline="") as text:
+                shutil.copyfileobj(text, copy)
     return replace(file, path=path)
-
-
-def as_csv(file: Unpacked, rows: Iterator[list[str]]) -> Unpacked:
-    with (path := file.scratch / f"rows{file.path.suffix}.csv").open(
-        "w", encoding="utf-8", newline=""
-    ) as copy:
-        csv.writer(copy, lineterminator="\n").writerows(map(escape, row) for row in rows)
-    return replace(file, path=path)
-
-
-def text_grid(file: Unpacked, least_width: int, is_sheet: bool) -> TextGrid:
-    delimiter, width = find_delimiter(file, least_width)
-    if not (head := first_lines(file, delimiter)):
-        raise InputError(f"{file.name} is empty")
-    width = checked_width(file.name, width)
-    return TextGrid(file.name, delimiter, width, with_row_names(head, width), file, is_sheet)
-
-
-def column_name(header: Line | None, n: int) -> str:
-    """For a message: its name in quotes, or else its number from 1."""
-    return repr(header.fields[n][:40]) if header and header.fields[n] else str(n + 1)
 
 
 def checked_width(name: str, width: int) -> int:

@@ -19,14 +19,14 @@ from boxnorm.io.unpacking import Unpacked
 DELIMITERS = ("::", "\t", ";", ",", "|", " ")  # on a tie, the earlier one wins
 HEAD = 200  # lines that decide the layout
 MAX_LINE = 1 << 21  # characters
-LEAP = 1 << 20  # bytes of plain lines to pass at a time
+SKIP_BYTES = 1 << 20  # bytes of plain lines to pass at a time
 CONTENT = np.array([chr(byte).isalnum() and byte < 128 for byte in range(256)])
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
 @dataclass(frozen=True)
-class Line:
+class ParsedLine:
     number: int  # from 1, as an editor shows it
     index: int  # from 0, counting a quoted field's line breaks as none
     fields: list[str]
@@ -39,7 +39,7 @@ class Line:
 
 def split_lines(
     file: Unpacked, delimiter: str, offset: int = 0, passed: int = 0, strict: bool = False
-) -> Iterator[Line]:
+) -> Iterator[ParsedLine]:
     """Every line from the byte `offset` on, above which lie `passed` lines.
 
     If `strict`, a quote that runs over a line's end must be closed as CSV demands.
@@ -72,34 +72,36 @@ def split_lines(
                 fields = list(map(str.strip, fields))
                 if any("'" in text for text in pending):
                     fields = list(map(unescape, fields))
-                yield Line(number, index, fields, len(pending))
+                yield ParsedLine(number, index, fields, len(pending))
                 number += len(pending)
                 pending.clear()
         except csv.Error:
             raise InputError(f"{file.name}, line {number}: a quote is not closed") from None
 
 
-def first_lines(file: Unpacked, delimiter: str) -> list[Line]:
+def first_lines(file: Unpacked, delimiter: str) -> list[ParsedLine]:
     return list(islice((line for line in split_lines(file, delimiter) if line.filled), HEAD))
 
 
-def lines_from(file: Unpacked, delimiter: str, first: Line, skip: int) -> Iterator[Line]:
+def lines_from(
+    file: Unpacked, delimiter: str, first: ParsedLine, skip: int
+) -> Iterator[ParsedLine]:
     """The lines from `first` on, after the next `skip` of those that have content."""
-    offset, leapt = leap(file, offset_of(file, first), skip)
-    skip -= leapt
-    for line in split_lines(file, delimiter, offset, first.number - 1 + leapt, strict=True):
+    offset, skipped = skip_plain_lines(file, offset_of(file, first), skip)
+    skip -= skipped
+    for line in split_lines(file, delimiter, offset, first.number - 1 + skipped, strict=True):
         if skip:
             skip -= bool(line.filled)
         else:
             yield line
 
 
-def offset_of(file: Unpacked, line: Line) -> int:
+def offset_of(file: Unpacked, line: ParsedLine) -> int:
     with file.path.open(encoding="utf-8", newline="") as stream:
         return sum(len(text.encode()) for text in islice(stream, line.number - 1))
 
 
-def leap(file: Unpacked, offset: int, most: int) -> tuple[int, int]:
+def skip_plain_lines(file: Unpacked, offset: int, most: int) -> tuple[int, int]:
     """The offset after up to `most` lines, and their count, found without splitting them.
 
     That works while lines end in LF, begin with a letter or digit, and have no quote.
@@ -107,7 +109,7 @@ def leap(file: Unpacked, offset: int, most: int) -> tuple[int, int]:
     count = 0
     with file.path.open("rb") as raw:
         raw.seek(offset)
-        while (text := raw.read(LEAP) + raw.readline(MAX_LINE)).endswith(b"\n"):
+        while (text := raw.read(SKIP_BYTES) + raw.readline(MAX_LINE)).endswith(b"\n"):
             data = np.frombuffer(text, np.uint8)
             ends = np.flatnonzero(data == ord("\n"))
             plain = CONTENT[data[0]] and CONTENT[data[ends[:-1] + 1]].all() and b'"' not in text
@@ -132,10 +134,10 @@ def find_delimiter(file: Unpacked, least_width: int) -> tuple[str, int]:
     return best, scores[best][2]
 
 
-def with_row_names(head: list[Line], width: int) -> list[Line]:
+def with_row_names(head: list[ParsedLine], width: int) -> list[ParsedLine]:
     """R leaves the column of row names out of its header, which is then one field short."""
 
-    def has_numbers(line: Line) -> bool:
+    def has_numbers(line: ParsedLine) -> bool:
         return any(re.fullmatch(r"[-+.,\d]+", field) for field in line.fields)
 
     for n, (line, below) in enumerate(pairwise(head)):

@@ -47,7 +47,7 @@ def unpacked(place: Place) -> Iterator[Unpacked]:
     name, (outer, member) = str(place), split_member(place)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="boxnorm-")))
-        path = gathered(outer, scratch) or stack.enter_context(fetched(outer)).expanduser()
+        path = parquet_folder(outer, scratch) or stack.enter_context(fetched(outer)).expanduser()
         try:
             if not path.exists():
                 raise InputError(f"there is no file {name}")
@@ -72,7 +72,7 @@ def split_member(place: Place) -> tuple[str, str]:
     return text, ""
 
 
-def gathered(place: str, scratch: Path) -> Path | None:
+def parquet_folder(place: str, scratch: Path) -> Path | None:
     """A folder of Parquet files, on this machine. None if the place is no folder."""
     folder = located(place)
     with reaching(place, "read"):

@@ -1,9 +1,8 @@
-"""Writing a table to a file, which appears whole or not at all."""
+"""Writing tables: as CSV, a sheet or Parquet. A file appears whole or not at all."""
 
-import csv
 import gzip
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, time
 from decimal import Decimal
@@ -14,16 +13,17 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from boxnorm.errors import InputError, StorageError
-from boxnorm.io.escaping import escape
+from boxnorm.io.escaping import escape_column
 from boxnorm.io.unpacking import split_member
 from boxnorm.storage.filesystem import Place, is_url, located, reaching
 
 TEXT = (".csv", ".tsv", ".txt", ".dat", ".data", ".gz")
 SHEET_ROWS, SHEET_COLUMNS, SHEET_CHARACTERS = 1 << 20, 1 << 14, (1 << 15) - 1
 SHEET_DIGITS = 15
+BATCH = 1 << 17  # lines turned into text at a time
 
 
 def check_target(path: Path, source: Place) -> None:
@@ -39,7 +39,7 @@ def check_target(path: Path, source: Place) -> None:
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
+def atomic_file(path: Path) -> Iterator[Path]:
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}.new")
     with reaching(path, "write"):
@@ -53,21 +53,48 @@ def drafting(path: Path) -> Iterator[Path]:
 
 def write_text(pieces: Iterable[str], path: Path) -> None:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with drafting(path) as draft, opener(draft, "wt", encoding="utf-8", newline="") as file:
+    with atomic_file(path) as draft, opener(draft, "wt", encoding="utf-8", newline="") as file:
         file.writelines(pieces)
 
 
+def csv_text(names: Sequence[str], tables: Iterable[pa.Table], delimiter: str) -> Iterator[str]:
+    """The header, and then the tables' lines in batches."""
+    yield delimiter.join(csv_fields(pa.array(names), delimiter).to_pylist()) + "\n"
+    for table in tables:
+        for batch in table.to_batches(BATCH):
+            fields = [csv_fields(column, delimiter) for column in batch.columns]
+            yield "\n".join([*pc.binary_join_element_wise(*fields, delimiter).to_pylist(), ""])
+
+
+def csv_fields(column: pa.Array, delimiter: str) -> pa.Array:
+    """Text is quoted only where a reader of CSV would otherwise change it, and escaped only where
+    a spreadsheet would run it."""
+    if pa.types.is_boolean(column.type):
+        return pc.if_else(column, "True", "False")
+    text = column.cast(pa.string())
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return text
+    text = escape_column(text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, rf'["{delimiter}\r\n]|^\s|\s$'), quoted, text)
+
+
 def delimited(table: pa.Table, delimiter: str) -> Iterator[str]:
-    for row in rows_of(table):
-        fields = [escape(cell) if isinstance(cell, str) else cell for cell in row]
-        csv.writer(line := io.StringIO(), delimiter=delimiter).writerow(fields)
-        yield line.getvalue().removesuffix("\r\n") + "\n"
+    """CSV for columns of any type. Each value is written as Python prints it, so 3.0 stays 3.0."""
+
+    def as_printed(batch: pa.RecordBatch) -> pa.Table:
+        texts = [["" if x is None else str(x) for x in c.to_pylist()] for c in batch.columns]
+        return pa.table(texts, table.column_names)
+
+    return csv_text(table.column_names, map(as_printed, table.to_batches(10_000)), delimiter)
 
 
 def write_parquet(table: pa.Table, path: Path) -> None:
+    import pyarrow.parquet as pq
+
     if len(set(table.column_names)) < table.num_columns:
         raise InputError(f"cannot write {path}: two columns have the same name")
-    with drafting(path) as draft:
+    with atomic_file(path) as draft:
         pq.write_table(table, draft)
 
 
@@ -80,7 +107,7 @@ def write_sheet(table: pa.Table, path: Path) -> None:
     if len(table) >= SHEET_ROWS or table.num_columns > SHEET_COLUMNS:
         raise too_large
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
-    with drafting(path) as draft, TemporaryDirectory(prefix="boxnorm-") as scratch:
+    with atomic_file(path) as draft, TemporaryDirectory(prefix="boxnorm-") as scratch:
         try:
             with Workbook(packed := io.BytesIO(), options | {"tmpdir": scratch}) as book:
                 fill_sheet(book.add_worksheet(), table, path)
