@@ -15,9 +15,9 @@ import numpy as np
 
 from boxnorm import local_cluster, true_factors
 from boxnorm.data.splits import TEST, hold_out
-from boxnorm.fitting.driver import Inputs
+from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.persistence import save_fit
-from boxnorm.fitting.registry import fitting
+from boxnorm.fitting.problem import Inputs
 from boxnorm.settings import CompletionSettings
 from boxnorm.storage.store import open_store
 from harness import describe_machine, judge, timed
@@ -60,8 +60,8 @@ def main() -> bool:
 
     with local_cluster(2, args.memory) as client, peak_memory() as peaks:
         given = ({} if args.defaults else FIXED) | {"client": client, "verbose": True}
-        work = fitting(CompletionSettings.parse(given), Inputs(open_store(data), test=HOLDOUT))
-        seconds, fit = timed(work.run)
+        inputs = Inputs(open_store(data), test=HOLDOUT)
+        seconds, fit = timed(fit_model, CompletionSettings.parse(given), inputs)
         save_fit(fit, FOLDER / "billion.model")
     facts = fit.summary()
     print("{n_observed:,} cells, rank {rank}, {rounds} rounds, {stop_reason}".format(**facts))

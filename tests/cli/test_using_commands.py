@@ -133,9 +133,9 @@ def test_prune_says_what_it_freed_and_keeps_what_named_models_need(run):
     ("flags", "refit"), [("", False), ("--out m", True), ("--out m --keep-holdout", False)]
 )
 def test_a_holdout_rejoins_the_data_of_a_model_that_is_saved(run, monkeypatch, flags, refit):
-    fitting, asked = single_fit.fitting, []
+    fit_model, asked = single_fit.fit_model, []
     monkeypatch.setattr(
-        single_fit, "fitting", lambda s, inputs: asked.append(inputs) or fitting(s, inputs)
+        single_fit, "fit_model", lambda *args: asked.append(args[1]) or fit_model(*args)
     )
     assert (
         run("fit", "test.csv", "--holdout", 0.2, *flags.split(), *FIXED_FLAGS, *UNTRACKED)[0] == 0

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,10 @@ import scipy.sparse
 from sklearn.metrics import ndcg_score
 
 from boxnorm import InputError, MatrixCompletion, load
-from boxnorm.completion.model import observed, recommending, top_k
+from boxnorm.completion.migrations import lifted
+from boxnorm.completion.model import observed, recommending
 from boxnorm.data.cells import Cells
+from boxnorm.linalg import top_k
 from boxnorm.storage.store import StoredBlock, ingest
 from samples import FIXED, every_pair, planted
 
@@ -138,7 +141,7 @@ def test_a_fitted_row_served_as_new_gets_its_own_scores(shape, settings, format_
     ).save("model")
     model = load("model")
     if format_1:
-        object.__setattr__(model._fit.model, "priors", None)
+        model._fit = lifted(replace(model._fit, model=replace(model._fit.model, priors=None)))
     before = model.recommend(n=shape[1], exclude_rated=False)
     new = model.recommend_new(pairs, 50 * values, shape[1], weights, exclude_rated=False)
     both = before.merge(new, on=["row", "col"])

@@ -7,8 +7,8 @@ from boxnorm import MatrixCompletion
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.splits import TEST, hold_out
 from boxnorm.datasets.simulated import star_ratings
-from boxnorm.fitting.driver import Inputs
-from boxnorm.fitting.registry import fitting
+from boxnorm.fitting.driver import fit_model
+from boxnorm.fitting.problem import Inputs
 from boxnorm.settings import CompletionSettings
 from samples import FIXED, every_pair, every_tenth, planted, rmse
 
@@ -105,7 +105,7 @@ def test_held_out_cells_stay_out_of_everything():
     settings = CompletionSettings.parse({"pattern": 16, "cv": 0.2})
     rest = hold_out(Dataset.from_cells(cells), 0.3, 0, TEST)[0].cells()
     held, deleted = (
-        fitting(settings, inputs).run() for inputs in (Inputs(cells, test=0.3), Inputs(rest))
+        fit_model(settings, inputs) for inputs in (Inputs(cells, test=0.3), Inputs(rest))
     )
     assert held.choice == deleted.choice
     assert np.array_equal(held.model.rows.factor, deleted.model.rows.factor)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,7 @@ import pandas as pd
 import pytest
 
 from boxnorm import InputError, MatrixCompletion, load
+from boxnorm.completion.migrations import lifted
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.upsert import amended
@@ -133,7 +135,7 @@ def test_a_refused_update_changes_nothing():
     before = model.fit(pairs, values, row_features=features).predict(pairs)
     with pytest.raises(InputError, match="no observed cells"):
         model.partial_fit([[1, 2]], [np.nan])
-    object.__setattr__(model._fit.model, "priors", None)
+    model._fit = lifted(replace(model._fit, model=replace(model._fit.model, priors=None)))
     with pytest.raises(InputError, match="give its row_features again"):
         model.partial_fit([[1, 2]], [3])
     assert np.array_equal(model.predict(pairs), before)

@@ -16,9 +16,9 @@ from boxnorm.data.cells import Cells
 from boxnorm.execution.dask.connect import local_cluster
 from boxnorm.execution.dask.node_checks import source_hash
 from boxnorm.execution.dask.worker_pool import WorkerPool, assign_blocks
-from boxnorm.fitting.driver import Inputs
-from boxnorm.fitting.registry import fitting
-from boxnorm.fitting.result import Listener
+from boxnorm.fitting.driver import fit_model
+from boxnorm.fitting.listeners import Listener
+from boxnorm.fitting.problem import Inputs
 from boxnorm.settings import CompletionSettings
 from boxnorm.storage.store import ingest, open_store
 from samples import FIXED, planted
@@ -69,8 +69,8 @@ def test_a_fit_outlives_a_killed_worker(lam):
 
             on_round = on_trial
 
-        hurt = fitting(CompletionSettings.parse(asked | {"client": client}), inputs).run([Killer()])
-    whole = fitting(CompletionSettings.parse(asked), inputs).run()
+        hurt = fit_model(CompletionSettings.parse(asked | {"client": client}), inputs, [Killer()])
+    whole = fit_model(CompletionSettings.parse(asked), inputs)
     assert not victims
     assert hurt.facts["stop_reason"] == "gap"
     assert hurt.facts["objective"] == pytest.approx(whole.facts["objective"], rel=1e-3)
@@ -143,10 +143,8 @@ def test_blocks_move_to_a_worker_that_joins_and_nothing_is_lost():
                     time.sleep(1)
                 held.append(sorted(map(len, client.run(blocks_held).values())))
 
-        moved = fitting(CompletionSettings.parse(asked | {"client": client}), inputs).run(
-            [Joiner()]
-        )
-    whole = fitting(CompletionSettings.parse(asked), inputs).run()
+        moved = fit_model(CompletionSettings.parse(asked | {"client": client}), inputs, [Joiner()])
+    whole = fit_model(CompletionSettings.parse(asked), inputs)
     assert (held[0], held[-1]) == ([4, 5], [3, 3, 3])
     objectives = [[record.objective for record in fit.rounds] for fit in (moved, whole)]
     assert objectives[0] == pytest.approx(objectives[1], rel=1e-9)

@@ -5,9 +5,9 @@ import pytest
 
 from boxnorm.data.cells import Cells
 from boxnorm.data.schema import Schema
-from boxnorm.fitting.driver import Inputs
-from boxnorm.fitting.registry import fitting
-from boxnorm.fitting.result import Listener
+from boxnorm.fitting.driver import fit_model
+from boxnorm.fitting.listeners import Listener
+from boxnorm.fitting.problem import Inputs
 from boxnorm.settings import CompletionSettings, TaskSettings
 from samples import planted, related_tasks
 
@@ -37,19 +37,19 @@ class Keeper(Listener):
 @pytest.mark.parametrize("case", CASES)
 def test_the_same_optimum_from_every_checkpoint(case):
     keeper = Keeper()
-    whole = fitting(*CASES[case]).run([keeper])
+    whole = fit_model(*CASES[case], [keeper])
     for progress in [*keeper.kept[:5], keeper.kept[-1]]:
-        fit = fitting(*CASES[case]).run([], progress)
+        fit = fit_model(*CASES[case], [], progress)
         assert fit.choice == whole.choice
-        assert fit.trials[: len(progress.trials)] == progress.trials
+        assert fit.trials[: len(progress.trials)] == list(progress.trials)
         assert [r.index for r in fit.rounds] == list(range(len(fit.rounds)))
         assert fit.facts["objective"] == pytest.approx(whole.facts["objective"], rel=1e-4)
 
 
 def test_a_free_search_repeats_no_trial():
     case, keeper = (CompletionSettings.parse({"cv": 0.2}), RATINGS), Keeper()
-    whole = fitting(*case).run([keeper])
+    whole = fit_model(*case, [keeper])
     for count in np.linspace(1, len(whole.trials), 4, dtype=int):
-        fit = fitting(*case).run([], keeper.kept[count - 1])
+        fit = fit_model(*case, [], keeper.kept[count - 1])
         assert fit.trials[:count] == whole.trials[:count]
         assert fit.facts["test_rmse"] == pytest.approx(whole.facts["test_rmse"], rel=5e-3)

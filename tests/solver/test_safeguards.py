@@ -59,12 +59,12 @@ SOUND = Scripted([(9, 1), (5, 0.5), (4, 0.1), (3, 1e-4)])
 @pytest.mark.parametrize("bad", [(7, 0), (-3e9, 0), (np.nan, 0), (np.inf, 0), (5, 0.5)], ids=str)
 def test_single_precision_gives_way_when_it_rises_overflows_or_stalls(bad):
     solution = solve(Scripted([(9, 1), (5, 0.5), bad], SOUND), LIMITS)
-    assert (solution.problem, solution.objective, solution.stop_reason) == (SOUND, 3, "gap")
+    assert (solution.optimizer, solution.objective, solution.stop_reason) == (SOUND, 3, "gap")
 
 
 def test_a_certificate_needs_an_objective_that_survives_recomputing():
     solution = solve(Scripted([(9, 1), (2, 0)], SOUND, recomputed=2.1), LIMITS)
-    assert (solution.problem, solution.objective) == (SOUND, 3)
+    assert (solution.optimizer, solution.objective) == (SOUND, 3)
 
 
 @pytest.mark.parametrize("bad", [(7, 0), (-1, 0), (np.nan, 0)], ids=str)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import boxnorm
-from boxnorm.fitting.result import Listener
+from boxnorm.fitting.listeners import Listener
 from boxnorm.tracking.tracker import Tracker, import_mlflow
 from samples import FIXED, FIXED_FLAGS, planted, write_ratings
 

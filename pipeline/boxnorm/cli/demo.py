@@ -8,9 +8,9 @@ from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.datasets.simulated import star_ratings
 from boxnorm.experiments.tables import as_columns
-from boxnorm.fitting.driver import Inputs
-from boxnorm.fitting.registry import fitting
-from boxnorm.fitting.result import Listener
+from boxnorm.fitting.driver import fit_model
+from boxnorm.fitting.listeners import Listener
+from boxnorm.fitting.problem import Inputs
 from boxnorm.settings import CompletionSettings
 from boxnorm.storage.store import ingest, open_store
 
@@ -57,7 +57,7 @@ def run(args: Namespace, notes: Notes) -> None:
                 tracked = standalone(args, f"demo: {label}")
                 listeners: list[Listener] = [progress, tracked] if tracked else [progress]
                 settings = CompletionSettings.parse({**given, "client": client})
-                fit = fitting(settings, inputs).run(listeners)
+                fit = fit_model(settings, inputs, listeners)
                 results[label] = fit.summary() | {"run_id": tracked and tracked.id}
 
     names = {"test_rmse": ".4f", "rank": "d", "lam": ".3g", "k": ".3g", "a": ".2g", "gap": ".0e"}

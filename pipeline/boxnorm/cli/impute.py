@@ -15,7 +15,7 @@ from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.data.cells import Floats
-from boxnorm.imputation.fitting import TableFitting
+from boxnorm.imputation.fitting import fit_imputer
 from boxnorm.imputation.model import TableModel
 from boxnorm.imputation.table_files import TextTable, open_table
 from boxnorm.imputation.tables import Table
@@ -38,7 +38,7 @@ def run(args: Namespace, notes: Notes) -> None:
     result: dict[str, Any] = {"out": args.out}
     with open_table(args.table, layout) as table:
         with status("fitting") as progress:
-            model = TableFitting(settings, table).run([progress]).model
+            model = fit_imputer(settings, table, [progress]).model
             estimates = model.estimates(table)
         if out and out.suffix.lower() in TYPED:
             TYPED[out.suffix.lower()](table.filled(estimates), out)

@@ -26,11 +26,11 @@ log = logging.getLogger("boxnorm")
 
 def run(args: Namespace, notes: Notes) -> None:
     fit = load_fit(args.model)
-    if fit.model.kind not in PREDICTORS:
+    if fit.model.problem not in PREDICTORS:
         raise InputError(
-            f"{args.model} is a model of the kind {fit.model.kind!r}; load it in Python"
+            f"{args.model} is a model of the kind {fit.model.problem!r}; load it in Python"
         )
-    columns, unknown = PREDICTORS[fit.model.kind](fit, args, settings_from(args, Layout))
+    columns, unknown = PREDICTORS[fit.model.problem](fit, args, settings_from(args, Layout))
     table = pa.table(columns)
     if unknown:
         log.warning(

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from boxnorm.cli.notes import Notes
-from boxnorm.fitting.result import Listener, describe_round, describe_trial
+from boxnorm.fitting.listeners import Listener
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 
@@ -32,10 +32,10 @@ class Status(Listener):
             self.display.update(self.display.task_ids[0], description=self.prefix + text)
 
     def on_trial(self, trial: Trial) -> None:
-        self.say(describe_trial(trial))
+        self.say(str(trial))
 
     def on_round(self, record: Round) -> None:
-        self.say(describe_round(record))
+        self.say(str(record))
 
 
 @contextmanager

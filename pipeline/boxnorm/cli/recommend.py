@@ -45,7 +45,7 @@ def run(args: Namespace, notes: Notes) -> None:
         print_tables(args, notes, finder.tables(("col", "similar")), {})
         return
     if args.new:
-        model = with_new_rows(fit, read_like(args.new, layout, names))
+        model = with_new_rows(model, read_like(args.new, layout, names))
     elif args.rows:
         ids = read_id_list(args.rows, "row", model.rows.ids, layout)
     recommender = Recommender(model, ids, request, n_jobs)

@@ -11,7 +11,7 @@ from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import describe
 from boxnorm.completion.model.priors import tables_of
-from boxnorm.completion.update import Updating
+from boxnorm.completion.update import Update
 from boxnorm.errors import InputError
 from boxnorm.experiments.single_fit import Saver
 from boxnorm.fitting.persistence import Outdated, check_updates_held, load_completion, seal_at
@@ -53,13 +53,13 @@ def update(args: Namespace, notes: Notes) -> dict[str, Any]:
         more = read_like(args.file, layout, earlier.model.id_names) if args.file else None
         test = read_like(args.test, layout, earlier.model.id_names) if args.test else None
         tables = tables_of(args.row_features, args.col_features, layout.encoding)
-        updating = Updating(earlier, earlier.settings | given, more, tables, test)
+        pending = Update(earlier, earlier.settings | given, more, tables, test)
         if str(located(out)) not in earlier.seals:
             allowed = replaces, *earlier.seals.values()
-            replaces = check_updates_held(out, updating.inputs.data, allowed)
+            replaces = check_updates_held(out, pending.inputs.data, allowed)
         saver = Saver(out, replaces, earlier)
         tracked = standalone(args, f"update of {PurePath(args.model).name}")
         with client_for(args.workers, args.scheduler, args.worker_memory) as client:
-            updating.settings.client = client
-            fit = updating.run([progress, saver, *filter(None, [tracked])])
+            pending.settings.client = client
+            fit = pending.run([progress, saver, *filter(None, [tracked])])
     return fit.summary() | {"run_id": tracked and tracked.id, "model": out}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +13,18 @@ import scipy.sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from boxnorm.completion.model.factored import FactoredModel
 from boxnorm.completion.model.fold_in import with_new_rows
 from boxnorm.completion.model.priors import tables_of
 from boxnorm.completion.model.ranking_metrics import ranking_scores
 from boxnorm.completion.model.recommending import Recommender, Request, similar
-from boxnorm.completion.problem import CompletionFitting
-from boxnorm.completion.update import Updating
+from boxnorm.completion.update import Update
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells, Floats, column_names, id_columns
 from boxnorm.errors import InputError
-from boxnorm.fitting.driver import Inputs
+from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import Estimator
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.problem import Inputs
 from boxnorm.io.model_inputs import open_like
 from boxnorm.io.sources import in_memory
 from boxnorm.settings import CompletionSettings, Layout
@@ -31,7 +32,7 @@ from boxnorm.settings.fields import refuse_unknown
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
+class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator[FactoredModel]):
     """Fills in a partly observed matrix by minimising
 
         1/2 * sum_i c_i * (y_i - W[row_i, col_i])^2 + lam * Omega(W)
@@ -81,7 +82,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
         inputs = Inputs(training_data(X, y, sample_weight), *tables_of(row_features, col_features))
         if inputs.data.schema:
             raise InputError(f"{X} holds examples of tasks; fit it with `boxnorm fit`")
-        return self._run(CompletionFitting(settings, inputs))
+        return self._run(partial(fit_model, settings, inputs))
 
     def partial_fit(
         self,
@@ -100,7 +101,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
             return self.fit(X, y, sample_weight, row_features, col_features)
         more = None if X is None else self._cells(X, y, sample_weight)
         tables = tables_of(row_features, col_features)
-        return self._run(Updating(self._fit, self.values(), more, tables))
+        return self._run(Update(self._fit, self.values(), more, tables).run, is_update=True)
 
     def predict(self, X: Any) -> Floats:
         """A prediction for each pair of ids.
@@ -148,7 +149,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
                 np.array([("new", col) for col in ratings], object).reshape(-1, 2),
                 [*ratings.values()],
             )
-        model = with_new_rows(self._fitted(), self._cells(X, y, sample_weight))
+        model = with_new_rows(self._model(), self._cells(X, y, sample_weight))
         return joined(Recommender(model, None, self._request(n, options), self.n_jobs).tables())
 
     def similar(
@@ -156,7 +157,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
     ) -> pd.DataFrame:
         """The `n` columns most like each of these: col, similar, and their cosine as score."""
         request = Request(n, candidates=candidates, exclude=exclude)
-        finder = similar(self._fitted().model, ids, request, self.n_jobs)
+        finder = similar(self._model(), ids, request, self.n_jobs)
         return joined(finder.tables(("col", "similar")))
 
     def ranking_scores(
@@ -166,19 +167,19 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
 
         A test cell counts if its value is `relevant` or more: by default, the test values' mean.
         """
-        model, test = self._fitted().model, self._cells(X, y, None)
+        model, test = self._model(), self._cells(X, y, None)
         return ranking_scores(model, test, self._request(n, options), relevant, self.n_jobs)
 
-    def _fitted(self) -> Fit:
+    def _model(self) -> FactoredModel:
         check_is_fitted(self)
-        return self._fit
+        return self._fit.model
 
     def _predict(self, X: Any) -> tuple[Floats, int]:
-        model = self._fitted().model
+        model = self._model()
         return model.predict(*id_columns(X, model.id_names), self.n_jobs)
 
     def _cells(self, X: Any, y: Any, weights: Any) -> Cells:
-        return in_memory(training_data(X, y, weights, self._fitted().model.id_names))
+        return in_memory(training_data(X, y, weights, self._model().id_names))
 
     def _request(self, n: int, options: dict[str, Any]) -> Request:
         refuse_unknown(options, (field.name for field in fields(Request)))
@@ -189,11 +190,11 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator):
         return Request(n, **options)
 
     def _recommender(self, ids: Any, n: int, options: dict[str, Any]) -> Recommender:
-        return Recommender(self._fitted().model, ids, self._request(n, options), self.n_jobs)
+        return Recommender(self._model(), ids, self._request(n, options), self.n_jobs)
 
     def _attributes(self) -> dict[str, Any]:
         model = self._fit.model
-        attributes = {"mean": model.mean}
+        attributes: dict[str, Any] = {"mean": model.mean}
         for side, margin in (("row", model.rows), ("col", model.cols)):
             attributes |= {
                 f"{side}_ids": margin.ids.labels,

@@ -1,168 +1,190 @@
-"""Fitting a completion."""
+"""Completion on one set of training cells, as the driver sees it."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
-from boxnorm.completion.bench import CompletionBench, CompletionChoice
-from boxnorm.completion.model.cold_start import cold_start
+from boxnorm.completion.migrations import lifted
+from boxnorm.completion.model.cold_start import with_cold_start
 from boxnorm.completion.model.export import export
 from boxnorm.completion.model.factored import FactoredModel
-from boxnorm.completion.model.priors import SIDES
-from boxnorm.completion.overlap import refuse_training_cells
-from boxnorm.completion.solving.optimizer import Completion
+from boxnorm.completion.solving.objective import Objective
+from boxnorm.completion.solving.offsets import TwoWayLayout
+from boxnorm.completion.solving.optimizer import CompletionOptimizer
+from boxnorm.completion.solving.pattern import Pattern
 from boxnorm.completion.solving.point import Point
-from boxnorm.completion.solving.scoring import HeldOut, load
+from boxnorm.completion.solving.scoring import ValidationBlock, cell_scorer
+from boxnorm.completion.solving.sides import Sides
+from boxnorm.completion.solving.standardization import Standardization
 from boxnorm.completion.solving.training import Training
-from boxnorm.completion.space import CompletionSpace, standardizing
+from boxnorm.completion.space import CompletionChoice, CompletionSpace, standardizing
 from boxnorm.completion.strategy import CompletionStrategy
-from boxnorm.data.blocks import Block, BlockSource, Dataset, weights_of
+from boxnorm.completion.testing import count_unknown, refuse_training_cells
+from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
-from boxnorm.data.ids import IdMap
 from boxnorm.data.sampling import sample_rows
-from boxnorm.data.splits import COLD_START, hold_out, split_by_ids
+from boxnorm.data.splits import split_by_ids
 from boxnorm.errors import InputError
 from boxnorm.execution.base import add_up
-from boxnorm.fitting.driver import Fitting, Inputs
-from boxnorm.io.side_features import Features
+from boxnorm.fitting.problem import Context, Problem
+from boxnorm.fitting.registry import Entry
+from boxnorm.fitting.result import Summary
 from boxnorm.linalg.factors import Array
 from boxnorm.metrics.pointwise import Errors
+from boxnorm.metrics.scorer import Scorer
+from boxnorm.norms import Penalty
 from boxnorm.search.sampled import sample_share
 from boxnorm.settings import AUTO, CompletionSettings
+from boxnorm.solver.optimizer import Optimizer
 
 log = logging.getLogger("boxnorm")
 
 SINGLE_PRECISION_TOL = 1e-4  # single precision is twice as fast, and serves down to this gap
-COLD_START_CELLS = 200_000  # enough to validate the regression on side features
+SINGLE_PRECISION_NOISE = 1e-4  # the least share of the values' variance that it measures well
 
 
-class CompletionFitting(Fitting):
+class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
+    """`features` holds the side features of the user's rows and columns, a row for each id."""
+
     strategy = CompletionStrategy
 
-    def __init__(self, settings: CompletionSettings, inputs: Inputs) -> None:
-        super().__init__(settings, inputs)
-        self.tables = inputs.row_features, inputs.col_features
-        self.standardizing: tuple[str, str] | None = None
-        self.features = (
-            aligned(inputs.row_features, inputs.data.row_ids, "row_features"),
-            aligned(inputs.col_features, inputs.data.col_ids, "col_features"),
-        )
-
-    def bench(self, data: Dataset) -> CompletionBench:
-        settings = self.settings
-        precise = settings.tol < SINGLE_PRECISION_TOL or not settings.refine
+    def __init__(
+        self, context: Context[CompletionSettings], data: Dataset, parent: Self | None = None
+    ) -> None:
+        self.context, self.data, self.parent = context, data, parent
+        self.executor, self.settings = context.executor, (settings := context.settings)
+        self.tables = context.inputs.row_features, context.inputs.col_features
+        ids, names = (data.row_ids, data.col_ids), ("row_features", "col_features")
+        self.features: list[Array] = []
+        for side, (table, own, name) in enumerate(zip(self.tables, ids, names, strict=True)):
+            if table is None:
+                self.features.append(np.zeros((len(own), 0)))
+            elif parent is None:
+                self.features.append(table.for_ids(own, name))
+            else:  # of the same ids, or a sample of them
+                every = (parent.data.row_ids, parent.data.col_ids)[side]
+                at = slice(None) if own is every else every.positions(own.text)
+                self.features.append(parent.features[side][at])
+        self.is_precise = settings.tol < SINGLE_PRECISION_TOL or not settings.refine
+        self.training = Training(self.executor, data, settings.center, self.is_precise)
+        self.n_observed = self.training.n_observed
+        self.value_range = self.training.high - self.training.low
         clip = settings.clip if settings.lam == AUTO else bool(settings.clip)
-        training = Training(self.executor, data, settings.center, precise)
-        return CompletionBench(training, self._features_of(data), self.seed, clip)
+        self.bounds = self.training.bounds(clip)
+        self.patterns: dict[int, Pattern] = {}
+        self._trainings = {("none", "none", self.is_precise): self.training}
+        self._sides: dict[tuple[Training, float, int], Sides] = {}
 
-    def sample(self, whole: CompletionBench) -> Dataset | None:
-        training, executor = whole.training, self.executor
-        if not (share := sample_share(self.settings, training.n_cells, training.n_cols)):
-            return None
-        log.info(f"searching on {share:.1%} of the longer side's ids; a cv of 0.1 takes them all")
-        return sample_rows(training.data, share, self.seed, self._load_all, executor.slots)
+    def on(self, data: Dataset) -> Self:
+        return type(self)(self.context, data, self)
 
-    def _features_of(self, data: Dataset) -> tuple[Array, Array]:
-        """Of the long and the short side. The data may be a sample."""
-        long, short = data.oriented(*self.features)
-        if len(long) == data.shape[0] or not long.size:
-            return long[: data.shape[0]], short
-        every, own = (
-            data.oriented(one.row_ids, one.col_ids)[0] for one in (self.inputs.data, data)
-        )
-        return long[every.positions(own.labels)], short
-
-    def space(self, bench: CompletionBench) -> CompletionSpace:
-        return CompletionSpace(self.settings, bench)
-
-    def validation(self, bench: CompletionBench, data: Dataset) -> HeldOut:
-        """Every fold standardises as the first one calls for."""
-        self.standardizing = self.standardizing or standardizing(self.settings, bench)
-        return bench.validation(data, *self.standardizing)
-
-    def export(
-        self, bench: CompletionBench, problem: Completion, point: Point, choice: CompletionChoice
-    ) -> FactoredModel:
-        training = bench.training
-        bounds = training.bounds(bench.clip) if bench.clip else None
-        model = export(problem.objective, point, choice, self.tables, bounds)
-        if any(self.tables):
-            self._predict_from_features(model, training)
-        return model
-
-    def _predict_from_features(self, model: FactoredModel, training: Training) -> None:
-        """Fill in the ids that have side features and no cells."""
-        data, share = training.data, COLD_START_CELLS / training.n_cells
-        some = hold_out(data, share, self.seed, COLD_START)[1] if share < 1 else data
-        cells = self._fetched(some).under(model.rows.ids, model.cols.ids)
-        cells = cells.weighted(np.minimum(weights_of(cells), training.weight_cap))
-        for side, (margin, table) in enumerate(
-            zip((model.rows, model.cols), self.tables, strict=True)
-        ):
-            found = table and cold_start(
-                model, side, table, counts_in(model, training, side), cells
-            )
-            if found:
-                margin.offsets[found.positions] = found.predicted[:, 0]
-                margin.factor[found.positions] = found.predicted[:, 1:]
-                self.exported[f"validation_rmse_new_{SIDES[side]}"] = found.rmse
-
-    def check_test(self, bench: CompletionBench, test: Cells) -> None:
-        super().check_test(bench, test)
-        refuse_training_cells(bench.training.data, test, self.executor)
-
-    def test_errors(
-        self, bench: CompletionBench, test: Cells | Dataset, point: Point, model: FactoredModel
-    ) -> tuple[Errors, int]:
-        """A holdout is scored where it lies, but for the cells of ids with no training cells."""
-        training, parts = bench.training, []
-        if isinstance(test, Dataset):
-            seen, unseen = split_by_ids(test, *(counts > 0 for counts in training.counts))
-            parts, test = [*bench.held_out(seen).errors(point, [point.rank])], self._fetched(unseen)
-        test = test.observed()
-        located, is_known = test.under(model.rows.ids, model.cols.ids), np.ones(len(test), bool)
-        for side, (table, at) in enumerate(
-            zip(self.tables, (located.rows, located.cols), strict=True)
-        ):
-            known = np.append(counts_in(model, training, side) > 0, False)  # the last is UNKNOWN's
-            if table:
-                known[(model.rows, model.cols)[side].ids.positions(table.ids.text)] = True
-            is_known &= known[at]
-        return add_up([*parts, model.errors(test)[0]]), int(np.count_nonzero(~is_known))
-
-    def _load_all(self, sources: Sequence[BlockSource]) -> list[Block]:
-        executor = self.executor
-        return executor.collect(executor.derive(load, executor.scatter(sources)))
-
-    def _fetched(self, data: Dataset) -> Cells:
-        """Read by the workers."""
-        return replace(data, blocks=self._load_all(data.blocks)).cells()
-
-    def describe(self, bench: CompletionBench) -> dict[str, Any]:
-        training = bench.training
-        is_constant = training.low == training.high and training.n_cells > 1
-        if is_constant and training.center != "none" and not self.inputs.may_be_constant:
+    def describe(self) -> Summary:
+        training = self.training
+        is_constant = not self.value_range and training.n_cells > 1 and training.center != "none"
+        if is_constant and not self.context.inputs.may_be_constant:
             raise InputError(
                 f"every value is {training.low:g}, so these look like clicks, which boxnorm does "
                 "not fit yet; it needs values that differ, such as ratings"
             )
-        if repeats := training.measurements - training.n_cells:
+        if repeats := self.n_observed - training.n_cells:
             log.warning(f"{repeats:,} of the training measurements repeat a cell; each one counts")
-        return {
-            "n_rows": len(training.data.row_ids),
-            "n_cols": len(training.data.col_ids),
-            "n_repeats": repeats,
-        }
+        return Summary(
+            n_rows=len(self.data.row_ids), n_cols=len(self.data.col_ids), n_repeats=repeats
+        )
+
+    def sample(self) -> Dataset | None:
+        if not (share := sample_share(self.settings, self.training.n_cells, self.training.n_cols)):
+            return None
+        log.info(f"searching on {share:.1%} of the longer side's ids; a cv of 0.1 takes them all")
+        return sample_rows(
+            self.data, share, self.context.seed, self.executor.load, self.executor.slots
+        )
+
+    def space(self) -> CompletionSpace:
+        has_features = [bool(side.size) for side in self.features]
+        return CompletionSpace(self.settings, self.layout, has_features, self.standardizing)
+
+    def optimizer(
+        self, choice: CompletionChoice, penalty: Penalty | None = None
+    ) -> CompletionOptimizer:
+        make = partial(self._objective, choice, penalty or choice.penalty())
+        rng = np.random.default_rng(self.context.seed)
+        return CompletionOptimizer(make(precise=False), rng, partial(make, precise=True))
+
+    def scorer(self, held_out: Dataset, validates: bool = False) -> Scorer[Point]:
+        if not validates:
+            return cell_scorer(self.executor, held_out, self.bounds)
+        solved = self.standardized(*self.standardizing)
+        given = solved.units.standardization
+        pieces = given.pieces(held_out) if given else [None] * len(held_out.blocks)
+        blocks = [
+            ValidationBlock(source, self.training.weight_cap, piece, reach=solved.high - solved.low)
+            for source, piece in zip(held_out.blocks, pieces, strict=True)
+        ]
+        balance = None if self.standardizing[1] == "none" else given
+        return cell_scorer(self.executor, replace(held_out, blocks=blocks), self.bounds, balance)
+
+    def model(
+        self, optimizer: Optimizer[Point], point: Point, choice: CompletionChoice
+    ) -> FactoredModel:
+        assert isinstance(optimizer, CompletionOptimizer)
+        model = export(optimizer.objective, point, choice, self.tables, self.bounds)
+        return with_cold_start(model, self.tables, self.training, self.context.seed)
+
+    def check_test(self, test: Cells) -> None:
+        super().check_test(test)
+        refuse_training_cells(self.data, test, self.executor)
+
+    def test(self, test: Cells | Dataset, point: Point, model: FactoredModel) -> tuple[Errors, int]:
+        """A holdout is scored where it lies, but for the cells of ids with no training cells."""
+        parts: list[Errors] = []
+        if isinstance(test, Dataset):
+            seen, unseen = split_by_ids(test, *(counts > 0 for counts in self.training.counts))
+            parts += self.scorer(seen).errors(point, [point.rank])
+            test = self.executor.fetch(unseen)
+        unknown = count_unknown(test, self.training, self.tables)
+        return add_up([*parts, model.errors(test)]), unknown
+
+    @cached_property
+    def layout(self) -> TwoWayLayout:
+        """The fit of offsets alone, in a precision that can measure what they leave."""
+        layout = TwoWayLayout(self.training)
+        is_needed = self.settings.center == "biases" and self.settings.searches_scale
+        if is_needed and layout.variances.noise < SINGLE_PRECISION_NOISE:
+            return TwoWayLayout(self.standardized("none", "none", precise=True))
+        return layout
+
+    @cached_property
+    def standardizing(self) -> tuple[str, str]:
+        """The `precenter` to use, and the `scale` to use or to try. All the folds share them."""
+        return (
+            self.parent.standardizing if self.parent else standardizing(self.settings, self.layout)
+        )
+
+    def standardized(self, precenter: str, scale: str, precise: bool = False) -> Training:
+        """The training cells as the solver sees them under these settings."""
+        key = precenter, scale, precise or self.is_precise
+        if key not in self._trainings:
+            given = None
+            if (precenter, scale) != ("none", "none"):
+                given = Standardization.of(self.layout, precenter, scale)
+            center = self.settings.center
+            self._trainings[key] = Training(self.executor, self.data, center, key[2], given)
+        return self._trainings[key]
+
+    def _objective(self, choice: CompletionChoice, penalty: Penalty, precise: bool) -> Objective:
+        training, size = self.standardized(choice.precenter, choice.scale, precise), choice.pattern
+        if size and size not in self.patterns:
+            rng = np.random.default_rng(self.context.seed)
+            self.patterns[size] = Pattern.of(self.training, size, rng)
+        if (key := (training, choice.weighting, size)) not in self._sides:
+            features = self.data.oriented(*self.features)
+            self._sides[key] = Sides(training, choice.weighting, self.patterns.get(size), features)
+        strengths = self.data.oriented(*choice.strengths())
+        return Objective(self._sides[key], strengths, penalty, choice.bias_ridge, choice.rank)
 
 
-def counts_in(model: FactoredModel, training: Training, side: int) -> Array:
-    """The number of training cells of each of the model's rows, or of its columns."""
-    assert model.observed
-    return np.append(training.counts[side], 0)[model.observed.in_cells[side][:-1]]
-
-
-def aligned(table: Features | None, ids: IdMap, name: str) -> Array:
-    return table.for_ids(ids, name) if table else np.zeros((len(ids), 0), np.float32)
+ENTRY = Entry(CompletionProblem, CompletionChoice, FactoredModel, lifted)

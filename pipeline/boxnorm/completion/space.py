@@ -1,14 +1,20 @@
-"""Completion's coordinates."""
+"""The settings that a completion's search may choose, and their coordinates."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from boxnorm.completion.bench import CompletionBench, CompletionChoice
+from boxnorm.completion.solving.offsets import TwoWayLayout
 from boxnorm.completion.solving.point import Point
+from boxnorm.completion.solving.sides import Strengths
+from boxnorm.completion.solving.standardization import SIDES, dominant_sides, uneven_side
 from boxnorm.norms import Penalty
 from boxnorm.norms.theta import Vector
+from boxnorm.search.choice import Choice
 from boxnorm.search.fixed_level import FixedLevel
 from boxnorm.search.space import Position, Scales, Space, following_lam
 from boxnorm.settings import AUTO, CompletionSettings
+from boxnorm.solver.optimizer import Start
 
 PATTERN_STRENGTHS = ("row_pattern_strength", "col_pattern_strength")
 FEATURE_STRENGTHS = ("row_feature_strength", "col_feature_strength")
@@ -17,7 +23,31 @@ PATTERN_SIZES = (192, 768)
 SURELY_OFFSETS = 1e3  # times the variance that they leave
 
 
-class CompletionSpace(Space):
+@dataclass(frozen=True, kw_only=True)
+class CompletionChoice(Choice):
+    bias_ridge: float
+    rank: int | None
+    weighting: float
+    pattern: int
+    row_pattern_strength: float
+    col_pattern_strength: float
+    row_feature_strength: float
+    col_feature_strength: float
+    precenter: str = "none"
+    scale: str = "none"
+
+    def described(self, rank: int) -> dict[str, Any]:
+        """In a report `rank` is the model's, so the setting becomes `rank_cap`."""
+        return super().described(rank) | {"rank_cap": self.rank}
+
+    def strengths(self) -> tuple[Strengths, Strengths]:
+        return (
+            Strengths(self.row_pattern_strength, self.row_feature_strength),
+            Strengths(self.col_pattern_strength, self.col_feature_strength),
+        )
+
+
+class CompletionSpace(Space[CompletionChoice]):
     starts: ClassVar[Position] = Space.starts | {
         "lam": 0.6,
         "rank": RANKS[0],
@@ -29,46 +59,49 @@ class CompletionSpace(Space):
         **dict.fromkeys(PATTERN_STRENGTHS, 0.1),
         **dict.fromkeys(FEATURE_STRENGTHS, 0.05),
     }
-    choice_type = CompletionChoice
 
-    def __init__(self, settings: CompletionSettings, bench: CompletionBench) -> None:
-        training = bench.training
+    def __init__(
+        self,
+        settings: CompletionSettings,
+        layout: TwoWayLayout,
+        has_features: Sequence[bool],
+        standardizing: tuple[str, str],
+    ) -> None:
+        training, (precenter, scale) = layout.training, standardizing
+        self.n_user_cols = len(training.data.col_ids)
         n_rows, n_cols, cells = training.n_rows, training.n_cols, training.n_cells
         noise, weight = training.spread, training.units.weight
         if settings.lam == AUTO:
-            layout, has_offsets = bench.layout, settings.center == "biases"
-            variance = layout.variances.noise if has_offsets else layout.variance
-            noise, weight = variance**0.5 * training.units.value, weight * layout.mean_weight
+            variance = layout.variances.noise if settings.center == "biases" else layout.variance
+            noise, weight = variance**0.5 * layout.training.units.value, weight * layout.mean_weight
         noise = noise or training.units.value
         edge = noise * weight * ((cells / n_rows) ** 0.5 + (cells / n_cols) ** 0.5)
         settled = following_lam(
             settings, settings.center == "biases", self.starts["bias_ridge"] * weight
         )
-        precenter, scale = standardizing(settings, bench)
         settled |= {"precenter": precenter, "scale": scale}
         self.rivals: list[Position] = []  # other ways to standardise, which validation may prefer
         if scale != "none" and settings.scale in (None, AUTO):
             settled["scale"], self.rivals = "none", [{"scale": scale}]
         if precenter != "none" and settings.precenter in (None, AUTO):
             # What looks like offsets may be a component, as in y = u v' with u and v positive.
-            variances = bench.layout.variances
+            variances = layout.variances
             if max(variances.offsets) < SURELY_OFFSETS * variances.noise:
                 self.rivals.append({"precenter": "none"})
-        tables = training.data.oriented(*bench.features)
-        settled |= {
-            name: 0.0 for name, t in zip(FEATURE_STRENGTHS, tables, strict=True) if not t.size
-        }
+        for name, is_given in zip(FEATURE_STRENGTHS, has_features, strict=True):
+            settled |= {} if is_given else {name: 0.0}
         if settings.pattern == 0:
             settled |= dict.fromkeys(PATTERN_STRENGTHS, 0.0)
         super().__init__(
             settings,
+            CompletionChoice,
             Scales(n_cols, weight, edge, noise * (n_rows * n_cols) ** 0.5, weight),
             settled,
         )
 
         # The diffuse part softens each weight c to 1 / (1 / c + a / lam). So the least a caps
         # outlying weights, which would stall the solver, and still fits their cells closely.
-        self.least_a = weight / training.weight_cap if training.outlying_weights else 0.0
+        self.least_a = weight / training.weight_cap
         if "a" in self.auto:
             self.start["a"] = max(self.start["a"] or 0.0, self.least_a)
         # A sweep's dense products with the features should cost no more than its passes, unless
@@ -82,7 +115,7 @@ class CompletionSpace(Space):
     def is_fixed(self) -> bool:
         return super().is_fixed and not self.rivals
 
-    def choice(self, position: Position) -> tuple[Any, Penalty]:
+    def choice(self, position: Position) -> tuple[CompletionChoice, Penalty]:
         idle = {} if position["pattern"] else dict.fromkeys(PATTERN_STRENGTHS, 0.0)
         choice, penalty = super().choice(position | idle)
         # From k = d on the box norm is all diffuse, and has no level.
@@ -99,15 +132,20 @@ class CompletionSpace(Space):
             edge *= (1 + 4 * (position[features] + position[pattern])) ** 0.5
         return edge
 
-    def low_rank_spectrum(self, point: Point, penalty: FixedLevel) -> Vector:
+    def low_rank_spectrum(self, point: Start, penalty: FixedLevel) -> Vector:
+        assert isinstance(point, Point)
         return point.spectrum * point.units.value
 
 
-def standardizing(settings: CompletionSettings, bench: CompletionBench) -> tuple[str, str]:
+def standardizing(settings: CompletionSettings, layout: TwoWayLayout) -> tuple[str, str]:
     """The `precenter` to use, and the `scale` to use or to try."""
     otherwise = AUTO if settings.lam == AUTO and settings.center == "biases" else "none"
     precenter, scale = settings.precenter or otherwise, settings.scale or otherwise
-    return (
-        bench.dominant_offsets if precenter == AUTO else precenter,
-        bench.uneven_scales if scale == AUTO else scale,
-    )
+    oriented = layout.training.data.oriented
+    if precenter == AUTO:
+        dominant = oriented(*dominant_sides(layout))
+        precenter = next(name for name, sides in SIDES.items() if sides == dominant)
+    if scale == AUTO:
+        side = uneven_side(layout)
+        scale = "none" if side is None else oriented("rows", "cols")[side]
+    return precenter, scale

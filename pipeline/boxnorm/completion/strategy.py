@@ -69,7 +69,7 @@ class CompletionStrategy(Strategy):
         try:
             rival.find_level_and_rank()
         finally:
-            self.best = min(self.best, rival.best, key=lambda outcome: outcome.error)
+            self.best = min(self.best, rival.best, key=lambda trial: trial.validation_rmse)
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         idle = axis.name in PATTERN_STRENGTHS and not self.best.position["pattern"]
@@ -108,7 +108,9 @@ class CompletionStrategy(Strategy):
         for cliff in np.argsort(-drops)[:MAX_CLIFFS]:
             if drops[cliff] > CLIFF:
                 capped = self.attempt({"rank": int(cliff) + 1, **lower}, near=start)
-                if start.error < capped.error < 1.02 * start.error:  # perhaps one short
+                if (
+                    start.validation_rmse < capped.validation_rmse < 1.02 * start.validation_rmse
+                ):  # perhaps one short
                     self.attempt({"rank": int(cliff) + 2, **lower}, near=start)
         if self.best is not start:
             self.along(self.level, shrink=2.5)
@@ -134,10 +136,10 @@ class CompletionStrategy(Strategy):
         stripped = replace(self.best, points=[point.truncated(0) for point in self.best.points])
         bare = self.trials.run(self.best.position | self.space.bare(), stripped)
         offsets = CompletionStrategy(self.trials, bare, self.deadline)
-        if self.best.error > 0.98 * bare.error:
+        if self.best.validation_rmse > 0.98 * bare.validation_rmse:
             offsets.along(BIAS_RIDGE)
-        luck = max(1e-3, 3 / sum(fold.validation.count for fold in self.trials.folds))
-        if self.best.error >= offsets.best.error * (1 - luck):
+        luck = max(1e-3, 3 / sum(fold.scorer.count for fold in self.trials.folds))
+        if self.best.validation_rmse >= offsets.best.validation_rmse * (1 - luck):
             log.warning("validation shows no low-rank structure, so the model holds offsets alone")
             self.best = offsets.best
 

@@ -1,34 +1,38 @@
 """A fit to a model's cells and some more, which starts from that model."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
 
-from boxnorm.completion.bench import CompletionBench, CompletionChoice
 from boxnorm.completion.model.adjustment import COLS, ROWS
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
 from boxnorm.completion.model.priors import Tables
-from boxnorm.completion.problem import CompletionFitting
+from boxnorm.completion.problem import CompletionProblem
 from boxnorm.completion.solving.gradient import Gradient
+from boxnorm.completion.solving.optimizer import CompletionOptimizer
 from boxnorm.completion.solving.point import COL, OFFSETS, ROW, Point, Side
 from boxnorm.completion.solving.training import Training
+from boxnorm.completion.space import CompletionChoice
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.data.upsert import with_cells
 from boxnorm.errors import InputError
 from boxnorm.execution.threads import thread_count
-from boxnorm.fitting.driver import Inputs
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.driver import Plan, fit_model
+from boxnorm.fitting.listeners import Listener
+from boxnorm.fitting.problem import Inputs
+from boxnorm.fitting.registry import AnyProblem
+from boxnorm.fitting.result import Fit, Summary
 from boxnorm.io.side_features import Features
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
 from boxnorm.settings import AUTO, CompletionSettings
-from boxnorm.solver import Solution, approach
+from boxnorm.solver import approach
 
 log = logging.getLogger("boxnorm")
 
@@ -43,7 +47,7 @@ RELAXATIONS = (1.0, 1.3, 1.85, 1.85, 1.2, 1.0)
 SOLVER_SETTINGS = ("tol", "refine", "max_iter", "max_time", "clip", "n_jobs", "client", "verbose")
 
 
-class Updating(CompletionFitting):
+class Update:
     """What a search chose stands until the data have outgrown it, or another problem is posed.
 
     A table of side features is merged into the model's own.
@@ -51,7 +55,7 @@ class Updating(CompletionFitting):
 
     def __init__(
         self,
-        earlier: Fit,
+        earlier: Fit[FactoredModel],
         settings: Mapping[str, Any],
         more: Cells | None,
         tables: Tables = (None, None),
@@ -61,101 +65,100 @@ class Updating(CompletionFitting):
             raise InputError("an update needs new cells, or side features")
         if more is not None and more.schema:
             raise InputError("a completion is updated with cells, and these are examples of tasks")
+        assert earlier.model.priors and isinstance(earlier.choice, CompletionChoice)
+        self.earlier, self.choice, self.priors = earlier, earlier.choice, earlier.model.priors()
+        self.settings = CompletionSettings.parse(settings)
+        asked = self.settings.recorded()
+        self.settings.cv = asked["cv"]  # a splitter has no rows of X to split any more
+        self.is_same_problem = all(
+            earlier.settings.get(name, value) == value or name in SOLVER_SETTINGS
+            for name, value in asked.items()
+        )
+        rows, cols = (self._merged(side, table) for side, table in enumerate(tables))
+        data = self.cells = earlier.cells()
         self.n_added = 0
         if more is not None:
             self.n_added = len(added := more.observed())
             check_belonging(earlier.model, added)
-        asked = CompletionSettings.parse(settings)
-        asked.cv = asked.recorded()["cv"]  # a splitter has no rows of X to split any more
-        self.earlier = earlier
-        priors = earlier.model.priors and earlier.model.priors()
-        self.pattern = priors and priors.pattern
-        rows, cols = map(self._table, ("row", "col"), tables, priors.tables if priors else tables)
-        self.is_same_problem = all(
-            earlier.settings.get(name, value) == value or name in SOLVER_SETTINGS
-            for name, value in asked.recorded().items()
-        ) and not (priors and [*map(bool, priors.tables)] != [bool(rows), bool(cols)])
-        data = self.cells = earlier.cells()
-        if more is not None:
-            data = with_cells(self.cells, more, thread_count(asked.n_jobs))
-        super().__init__(asked, Inputs(data, rows, cols, test))
+            data = with_cells(data, more, thread_count(self.settings.n_jobs))
+        self.inputs = Inputs(data, rows, cols, test)
 
-    def describe(self, bench: CompletionBench) -> dict[str, Any]:
-        training, facts = bench.training, self.earlier.facts
-        chosen_on = facts.get("n_chosen_on", facts["n_observed"])
-        self.keeps_choice = (
-            self.is_same_problem and training.measurements < SEARCH_AGAIN * chosen_on
+    def run(self, listeners: Sequence[Listener] = ()) -> Fit[FactoredModel]:
+        return fit_model(self.settings, self.inputs, listeners, warm_start=self._warm_start)
+
+    def _merged(self, side: int, given: Features | None) -> Features | None:
+        kept, was_used = self.priors.tables[side], self.choice.strengths()[side].features
+        if was_used and not (given or kept):
+            name = ("row_features", "col_features")[side]
+            raise InputError(f"this model did not keep its side features; give its {name} again")
+        if given and not (kept or was_used):
+            self.is_same_problem = False
+        return kept.updated(given) if given and kept else given or kept
+
+    def _warm_start(self, problem: AnyProblem) -> tuple[Summary, Plan | None]:
+        assert isinstance(problem, CompletionProblem)
+        before, data = self.earlier.facts, problem.data
+        chosen_on = before.get("n_chosen_on", before["n_observed"])
+        keeps_choice = self.is_same_problem and problem.n_observed < SEARCH_AGAIN * chosen_on
+        facts = Summary(
+            n_added=self.n_added,
+            n_replaced=before["n_observed"] + self.n_added - problem.n_observed,
+            n_new_rows=len(data.row_ids) - len(self.cells.row_ids),
+            n_new_cols=len(data.col_ids) - len(self.cells.col_ids),
+            n_chosen_on=chosen_on if keeps_choice else problem.n_observed,
         )
-        holdout = {"holdout_kept": True} if facts.get("holdout_kept") else {}
-        return (
-            super().describe(bench)
-            | holdout
-            | {
-                "n_added": self.n_added,
-                "n_replaced": facts["n_observed"] + self.n_added - training.measurements,
-                "n_new_rows": len(training.data.row_ids) - len(self.cells.row_ids),
-                "n_new_cols": len(training.data.col_ids) - len(self.cells.col_ids),
-                "n_chosen_on": chosen_on if self.keeps_choice else training.measurements,
-            }
-        )
-
-    def _continue_pattern(self, bench: CompletionBench, choice: CompletionChoice) -> None:
-        pattern, old, training = self.pattern, self.cells, bench.training
-        if (
-            pattern
-            and self.keeps_choice
-            and old.transposed == training.data.transposed
-            and training.n_cells < PATTERN_AGAIN * pattern.n_cells
-        ):
-            ids = short_ids(old), short_ids(training.data)
-            moved: Any = {
-                name: aligned(getattr(pattern, name), *ids)
-                for name in ("row_basis", "col_features", "counts")
-            }
-            bench.patterns[choice.pattern] = replace(pattern, **moved).continued(training)
-
-    def _choose(self, whole: Any) -> tuple[Any, Any, list[Any]]:
-        if self.settings.lam != AUTO and self.space(whole).is_fixed:
-            choice = super()._choose(whole)[0]
-        elif self.keeps_choice:
-            choice = self._settle_on(self.earlier.choice)
-        else:
+        if before.get("holdout_kept"):
+            facts["holdout_kept"] = True
+        choice = self.choice
+        if self.settings.lam != AUTO and (space := problem.space()).is_fixed:
+            choice = space.choice(space.start)[0]
+        elif not keeps_choice:
             cause = "data have grown by half" if self.is_same_problem else "problem has changed"
             log.info(f"the {cause} since the settings were chosen, so they are searched again")
-            return super()._choose(whole)
-        self._continue_pattern(whole, choice)
-        before = vars(self.earlier.choice)
-        if (choice.precenter, choice.scale) != (before["precenter"], before["scale"]):
-            return choice, whole, []
-        return choice, whole, [point_of(self.earlier.model, whole.training_for(choice))]
+            return facts, None
+        if keeps_choice:
+            self._continue_pattern(problem)
+        if (choice.precenter, choice.scale) != (self.choice.precenter, self.choice.scale):
+            return facts, Plan(problem, choice)
+        optimizer = problem.optimizer(choice)
+        start = point_of(self.earlier.model, optimizer.objective.training)
+        if keeps_choice and self.settings.refine and before["stop_reason"] == "rank_cap":
+            start, objective = refined(optimizer, start)
+            return facts, Plan(problem, choice, start, optimizer, objective)
+        return facts, Plan(problem, choice, start, optimizer)
 
-    def _solve(self, problem: Any, starts: list[Any], before: float | None = None) -> Solution[Any]:
-        """At a cap the rank stays as it is, and sweeps alone get most of the way for less."""
+    def _continue_pattern(self, problem: CompletionProblem) -> None:
+        pattern, training = self.priors.pattern, problem.training
         if (
-            self.keeps_choice
-            and starts
-            and self.settings.refine
-            and self.earlier.facts["stop_reason"] == "rank_cap"
+            pattern
+            and self.cells.transposed == training.data.transposed
+            and training.n_cells < PATTERN_AGAIN * pattern.n_cells
         ):
-            problem.relaxations, sweeps = iter(RELAXATIONS), count(2, 2)
-
-            def enough(point: Point) -> bool:
-                """Two more sweeps follow the schedule, to show whether the objective is still."""
-                nonlocal before
-                if (done := next(sweeps)) == len(RELAXATIONS):
-                    before = Gradient(problem.objective, point).value * point.units.objective
-                return done > len(RELAXATIONS)
-
-            starts.append(approach(problem, starts.pop(), enough))
-        return super()._solve(problem, starts, before)
-
-    def _table(self, side: str, given: Features | None, kept: Features | None) -> Features | None:
-        if getattr(self.earlier.choice, f"{side}_feature_strength") and not (given or kept):
-            raise InputError(
-                f"this model is of format 1, which did not keep its side features; give its "
-                f"{side}_features again"
+            old, new = short_ids(self.cells), short_ids(training.data)
+            moved = replace(
+                pattern,
+                row_basis=aligned(pattern.row_basis, old, new),
+                col_features=aligned(pattern.col_features, old, new),
+                counts=aligned(pattern.counts, old, new),
             )
-        return kept.updated(given) if given and kept else given or kept
+            problem.patterns[self.choice.pattern] = moved.continued(training)
+
+
+def refined(optimizer: CompletionOptimizer, start: Point) -> tuple[Point, float]:
+    """The point after a schedule of sweeps, and the objective two sweeps before.
+
+    At a cap the rank stays as it is, and sweeps alone get most of the way for less. The last two
+    show whether the objective is still.
+    """
+    optimizer.relaxations, sweeps, objective = iter(RELAXATIONS), count(2, 2), np.inf
+
+    def enough(point: Point) -> bool:
+        nonlocal objective
+        if (done := next(sweeps)) == len(RELAXATIONS):
+            objective = Gradient(optimizer.objective, point).value * point.units.objective
+        return done > len(RELAXATIONS)
+
+    return approach(optimizer, start, enough), objective
 
 
 def check_belonging(model: FactoredModel, more: Cells) -> None:
@@ -173,7 +176,7 @@ def check_belonging(model: FactoredModel, more: Cells) -> None:
         if rows.numbers is None or cols.numbers is None:  # numbers may meet by chance
             raise InputError(problem)
         log.warning(problem)
-    low, high = model.bounds or (-np.inf, np.inf)
+    low, high = model.bounds
     far = more.values[np.abs(more.values - np.clip(more.values, low, high)) > high - low]
     if len(far):
         log.warning(

@@ -221,3 +221,7 @@ def hash_texts(hashed: Any, texts: Any, as_list: Callable[[Any], list[str]]) -> 
         hashed.update((f", {piece}" if start else piece).encode())
     hashed.update(b"]")
     return hashed
+
+
+def load(source: BlockSource) -> Block:
+    return source.load()

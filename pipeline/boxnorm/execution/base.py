@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from itertools import count
 from typing import Any, Generic, Self, TypeVar
+
+from boxnorm.data.blocks import Block, BlockSource, Dataset, load
+from boxnorm.data.cells import Cells
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -96,6 +99,13 @@ class Executor(ABC):
         # The calling thread takes a share, which saves it a wake-up in every round.
         others = [self.pool.submit(function, item) for item in items[1:]]
         return [function(items[0]), *(future.result() for future in others)]
+
+    def load(self, sources: Sequence[BlockSource]) -> list[Block]:
+        """Have the blocks read where they would be worked on, and bring them here."""
+        return self.collect(self.derive(load, self.scatter(sources)))
+
+    def fetch(self, data: Dataset) -> Cells:
+        return replace(data, blocks=self.load(data.blocks)).cells()
 
     @abstractmethod
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None) -> Any:

@@ -7,23 +7,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from boxnorm.completion.bench import CompletionChoice
 from boxnorm.completion.model.priors import Tables, tables_of
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.experiments.jobs.attempt import Attempt
 from boxnorm.experiments.jobs.checkpoints import read_progress, write_progress
 from boxnorm.experiments.recipes import Recipe
-from boxnorm.fitting.driver import Inputs
+from boxnorm.fitting.driver import fit_model
+from boxnorm.fitting.listeners import Listener, Progress
 from boxnorm.fitting.persistence import check_updates_held, save_fit
-from boxnorm.fitting.registry import fitting
-from boxnorm.fitting.result import Fit, Listener, Progress, describe_round, describe_trial
+from boxnorm.fitting.problem import Inputs
+from boxnorm.fitting.registry import entry_for
+from boxnorm.fitting.result import Fit
 from boxnorm.io.options import check_options
 from boxnorm.io.side_features import Features
 from boxnorm.io.sources import listed, open_source, read_sources
-from boxnorm.multitask.search import TaskChoice
 from boxnorm.search.trials import Trial
-from boxnorm.settings import CompletionSettings
 from boxnorm.settings.recipe import Data
 from boxnorm.solver import Round
 from boxnorm.storage.archive import Archive, check_replaceable
@@ -64,7 +63,7 @@ class FitWork:
         listeners: Sequence[Listener],
     ) -> dict[str, Any]:
         settings = replace(self.recipe.models[0].settings, client=client)
-        choice_type = CompletionChoice if isinstance(settings, CompletionSettings) else TaskChoice
+        choice_type = entry_for(settings.problem).choice
         if self.recipe.text:
             attempt.run.files["recipe.toml"] = self.recipe.text
         if self.out:
@@ -72,7 +71,7 @@ class FitWork:
         progress = read_progress(checkpoint, choice_type) if checkpoint else None
         saver = Saver(self.out, self.replaces)
         own = Keeper(attempt, progress or Progress(0)), saver, Recorder(attempt.run, attempt.post)
-        fit = fitting(settings, self.inputs).run([*listeners, *own], progress)
+        fit = fit_model(settings, self.inputs, [*listeners, *own], progress)
         return fit.summary() | {"run_id": None, "model": self.out}
 
 
@@ -100,11 +99,11 @@ class Keeper(Listener):
 
     def on_trial(self, trial: Trial) -> None:
         if trial not in self.earlier.trials:
-            self.attempt.say(describe_trial(trial))
+            self.attempt.say(str(trial))
 
     def on_round(self, record: Round) -> None:
         if record not in self.earlier.rounds:
-            self.attempt.say(describe_round(record))
+            self.attempt.say(str(record))
 
     def on_progress(self, progress: Progress) -> None:
         self.attempt.offer(partial(write_progress, progress))

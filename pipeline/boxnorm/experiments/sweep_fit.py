@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from boxnorm.data.cells import Cells
 from boxnorm.data.protocols import divide
 from boxnorm.experiments.recipes import Model
-from boxnorm.fitting.driver import Inputs
-from boxnorm.fitting.registry import fitting
+from boxnorm.fitting.driver import fit_model
+from boxnorm.fitting.problem import Inputs
 from boxnorm.io.side_features import Features
 from boxnorm.settings.recipe import Split
 from boxnorm.tracking.runs import Recorder, Run
@@ -47,13 +45,5 @@ def walk(path: Path) -> Run:
     label, split = path.key
     name = f"{label} {split if material.split.by == 'folds' else path.repeat}"
     run = Run(name, {"kind": "path", "model": label, "split": split})
-    fitting(settings, inputs).run([Recorder(run, portrait=split == "0.0")])
-    if train.schema:
-        run.describe({"n_test_unknown": count_of_untrained_tasks(train, test)})
+    fit_model(settings, inputs, [Recorder(run, portrait=split == "0.0")])
     return run
-
-
-def count_of_untrained_tasks(train: Cells, test: Cells) -> int:
-    """The test examples whose task has no training example. A split keeps every task's id."""
-    tasks = test.observed().under(train.row_ids, train.col_ids).rows
-    return int(np.count_nonzero(~np.isin(tasks, train.observed().rows)))

@@ -25,7 +25,7 @@ from boxnorm.experiments.results import finished, path_key, sweep_study
 from boxnorm.experiments.single_fit import fingerprint_of, side_features
 from boxnorm.experiments.sweep_fit import Material, Path
 from boxnorm.fitting.driver import stores_of
-from boxnorm.fitting.result import Listener
+from boxnorm.fitting.listeners import Listener
 from boxnorm.io.options import check_options
 from boxnorm.io.sources import in_memory, listed, open_source
 from boxnorm.settings import AUTO

@@ -5,7 +5,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
-from typing import Any, Self
+from typing import Any, Generic, Self
 from uuid import uuid4
 
 import numpy as np
@@ -13,18 +13,19 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from boxnorm.completion.update import Updating
 from boxnorm.data.cells import Floats
 from boxnorm.errors import ConvergenceWarning, InputError
-from boxnorm.fitting.driver import Fitting
+from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.persistence import save_fit
-from boxnorm.fitting.result import Fit, Listener
+from boxnorm.fitting.result import Fit, M
 
 # Each is asked, with the estimator's name, for a listener to every fit. `autolog` puts one here.
 observers: dict[str, Callable[[str], Listener]] = {}
 
 
-class Estimator(BaseEstimator):
+class Estimator(BaseEstimator, Generic[M]):
+    _fit: Fit[M]
+
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the model to a folder. Only an earlier model is ever replaced.
 
@@ -62,15 +63,15 @@ class Estimator(BaseEstimator):
     def _attributes(self) -> dict[str, Any]:
         """The model's own fitted attributes, without their final underscores."""
 
-    def _run(self, fitting: Fitting, is_update: bool = False) -> Self:
-        fit = fitting.run([observe(type(self).__name__) for observe in observers.values()])
+    def _run(self, work: Callable[[list[Listener]], Fit[M]], is_update: bool = False) -> Self:
+        fit = work([observe(type(self).__name__) for observe in observers.values()])
+        if is_update:
+            fit = fit.as_update_of(self._fit)
         if shortfall := fit.shortfall():
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=3)
-        if is_update or isinstance(fitting, Updating):
-            fit = fit.as_update_of(self._fit)
         return self._adopt(fit)
 
-    def _adopt(self, fit: Fit) -> Self:
+    def _adopt(self, fit: Fit[M]) -> Self:
         for name in [
             name for name in vars(self) if name.endswith("_") and not name.endswith("_in_")
         ]:

@@ -8,19 +8,13 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from boxnorm.completion.bench import CompletionChoice
-from boxnorm.completion.model.factored import FactoredModel
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.upsert import Amended, Updated, amended, count_absent
 from boxnorm.errors import InputError, StorageError
 from boxnorm.execution.base import identity
+from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit
-from boxnorm.imputation.model import TableModel
-from boxnorm.multitask.model import TaskModel
-from boxnorm.multitask.search import TaskChoice
-from boxnorm.regression.problem import LinearModel
-from boxnorm.search.choice import Choice
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 from boxnorm.storage.archive import Archive, ArchiveWriter, check_replaceable, writing
@@ -35,24 +29,20 @@ MOST_READ_AHEAD = 20_000_000  # measurements
 ADDED = "added/"  # the prefix of the cells that updates have added, if they are listed apart
 OVERWRITE = "--overwrite (in Python or a recipe, `overwrite`)"
 
-KINDS: dict[str, tuple[Any, type[Choice]]] = {
-    FactoredModel.kind: (FactoredModel, CompletionChoice),
-    TaskModel.kind: (TaskModel, TaskChoice),
-    LinearModel.kind: (LinearModel, Choice),
-    TableModel.kind: (TableModel, CompletionChoice),
-}
-
 
 class Outdated(StorageError):
     """Another writer has replaced the model that an update began from."""
 
 
 def save_fit(
-    fit: Fit, path: str | os.PathLike[str], overwrite: bool = False, replaces: str | None = None
+    fit: Fit[Any],
+    path: str | os.PathLike[str],
+    overwrite: bool = False,
+    replaces: str | None = None,
 ) -> None:
     """Unless told to `overwrite`, this loses nobody's updates, but for those of the model whose
     seal is `replaces`."""
-    cells = None if fit.model.kind == TableModel.kind else fit.cells()  # an imputer needs none
+    cells = fit.cells() if fit.model.keeps_cells else None
     if cells and cells.schema and fit.is_update:  # added examples are not told from the others
         cells = all_added(cells)
     place = str(located(path))
@@ -75,11 +65,11 @@ def save_fit(
         if cells:
             write_training_cells(writer, cells)
         writer.facts |= {
-            "problem": fit.model.kind,
+            "problem": fit.model.problem,
             "settings": fit.settings,
             "choice": asdict(fit.choice),
             "summary": fit.facts,
-            "trials": [asdict(trial) for trial in fit.trials],
+            "trials": [trial.stored() for trial in fit.trials],
             "rounds": [asdict(record) for record in fit.rounds],
         }
     fit.seals[place] = writer.seal
@@ -136,7 +126,7 @@ def read_one_version(path: Place, read: Callable[[Archive], T]) -> T:
                 raise
 
 
-def load_fit(path: str | os.PathLike[str], lasting: bool = False) -> Fit:
+def load_fit(path: str | os.PathLike[str], lasting: bool = False) -> Fit[Any]:
     """A `lasting` fit reads its folder now, so that an update of the folder cannot disturb it.
 
     Any other reads only what its predictions need.
@@ -144,7 +134,7 @@ def load_fit(path: str | os.PathLike[str], lasting: bool = False) -> Fit:
     return read_one_version(path, partial(read_fit, lasting=lasting))
 
 
-def read_fit(archive: Archive, lasting: bool) -> Fit:
+def read_fit(archive: Archive, lasting: bool) -> Fit[Any]:
     facts, own = archive.facts, partial(own_cells, archive)
     if "summary" not in facts:
         raise StorageError(
@@ -155,26 +145,27 @@ def read_fit(archive: Archive, lasting: bool) -> Fit:
     if is_small and (lasting or facts.get("spread")):
         own, added = (partial(identity, in_memory(read())) for read in (own, added))
     cells = partial(training_cells, archive, own, added)
-    kind, choice = KINDS[facts["problem"]]
-    model = kind.read(archive, cells)
-    if lasting and getattr(model, "priors", None):
-        model = replace(model, priors=partial(identity, model.priors()))
-    return Fit(
-        model,
+    entry = entry_for(facts["problem"])
+    model = entry.model.read(archive, cells)
+    fit = Fit(
+        model.loaded() if lasting else model,
         facts["settings"],
-        choice(**facts["choice"]),
+        entry.choice(**facts["choice"]),
         facts["summary"],
         cells,
-        [Trial(**trial | {"choice": choice(**trial["choice"])}) for trial in facts["trials"]],
+        [Trial.restored(trial, entry.choice) for trial in facts["trials"]],
         [Round(**record) for record in facts["rounds"]],
         {str(archive.folder): archive.seal},
     )
+    return entry.lift(fit)
 
 
-def load_completion(path: str | os.PathLike[str]) -> Fit:
+def load_completion(path: str | os.PathLike[str]) -> Fit[Any]:
     fit = load_fit(path, lasting=True)
-    if fit.model.kind != FactoredModel.kind:
-        raise InputError(f"{path} is a {fit.model.kind} model, and this needs one fitted to cells")
+    if fit.model.problem != "completion":
+        raise InputError(
+            f"{path} is a {fit.model.problem} model, and this needs one fitted to cells"
+        )
     return fit
 
 

@@ -1,44 +1,109 @@
-"""What a finished fit consists of, and how to watch one that is under way."""
+"""What a finished fit consists of."""
 
-import sys
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Floats
+from boxnorm.metrics.pointwise import TestErrors
 from boxnorm.search.choice import Choice
-from boxnorm.search.trials import Outcome, Trial
-from boxnorm.solver import Round
-from boxnorm.solver.optimizer import Outline
+from boxnorm.search.trials import Trial
+from boxnorm.solver import Round, StopReason
+from boxnorm.storage.archive import Archive, ArchiveWriter
 
-# A model has a `kind`, a `spectrum` and a `rank`, and can `write` and `read` itself.
-Model = Any
+
+class Summary(TestErrors, total=False):
+    """What is reported of a fit, in terms that JSON can hold. docs/tracking.md explains each."""
+
+    n_rows: int
+    n_cols: int
+    n_observed: int
+    n_repeats: int
+    loss: str
+    seed: int
+    trials: int
+    validation_rmse: float | None
+    validation_rmse_new_rows: float
+    validation_rmse_new_cols: float
+    n_test_unknown: int
+    holdout_kept: bool
+    objective: float
+    gap: float | None
+    converged: bool
+    stop_reason: StopReason
+    rounds: int
+    seconds: float
+    # After an update:
+    n_added: int
+    n_replaced: int
+    n_new_rows: int
+    n_new_cols: int
+    n_chosen_on: int
+
+
+class Model(Protocol):
+    """A fitted model. `problem` is its name in the registry."""
+
+    problem: ClassVar[str]
+    keeps_cells: ClassVar[bool] = True  # whether its training data are saved with it
+    spectrum: Floats
+
+    @property
+    def rank(self) -> int:
+        return len(self.spectrum)
+
+    @property
+    def facts(self) -> Summary:
+        """What it adds to the summary of its fit."""
+        return Summary()
+
+    @property
+    @abstractmethod
+    def estimator(self) -> str:
+        """The name of the public class that `load` returns it in."""
+
+    @abstractmethod
+    def write(self, writer: ArchiveWriter) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def read(cls, archive: Archive, cells: Callable[[], Dataset] | None) -> Self:
+        """`cells` opens the training data, which a published model lacks."""
+
+    def loaded(self) -> Self:
+        """The model with nothing left to read from its folder, but for the training data."""
+        return self
+
+
+M = TypeVar("M", bound=Model)
 
 
 @dataclass
-class Fit:
+class Fit(Generic[M]):
     """A model, with how it was chosen and how far it was solved.
 
-    `facts` is the fit's summary, in terms that JSON can hold. `cells` opens the training cells.
+    `cells` opens the training cells.
     `seals` has, for each place that this fit or one that it updates was loaded from or saved to,
     the seal of the model that was then there.
     """
 
-    model: Model
+    model: M
     settings: dict[str, Any]
     choice: Choice
-    facts: dict[str, Any]
+    facts: Summary
     cells: Callable[[], Dataset]
     trials: list[Trial] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
     seals: dict[str, str] = field(default_factory=dict)
     is_update: bool = False
 
-    def as_update_of(self, earlier: "Fit") -> "Fit":
+    def as_update_of(self, earlier: "Fit[M]") -> Self:
         return replace(self, seals=dict(earlier.seals), is_update=True)
 
     def summary(self) -> dict[str, Any]:
-        return self.choice.described(self.model.rank) | self.facts
+        return self.choice.described(self.model.rank) | dict(self.facts)
 
     def shortfall(self) -> str | None:
         """What to warn of, if the fit did not converge."""
@@ -58,76 +123,3 @@ class Fit:
             | {"validation_rmse": trial.validation_rmse, "seconds": trial.seconds}
             for trial in self.trials
         ]
-
-
-@dataclass(frozen=True)
-class Progress:
-    """All that it takes to go on with a fit. It does not grow with the cells or the rows.
-
-    While the search lasts, `starts` outlines the best trial on each fold. After it there is a
-    `choice`, and `starts` outlines the solver's latest point.
-    """
-
-    seed: int
-    seconds: float = 0.0
-    outcomes: tuple[Outcome, ...] = ()  # without their points
-    choice: Choice | None = None
-    validation_rmse: float | None = None
-    rounds: tuple[Round, ...] = ()
-    starts: tuple[Outline, ...] = ()
-
-    @property
-    def trials(self) -> list[Trial]:
-        return [outcome.trial for outcome in self.outcomes]
-
-
-class Listener:
-    """Hears a fit's records as they come, and how it ends."""
-
-    def on_start(self) -> None:
-        """The cells have been loaded, and have proved good."""
-
-    def on_finish(self, fit: Fit) -> None:
-        pass
-
-    def on_failure(self, error: BaseException) -> None:
-        pass
-
-    def on_trial(self, trial: Trial) -> None:
-        pass
-
-    def on_round(self, record: Round) -> None:
-        pass
-
-    def on_progress(self, progress: Progress) -> None:
-        """After each trial and round."""
-
-    def on_path(self, done: int, total: int) -> None:
-        """Of a sweep's fits."""
-
-
-class Printer(Listener):
-    """A line on stderr for each trial and round."""
-
-    def on_trial(self, trial: Trial) -> None:
-        print(describe_trial(trial), file=sys.stderr)
-
-    def on_round(self, record: Round) -> None:
-        print(describe_round(record), file=sys.stderr)
-
-
-def describe_trial(trial: Trial) -> str:
-    choice = trial.choice
-    settings = ", ".join(f"{name} {value:.3g}" for name, value in choice.shape().items())
-    return (
-        f"trial {trial.index + 1}: validation RMSE {trial.validation_rmse:.5g} "
-        f"({settings}, rank {trial.rank})"
-    )
-
-
-def describe_round(record: Round) -> str:
-    gap = "gap under the cap" if record.capped else "gap"
-    return (
-        f"round {record.index}: objective {record.objective:.8g}, {gap} {record.gap:.1e}, "
-        f"rank {record.rank}"
-    )

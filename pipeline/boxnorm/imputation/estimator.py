@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from boxnorm.errors import InputError
 from boxnorm.fitting.estimator import Estimator
-from boxnorm.imputation.fitting import TableFitting
+from boxnorm.imputation.fitting import fit_imputer
+from boxnorm.imputation.model import TableModel
 from boxnorm.imputation.tables import ArrayTable, Table, frame_table
 from boxnorm.settings.imputation import ImputeSettings
 
@@ -20,7 +22,7 @@ log = logging.getLogger("boxnorm")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator):
+class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator[TableModel]):
     """Fills the holes in a table's columns of numbers from the other numbers in their rows.
 
     It completes the table in standard units, takes the columns' covariance from that fit and from
@@ -48,7 +50,7 @@ class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator)
         table = self._table(X, reset=True)
         if suspect := table.likely_mark():
             log.warning(f"{suspect}; if it is one, replace it with NaN")
-        return self._run(TableFitting(settings, table))
+        return self._run(partial(fit_imputer, settings, table))
 
     def transform(self, X: Any) -> Any:
         """A copy of `X`, of the same kind and types, in which nothing but the holes has changed.

@@ -6,22 +6,26 @@ others. Steps of expectation-maximisation learn that, and validation says how fa
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from time import perf_counter
 
 import numpy as np
 
-from boxnorm.completion.bench import CompletionChoice
 from boxnorm.completion.model.factored import FactoredModel
-from boxnorm.completion.problem import CompletionFitting
+from boxnorm.completion.problem import CompletionProblem
+from boxnorm.completion.space import CompletionChoice
 from boxnorm.completion.strategy import CompletionStrategy
+from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import IdMap
 from boxnorm.errors import InputError
-from boxnorm.execution import Executor, Summed
+from boxnorm.execution import Executor, Summed, open_executor
 from boxnorm.execution.base import add_up
-from boxnorm.fitting.driver import Inputs
-from boxnorm.fitting.result import Fit, Listener, Progress
+from boxnorm.fitting.driver import Driver, fit_model
+from boxnorm.fitting.listeners import Listener, reporting_end
+from boxnorm.fitting.problem import Inputs
+from boxnorm.fitting.registry import Entry
+from boxnorm.fitting.result import Fit
 from boxnorm.imputation.bounds import evident_bounds, supported, type_bounds
 from boxnorm.imputation.model import (
     Mask,
@@ -36,6 +40,7 @@ from boxnorm.linalg.factors import reciprocal
 from boxnorm.linalg.gaussian import DenseNormal, FactoredNormal
 from boxnorm.search.folds import split_for_validation
 from boxnorm.search.line_search import WORTHWHILE
+from boxnorm.settings import CompletionSettings
 from boxnorm.settings.fields import AUTO, options
 from boxnorm.settings.imputation import ImputeSettings
 
@@ -50,7 +55,7 @@ MAX_DENSE = 500  # columns; a step costs up to the cube of their number for each
 
 
 @dataclass
-class Errors(Summed):
+class ColumnErrors(Summed):
     """For each column: its held-out cells, and their squared errors in standard units, summed.
 
     `clipped` counts the estimates beyond the column's least and greatest known value, in two rows,
@@ -84,33 +89,52 @@ class Errors(Summed):
 class TableStrategy(CompletionStrategy):
     def raise_rank(self, only_if_flat: bool) -> None:
         """Unless the table is wide, the rows make up for missing components at a lower cost."""
-        if len(self.trials.folds[0].bench.training.data.col_ids) > MAX_DENSE:
+        if self.space.n_user_cols > MAX_DENSE:
             super().raise_rank(only_if_flat)
 
     def fall_back_if_no_better(self) -> None:
         """The report says which columns do no better than their means."""
 
 
-class TableFitting(CompletionFitting):
+class TableCompletion(CompletionProblem):
     strategy = TableStrategy
 
+
+def fit_imputer(
+    settings: ImputeSettings, table: Table, listeners: Sequence[Listener] = ()
+) -> Fit[TableModel]:
+    if np.isnan(table.values).all():
+        raise InputError("the table holds no numbers")
+    search = CovarianceSearch(settings, table)
+
+    def both_steps() -> Fit[TableModel]:
+        began, inputs = perf_counter(), Inputs(cells_of(search.standard))
+        fit = Driver(settings.completion(), inputs, listeners).run(TableCompletion)
+        with open_executor(None, settings.n_jobs) as search.executor:
+            fit.model = search.run(fit)
+        fit.settings, fit.facts["seconds"] = settings.values(), perf_counter() - began
+        return fit
+
+    return reporting_end(both_steps, listeners)
+
+
+class CovarianceSearch:
+    """Chooses the shrinkage on held-out cells, and estimates the covariance under it."""
+
+    executor: Executor
+
     def __init__(self, settings: ImputeSettings, table: Table) -> None:
-        if np.isnan(table.values).all():
-            raise InputError("the table holds no numbers")
         self.asked, self.table, self.scales = settings, table, Scales.of(table.values)
         self.standard = self.scales.standardised(table.values)
         self.is_wide = self.standard.shape[1] > MAX_DENSE
         if self.is_wide and min(options(settings.shrinkage), default=1) < 1:
             raise InputError(f"a table of over {MAX_DENSE} columns takes no shrinkage but 1")
-        super().__init__(settings.completion(), Inputs(cells_of(self.standard)))
 
-    def run(self, listeners: Sequence[Listener] = (), progress: Progress | None = None) -> Fit:
-        return replace(super().run(listeners, progress), settings=self.asked.values())
-
-    def export(self, bench: Any, problem: Any, point: Any, choice: CompletionChoice) -> Any:
-        completion = super().export(bench, problem, point, choice)
-        data, size = bench.training.data, bench.training.measurements
-        splits = split_for_validation(self.settings.cv, data, size, self.seed, None)
+    def run(self, fit: Fit[FactoredModel]) -> TableModel:
+        completion, choice, self.seed = fit.model, fit.choice, fit.facts["seed"]
+        assert isinstance(choice, CompletionChoice)
+        size = fit.facts["n_observed"]
+        splits = split_for_validation(self.asked.cv, fit.cells(), size, self.seed, None)
         folds = [self._fold(held, choice) for _, part in splits if (held := self._mask(part)).any()]
         shrinkage, errors = self._choose_shrinkage(folds)
         path = self._path(implied(completion, choice), self.standard)
@@ -156,19 +180,20 @@ class TableFitting(CompletionFitting):
             if share == 1 and isinstance(normal, DenseNormal):
                 normal = prior = with_residual_noise(start, rows)
 
-    def _mask(self, part: Any) -> Mask:
+    def _mask(self, part: Dataset) -> Mask:
         cells, mask = part.cells(), np.zeros(self.table.values.shape, bool)
         mask[cells.rows, self.scales.modelled[cells.cols]] = True
         return mask & (mask.sum(axis=0) < (~np.isnan(self.table.values)).sum(axis=0))
 
-    def _fold(self, held: Mask, choice: CompletionChoice) -> Iterator[Errors]:
+    def _fold(self, held: Mask, choice: CompletionChoice) -> Iterator[ColumnErrors]:
         """The errors at each shrinkage, of a fit that saw nothing of the held cells: not even
         through the columns' means and ranges."""
         values = np.where(held, np.nan, self.table.values)
         scales = Scales.of(values)
         rows = scales.standardised(values)
         chosen = choice.shape() | {"rank": choice.rank, "random_state": self.seed, "verbose": False}
-        fit = CompletionFitting(replace(self.settings, **chosen), Inputs(cells_of(rows))).run()
+        settings = CompletionSettings.parse(self.asked.completion().values() | chosen)
+        fit = fit_model(settings, Inputs(cells_of(rows)))
         tested, unit = held.any(axis=1), reciprocal(self.scales.spread)
 
         if self.asked.clip == AUTO:
@@ -196,7 +221,7 @@ class TableFitting(CompletionFitting):
                 sides = np.maximum(estimates, scales.low), np.minimum(estimates, scales.high)
                 clipped = np.sum((estimates != np.array(sides)) & held[tested], axis=1)
                 gains = plain - np.array([squares(side) for side in sides])
-            yield Errors(
+            yield ColumnErrors(
                 held.sum(axis=0),
                 plain,
                 of_mean,
@@ -205,11 +230,11 @@ class TableFitting(CompletionFitting):
                 float(np.abs(misses(estimates)).sum()),
             )
 
-    def _choose_shrinkage(self, folds: list[Iterator[Errors]]) -> tuple[float, Errors]:
+    def _choose_shrinkage(self, folds: list[Iterator[ColumnErrors]]) -> tuple[float, ColumnErrors]:
         asked = options(self.asked.shrinkage)
         if not folds:
             none = np.zeros((2, len(self.scales.mean)))
-            return max(asked, default=1.0), Errors(none[0], none[0], none[0], none, none, 0.0)
+            return max(asked, default=1.0), ColumnErrors(none[0], none[0], none[0], none, none, 0.0)
         best, least, idle = None, np.inf, 0
         for share in self._shrinkages():
             errors = add_up(next(fold) for fold in folds)
@@ -266,3 +291,6 @@ def re_estimated(
 def shares(rows: Floats, executor: Executor) -> list[Floats]:
     """The rows, cut up for the threads if they are worth it."""
     return np.array_split(rows, min(executor.slots, 1 + rows.size // 20_000))
+
+
+ENTRY = Entry(None, CompletionChoice, TableModel)

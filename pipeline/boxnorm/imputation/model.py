@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxnorm.data.cells import Floats
+from boxnorm.fitting.result import Model
 from boxnorm.imputation.bounds import UNBOUNDED, type_bounds
 from boxnorm.imputation.tables import Table
 from boxnorm.linalg.factors import reciprocal
@@ -88,13 +89,14 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class TableModel:
+class TableModel(Model):
     """`spectrum` is that of the completion, from which the share `shrinkage` of `normal` comes.
 
     `bounds` holds each column's lower and upper bound if `clip` is "auto", and is None otherwise.
     """
 
-    kind: ClassVar[str] = "imputer"
+    problem: ClassVar[str] = "imputer"
+    keeps_cells: ClassVar[bool] = False
 
     names: list[str] | None
     scales: Scales
@@ -106,8 +108,8 @@ class TableModel:
     bounds: Floats | None
 
     @property
-    def rank(self) -> int:
-        return len(self.spectrum)
+    def estimator(self) -> str:
+        return "Imputer"
 
     @property
     def fillable(self) -> Mask:
@@ -137,7 +139,7 @@ class TableModel:
         writer.facts |= {"names": self.names, "shrinkage": self.shrinkage, "clip": self.clip}
 
     @classmethod
-    def read(cls, archive: Archive, cells: Any) -> "TableModel":
+    def read(cls, archive: Archive, cells: object) -> "TableModel":
         def part(group: str, kind: Any) -> Any:
             return kind(*(archive.read(f"{group}/{field.name}") for field in fields(kind)))
 

@@ -8,6 +8,7 @@ from boxnorm.linalg.factors import Array
 
 class Squared:
     is_quadratic = True
+    classifies = False
     most_curvature = 1.0
     least_ridge = 0.0
 
@@ -24,6 +25,7 @@ class Squared:
 
 class Logistic:
     is_quadratic = False
+    classifies = True
     most_curvature = 0.25
     least_ridge = 1e-6  # on the unpenalised terms; without it, a task with one class has no optimum
 

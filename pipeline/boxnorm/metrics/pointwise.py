@@ -1,45 +1,102 @@
-"""Errors on held-out measurements, as sums that add up over blocks and folds."""
+"""Errors of predicted values, as sums that add up over blocks and folds."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from boxnorm.execution import Summed
-from boxnorm.linalg.factors import Array
+from boxnorm.linalg.factors import Array, reciprocal
+
+
+class TestErrors(TypedDict, total=False):
+    test_rmse: float
+    test_mae: float
+    test_nmae: float | None  # the MAE over the range of the training values
+    test_relative_error: float | None  # the squared errors over the squared values
+    test_task_rmse: float  # the mean of the tasks' RMSEs
+    test_error_rate: float
+    n_test: int
 
 
 @dataclass
 class Errors(Summed):
-    """The number of measurements, and weighted sums over them."""
+    """The number of measurements, and sums over them of their weight c times a term.
+
+    A sum is None where the `Targets` lack what it needs.
+    """
 
     count: int
     weight: float
-    squared: float
-    absolute: float
-    energy: float  # of the squared values
-
-    @classmethod
-    def of(cls, values: Array, predictions: Array, weights: Array | None) -> "Errors":
-        errors = values - predictions
-        weights = np.ones(len(values)) if weights is None else weights
-        sums = weights.sum(), weights @ errors**2, weights @ np.abs(errors), weights @ values**2
-        return cls(len(values), *map(float, sums))
+    squared: float  # of error^2
+    absolute: float  # of |error|
+    energy: float  # of value^2
+    relative: float | None  # of (error / scale)^2
+    wrong: float | None  # of 1, for an example in the wrong class
+    tasks: int | None  # their number, with no weights
+    task_rmse: float | None  # likewise, the sum of each task's RMSE
 
     @property
     def rmse(self) -> float:
         return (self.squared / self.weight) ** 0.5
 
     @property
-    def mae(self) -> float:
-        return self.absolute / self.weight
+    def criterion(self) -> float:
+        """What a search minimises: the RMSE or, with scales, its geometric mean with the relative
+        one. The plain RMSE is then blind to all but the largest values."""
+        if self.relative is None:
+            return self.rmse
+        return (self.rmse * (self.relative / self.weight) ** 0.5) ** 0.5
 
-    def facts(self, width: float) -> dict[str, Any]:
-        """NMAE is over the `width` of the training values; the relative error is over these."""
-        return {
-            "test_rmse": self.rmse,
-            "test_mae": self.mae,
-            "test_nmae": self.mae / width if width else None,
-            "test_relative_error": self.squared / self.energy if self.energy else None,
-            "n_test": self.count,
-        }
+    def reported(self, value_range: float) -> TestErrors:
+        mae = self.absolute / self.weight
+        report = TestErrors(
+            test_rmse=self.rmse,
+            test_mae=mae,
+            test_nmae=mae / value_range if value_range else None,
+            test_relative_error=self.squared / self.energy if self.energy else None,
+            n_test=self.count,
+        )
+        if self.tasks and self.task_rmse is not None:
+            report["test_task_rmse"] = self.task_rmse / self.tasks
+        if self.wrong is not None:
+            report["test_error_rate"] = self.wrong / self.weight
+        return report
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Held-out values and their weights, and optionally each one's task and scale.
+
+    If they `are_classes`, 0 or 1, predictions are probabilities, and the RMSE is the root of the
+    Brier score.
+    """
+
+    values: Array
+    weights: Array
+    tasks: Array | None = None
+    scales: Array | None = None
+    are_classes: bool = False
+
+    def errors(self, predictions: Array) -> Errors:
+        c, misses = self.weights, self.values - predictions
+        relative = wrong = tasks = task_rmse = None
+        if self.scales is not None:
+            relative = float(c @ (misses / self.scales) ** 2)
+        if self.are_classes:
+            wrong = float(c @ ((predictions > 0.5) != self.values))
+        if self.tasks is not None:
+            mass, squares = np.bincount(self.tasks, c), np.bincount(self.tasks, c * misses**2)
+            tasks = int(np.count_nonzero(mass))
+            task_rmse = float(np.sqrt(squares * reciprocal(mass)).sum())
+        return Errors(
+            count=len(c),
+            weight=float(c.sum()),
+            squared=float(c @ misses**2),
+            absolute=float(c @ np.abs(misses)),
+            energy=float(c @ self.values**2),
+            relative=relative,
+            wrong=wrong,
+            tasks=tasks,
+            task_rmse=task_rmse,
+        )

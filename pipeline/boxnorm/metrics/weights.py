@@ -1,14 +1,12 @@
 """What a search makes of weights, so that neither their unit nor an outlier misleads it."""
 
-from collections.abc import Sequence
 from math import floor, log10
 
 import numpy as np
 
 from boxnorm.linalg.factors import Array
 
-HEAVIEST = 3  # validation examples whose weights may be cut
-MOST_EXCESS = 10.0  # times the next weight
+EXPONENTS = np.arange(-1100, 1100)  # of two; every positive float lies between two such powers
 
 
 def weight_unit(mass: float, count: int) -> float:
@@ -16,12 +14,19 @@ def weight_unit(mass: float, count: int) -> float:
     return 10.0 ** floor(log10(mass / count) + 0.3)
 
 
-def largest_weights(weights: Array) -> list[float]:
-    """All that `validation_cap` needs of one block."""
-    return np.sort(weights[weights > 0])[-HEAVIEST - 1 :].tolist()
+def weight_histogram(weights: Array | None, count: int) -> Array:
+    """How many of `count` weights lie just below each power of two. These add up over blocks."""
+    if weights is None:
+        return count * (EXPONENTS == 1)
+    return np.bincount(np.frexp(weights)[1] - EXPONENTS[0], minlength=len(EXPONENTS))
 
 
-def validation_cap(largest: Sequence[float]) -> float:
-    """The most that a validation example may weigh. One example's error is mostly noise, so a
-    search must not be decided by a few, however much they weigh."""
-    return MOST_EXCESS * min(sorted(largest)[-HEAVIEST - 1 :], default=np.inf)
+def weight_cap(histogram: Array) -> float:
+    """The most that a validation weight counts for: 8 to 16 times the 95th percentile, leaving
+    out at least the largest. It is infinite if no weight is above that.
+
+    One value's error is mostly noise, so a few must not decide a search, whatever they weigh.
+    """
+    lighter = histogram.cumsum()
+    percentile = EXPONENTS[np.searchsorted(lighter, max(floor(0.95 * lighter[-1]), 1))]
+    return 8 * 2.0**percentile if EXPONENTS[lighter.argmax()] > percentile + 3 else np.inf

@@ -18,10 +18,11 @@ from boxnorm.data.cells import Floats, numbers
 from boxnorm.data.frames import as_pandas
 from boxnorm.errors import InputError
 from boxnorm.execution.base import identity
-from boxnorm.fitting.driver import Inputs
+from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import Estimator
+from boxnorm.fitting.problem import Inputs
 from boxnorm.multitask.inputs import TaskInputs, one_each
-from boxnorm.multitask.problem import TaskFitting
+from boxnorm.multitask.model import TaskModel
 from boxnorm.multitask.structure import TaskStructure
 from boxnorm.settings import TaskSettings
 from boxnorm.settings.supervised import MultitaskSettings
@@ -54,7 +55,7 @@ DOC = """
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator):
+class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator[TaskModel]):
     loss: ClassVar[str]
 
     # With scikit-learn's metadata routing on, `task` comes through without being asked for.
@@ -71,7 +72,7 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         settings = TaskSettings.parse(self.values() | {"loss": self.loss})
         cells, samples = self._examples(X, y, task, sample_weight, reset=True)
         settings.cv = self._splits(settings.cv, X, y, samples)
-        return self._run(TaskFitting(settings, Inputs(cells)))
+        return self._run(partial(fit_model, settings, Inputs(cells)))
 
     def partial_fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """Add examples, of known or new tasks, and keep the settings that the first fit chose.
@@ -87,7 +88,7 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         settings = TaskSettings.parse(
             self.values() | {"threshold": None, **chosen, "loss": self.loss}
         )
-        return self._run(TaskFitting(settings, Inputs(cells)), is_update=True)
+        return self._run(partial(fit_model, settings, Inputs(cells)), is_update=True)
 
     def add_tasks(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """Fit new tasks from their few examples and what was learnt. The others do not change."""
@@ -228,7 +229,9 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
         if not np.isin(labels, classes).all():
             raise InputError(f"y has classes other than {classes.tolist()}")
         values = np.full(y.shape, np.nan)
-        values[known] = np.take((0, 1) if reset else self._fit.model.classes, labels == classes[1])
+        codes = (0.0, 1.0) if reset else self._fit.model.classes
+        assert codes is not None
+        values[known] = np.take(codes, labels == classes[1])
         return values, classes.tolist()
 
     def _attributes(self) -> dict[str, Any]:

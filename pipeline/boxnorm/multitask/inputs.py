@@ -16,10 +16,11 @@ from boxnorm.errors import InputError
 from boxnorm.fitting.estimator import checked_weights
 from boxnorm.fitting.result import Fit
 from boxnorm.io.side_features import typed_series
+from boxnorm.multitask.model import TaskModel
 
 
 class TaskInputs(ABC):
-    _fit: Fit
+    _fit: Fit[TaskModel]
 
     @abstractmethod
     def _targets(self, y: Any, reset: bool) -> tuple[Floats, Any]:

@@ -10,10 +10,11 @@ from boxnorm.data.cells import Cells, Floats, check_labels
 from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
+from boxnorm.fitting.result import Model
 from boxnorm.linalg.feature_map import FeatureMap
 from boxnorm.losses.pointwise import LOSSES
+from boxnorm.metrics.pointwise import Errors, Targets
 from boxnorm.multitask.solving import passes
-from boxnorm.multitask.solving.scoring import TaskErrors
 from boxnorm.multitask.solving.training import load_for_fitting, targets
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
@@ -24,7 +25,7 @@ NEWTON_STEPS = 30  # for a new task under the logistic loss
 
 
 @dataclass(frozen=True)
-class TaskModel:
+class TaskModel(Model):
     """Task t scores an example as map(x) @ weights[t] + intercepts[t].
 
     `weights` is mean + left @ diag(spectrum) @ right'. The penalty is that of a Gaussian prior on a
@@ -33,7 +34,7 @@ class TaskModel:
     `weights` and `intercepts` end with the mean task. `classes` holds the logistic loss's targets.
     """
 
-    kind: ClassVar[str] = "multitask"
+    problem: ClassVar[str] = "multitask"
 
     ids: IdMap
     schema: Schema
@@ -67,14 +68,17 @@ class TaskModel:
         )
         return scores, int(np.count_nonzero(rows == UNKNOWN))
 
-    def errors(self, cells: Cells) -> tuple[TaskErrors, int]:
-        cells = cells.observed()
+    @property
+    def estimator(self) -> str:
+        return "MultitaskClassifier" if self.classes else "MultitaskRegressor"
+
+    def errors(self, cells: Cells) -> Errors:
+        cells, loss = cells.observed(), LOSSES[self.loss]
         assert cells.features is not None
-        scores, unknown = self.scores(cells.row_ids.text.take(cells.rows), cells.features)
-        y, predictions = targets(cells.values, self.classes), LOSSES[self.loss].predict(scores)
-        return TaskErrors.by_task(
-            cells.rows, y, predictions, weights_of(cells), bool(self.classes)
-        ), unknown
+        scores, _ = self.scores(cells.row_ids.text.take(cells.rows), cells.features)
+        y = targets(cells.values, self.classes)
+        held_out = Targets(y, weights_of(cells), cells.rows, are_classes=loss.classifies)
+        return held_out.errors(loss.predict(scores))
 
     def coefficients(self) -> tuple[Floats, Floats]:
         """A row for each task in the features' own units, and the intercepts. Not for a kernel."""
@@ -153,7 +157,7 @@ class TaskModel:
         writer.facts |= {"schema": asdict(self.schema), "scalars": scalars, "kernel": kernel}
 
     @classmethod
-    def read(cls, archive: Archive, cells: Any) -> "TaskModel":
+    def read(cls, archive: Archive, cells: object) -> "TaskModel":
         def arrays(names: tuple[str, ...]) -> dict[str, Any]:
             return {name: archive.read(name) for name in names if name in archive}
 

@@ -1,62 +1,100 @@
-"""Fitting many tasks."""
+"""Multitask learning on one set of training examples, as the driver sees it."""
 
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Cells
+from boxnorm.data.splits import split_by_ids
 from boxnorm.errors import InputError
-from boxnorm.fitting.driver import Fitting, Inputs
+from boxnorm.fitting.problem import Context, Problem
+from boxnorm.fitting.registry import Entry
+from boxnorm.fitting.result import Summary
 from boxnorm.linalg.factors import Array
+from boxnorm.metrics.pointwise import Errors
+from boxnorm.metrics.scorer import Scorer
 from boxnorm.multitask.model import TaskModel
-from boxnorm.multitask.search import TaskBench, TaskChoice, TaskSpace, TaskStrategy
+from boxnorm.multitask.search import TaskChoice, TaskSpace, TaskStrategy, scales_of
+from boxnorm.multitask.solving.directions import Directions
 from boxnorm.multitask.solving.examples import Examples
-from boxnorm.multitask.solving.optimizer import Multitask
+from boxnorm.multitask.solving.optimizer import MultitaskOptimizer
 from boxnorm.multitask.solving.passes import Tasks
 from boxnorm.multitask.solving.point import TaskPoint
-from boxnorm.multitask.solving.training import TaskTraining
+from boxnorm.multitask.solving.scoring import example_scorer
+from boxnorm.multitask.solving.training import Classes, TaskTraining
+from boxnorm.norms import Penalty
 from boxnorm.search.space import following_lam
-from boxnorm.search.trials import Validator
 from boxnorm.settings import AUTO, TaskSettings
+from boxnorm.solver.optimizer import Optimizer
 
 
-class TaskFitting(Fitting):
+class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
+    """A fold is told the `classes`, since it may lack one of them."""
+
     strategy = TaskStrategy
 
-    def __init__(self, settings: TaskSettings, inputs: Inputs) -> None:
-        super().__init__(settings, inputs)
-        if inputs.row_features or inputs.col_features:
+    def __init__(
+        self, context: Context[TaskSettings], data: Dataset, classes: Classes = None
+    ) -> None:
+        if context.inputs.row_features or context.inputs.col_features:
             raise InputError("side features are for completion; put a task's features in its table")
-        assert inputs.data.schema is not None
-        self.schema = inputs.data.schema
+        assert data.schema is not None
+        self.context, self.data, self.schema = context, data, data.schema
+        self.executor, self.settings = context.executor, (settings := context.settings)
         by_target = "logistic" if self.schema.classes else "squared"
         self.loss = by_target if settings.loss == AUTO else settings.loss
-        self.classes = (0.0, 1.0) if self.schema.classes and self.loss == "logistic" else None
+        if self.schema.classes and self.loss == "logistic":
+            classes = 0.0, 1.0
         self.intercept_ridge = settings.intercept_ridge
         if self.intercept_ridge is None:
-            can_shrink = settings.fit_intercept and len(inputs.data.row_ids) > 1
+            can_shrink = settings.fit_intercept and len(data.row_ids) > 1
             self.intercept_ridge = AUTO if settings.lam == AUTO and can_shrink else 0.0
-
-    def bench(self, data: Dataset) -> TaskBench:
-        shrinks = bool(self.intercept_ridge)
-        training = TaskTraining(
-            self.executor, data, self.settings, self.loss, self.classes, self.seed, shrinks
+        self.training = training = TaskTraining(
+            self.executor,
+            data,
+            settings,
+            self.loss,
+            classes,
+            context.seed,
+            bool(self.intercept_ridge),
         )
-        self.classes = training.classes  # a fold may lack one of them
-        return TaskBench(training, self.settings.center)
+        self.n_observed, self.value_range = training.n_observed, training.high - training.low
+        self._directions: Directions | None = None
 
-    def space(self, bench: TaskBench) -> TaskSpace:
+    def on(self, data: Dataset) -> Self:
+        return type(self)(self.context, data, self.training.classes)
+
+    def describe(self) -> Summary:
+        """W has a row for each task and a column for each feature."""
+        return Summary(n_rows=self.training.n_tasks, n_cols=len(self.schema.names), loss=self.loss)
+
+    def space(self) -> TaskSpace:
         settled = following_lam(self.settings, self.settings.center, 0.0)
         settled["intercept_ridge"] = self.intercept_ridge
-        return TaskSpace(self.settings, bench.scales(), settled)
+        return TaskSpace(self.settings, TaskChoice, scales_of(self.training), settled)
 
-    def validation(self, bench: TaskBench, data: Dataset) -> Validator:
-        return bench.held_out(data).for_validation()
+    def optimizer(self, choice: TaskChoice, penalty: Penalty | None = None) -> MultitaskOptimizer:
+        ridge, mean_ridge = choice.intercept_ridge, choice.bias_ridge or 0.0
+        if self._directions is None or self._directions.intercept_ridge != ridge:
+            self._directions = Directions(self.training, self.settings.center, ridge)
+        return MultitaskOptimizer(self._directions, penalty or choice.penalty(), mean_ridge)
 
-    def export(
-        self, bench: TaskBench, problem: Multitask, point: TaskPoint, choice: TaskChoice
+    def scorer(self, held_out: Dataset, validates: bool = False) -> Scorer[TaskPoint]:
+        return example_scorer(self.training, held_out, validates)
+
+    def test(self, test: Cells | Dataset, point: TaskPoint, model: TaskModel) -> tuple[Errors, int]:
+        is_seen = np.concatenate(self.executor.total(seen_tasks, self.training.examples))
+        if isinstance(test, Dataset):
+            unseen = split_by_ids(test, ~is_seen, np.ones(len(test.col_ids), bool))[0]
+            return self.scorer(test).errors(point, [point.rank])[0], self.scorer(unseen).count
+        tasks = test.observed().under(self.data.row_ids, self.data.col_ids).rows
+        return model.errors(test), int(np.count_nonzero(~np.append(is_seen, False)[tasks]))
+
+    def model(
+        self, optimizer: Optimizer[TaskPoint], point: TaskPoint, choice: TaskChoice
     ) -> TaskModel:
-        training = bench.training
+        training, penalty = self.training, choice.penalty()
         parts = self.executor.total(
             block_tasks, point.examples, point.tasks, point.turn, point.directions
         )
@@ -67,7 +105,7 @@ class TaskFitting(Fitting):
             np.append(x, x[seen].mean(axis=0, keepdims=True), 0) for x in (weights, intercepts)
         )
         weights[:-1][~seen], intercepts[:-1][~seen] = weights[-1], intercepts[-1]
-        spread = 0.0 if choice.threshold else problem.penalty.split(training.size + 1)[1]
+        spread = 0.0 if choice.threshold else penalty.split(training.size + 1)[1]
         return TaskModel(
             ids=training.data.row_ids,
             schema=self.schema,
@@ -81,19 +119,15 @@ class TaskFitting(Fitting):
             left=loadings[:, 1:] / point.spectrum,
             spectrum=point.spectrum,
             right=point.right[:-1],
-            variances=1 / problem.penalty.ridge(point.spectrum),
+            variances=1 / penalty.ridge(point.spectrum),
             spread=spread,
             common_intercept=float(point.mean[-1]),
             intercept_ridge=choice.intercept_ridge,
         )
 
-    def describe(self, bench: TaskBench) -> dict[str, Any]:
-        """W has a row for each task and a column for each feature."""
-        return {
-            "n_rows": bench.training.n_tasks,
-            "n_cols": len(self.schema.names),
-            "loss": self.loss,
-        }
+
+def seen_tasks(examples: Examples) -> list[Array]:
+    return [examples.masses > 0]
 
 
 def block_tasks(
@@ -103,3 +137,6 @@ def block_tasks(
     loadings = tasks.loadings @ turn
     intercepts = examples.intercepts(tasks.intercepts, loadings @ directions.T)
     return [(loadings, intercepts, examples.masses > 0)]
+
+
+ENTRY = Entry(MultitaskProblem, TaskChoice, TaskModel)

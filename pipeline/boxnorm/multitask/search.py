@@ -1,13 +1,9 @@
-"""Multitask problems on one set of training examples, and the search over their settings."""
+"""The settings that a multitask search may choose, their coordinates, and their order."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from boxnorm.data.blocks import Dataset
 from boxnorm.metrics.weights import weight_unit
-from boxnorm.multitask.solving.directions import Directions
-from boxnorm.multitask.solving.optimizer import Multitask
-from boxnorm.multitask.solving.scoring import HeldOutExamples
 from boxnorm.multitask.solving.training import TaskTraining
 from boxnorm.norms import Penalty
 from boxnorm.search.choice import Choice
@@ -34,12 +30,11 @@ class TaskScales(Scales):
     )
 
 
-class TaskSpace(Space):
+class TaskSpace(Space[TaskChoice]):
     starts: ClassVar[Position] = Space.starts | {"intercept_ridge": 1.0}
-    choice_type = TaskChoice
     scales: TaskScales
 
-    def choice(self, position: Position) -> tuple[Any, Penalty]:
+    def choice(self, position: Position) -> tuple[TaskChoice, Penalty]:
         if "intercept_ridge" in self.auto:
             ridge = position["intercept_ridge"] * self.scales.intercept_ridge
             position = position | {"intercept_ridge": ridge}
@@ -54,47 +49,33 @@ class TaskStrategy(Strategy):
         noise. Far too high, it may cost no error, yet dwarf the rest of the objective and so
         loosen `tol`."""
         assert isinstance(self.space, TaskSpace)
-        unexplained = (self.best.error / self.space.scales.noise) ** 2
+        unexplained = (self.best.validation_rmse / self.space.scales.noise) ** 2
         if "intercept_ridge" in self.auto and unexplained < MOSTLY_EXPLAINED:
             ridge = max(float(f"{unexplained:.1g}"), INTERCEPT_RIDGE.low)
             self.attempt({"intercept_ridge": ridge}, margin=-10 * WORTHWHILE)
         super().over_axes(level_is_stale)
 
 
-class TaskBench:
-    def __init__(self, training: TaskTraining, center: bool) -> None:
-        self.training, self.center = training, center
-        self.latest: Directions | None = None
-
-    def problem(self, choice: TaskChoice, penalty: Penalty | None = None) -> Multitask:
-        if self.latest is None or self.latest.intercept_ridge != choice.intercept_ridge:
-            self.latest = Directions(self.training, self.center, choice.intercept_ridge)
-        return Multitask(self.latest, penalty or choice.penalty(), choice.bias_ridge or 0.0)
-
-    def held_out(self, data: Dataset) -> HeldOutExamples:
-        return HeldOutExamples(self.training, data)
-
-    def scales(self) -> TaskScales:
-        training = self.training
-        tasks, size, stiffness = training.n_tasks, training.size, training.loss.most_curvature
-        unit = weight_unit(training.mass, training.measurements)
-        noise, ridge = 0.5, 1.0
-        if training.loss.is_quadratic:
-            noise = training.spread or 1.0
-            free = 1 - training.n_seen_tasks / training.measurements
-            if training.has_intercept and free and training.target_energy:
-                within = training.target_energy / (training.mass * free)
-                between = max(training.spread**2 - within, 0.1 * within)
-                noise, ridge = within**0.5, within / between
-        variance = training.feature_energy / (size * training.mass)
-        variance = variance if variance > 1e-24 else 1.0
-        per_task = variance * training.mass / tasks
-        return TaskScales(
-            size=min(size, tasks),
-            curvature=stiffness * per_task,
-            edge=noise * (unit * per_task) ** 0.5 * (tasks**0.5 + size**0.5),
-            singular_value=noise / stiffness * (tasks / (variance * size)) ** 0.5,
-            bias_ridge=stiffness * variance * unit,
-            noise=noise,
-            intercept_ridge=ridge * unit,
-        )
+def scales_of(training: TaskTraining) -> TaskScales:
+    tasks, size, stiffness = training.n_tasks, training.size, training.loss.most_curvature
+    unit = weight_unit(training.mass, training.n_observed)
+    noise, ridge = 0.5, 1.0
+    if training.loss.is_quadratic:
+        noise = training.spread or 1.0
+        free = 1 - training.n_seen_tasks / training.n_observed
+        if training.has_intercept and free and training.target_energy:
+            within = training.target_energy / (training.mass * free)
+            between = max(training.spread**2 - within, 0.1 * within)
+            noise, ridge = within**0.5, within / between
+    variance = training.feature_energy / (size * training.mass)
+    variance = variance if variance > 1e-24 else 1.0
+    per_task = variance * training.mass / tasks
+    return TaskScales(
+        size=min(size, tasks),
+        curvature=stiffness * per_task,
+        edge=noise * (unit * per_task) ** 0.5 * (tasks**0.5 + size**0.5),
+        singular_value=noise / stiffness * (tasks / (variance * size)) ** 0.5,
+        bias_ridge=stiffness * variance * unit,
+        noise=noise,
+        intercept_ridge=ridge * unit,
+    )

@@ -11,13 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from boxnorm.errors import InputError
 from boxnorm.fitting.result import Fit
+from boxnorm.multitask.model import TaskModel
 from boxnorm.settings.fields import whole
 
 MAX_CLUSTERS = 10  # that are tried when no number is given
 
 
 class TaskStructure:
-    _fit: Fit
+    _fit: Fit[TaskModel]
     _order: Any  # where each of `tasks_` is in the model
     tasks_: Any
 

@@ -1,6 +1,7 @@
 """The estimators for one matrix or one vector, seen through linear measurements."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,22 +9,28 @@ from scipy.sparse.linalg import LinearOperator
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from boxnorm.data.cells import Floats
+from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
+from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import Estimator, checked_weights
-from boxnorm.regression.problem import LinearFitting
+from boxnorm.fitting.problem import Inputs
+from boxnorm.regression.model import LinearModel
+from boxnorm.regression.problem import RegressionProblem
 from boxnorm.settings.supervised import MatrixSettings, VectorSettings
 
 
-class LinearEstimator(RegressorMixin, Estimator):
+class LinearEstimator(RegressorMixin, Estimator[LinearModel]):
     def _solve(
         self, settings: MatrixSettings, source: Any, shape: tuple[int, ...], y: Any, weights: Any
     ) -> Self:
         if settings.client is not None:
             raise InputError(f"{type(self).__name__} runs in this process; leave client out")
-        return self._run(
-            LinearFitting(settings, source, shape, y, checked_weights(weights, source.shape[0]))
-        )
+        count = source.shape[0]  # the targets are one task's examples, with no features
+        task, features = np.zeros(count, int), np.zeros((count, 0))
+        cells = Cells.from_examples(task, features, y, checked_weights(weights, count), Schema([]))
+        problem = partial(RegressionProblem, source, shape)
+        return self._run(partial(fit_model, settings, Inputs(cells), problem=problem))
 
     def _attributes(self) -> dict[str, Any]:
         model = self._fit.model

@@ -28,7 +28,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Dense:
+class DensePoint:
     """W as `sizes` and their `basis`: a matrix's singular vectors, or a vector's signs."""
 
     sizes: Array
@@ -36,7 +36,7 @@ class Dense:
     step: float
 
     @classmethod
-    def of(cls, w: Array, step: float) -> "Dense":
+    def of(cls, w: Array, step: float) -> "DensePoint":
         if w.ndim == 1:
             return cls(np.abs(w), np.sign(w), step)
         left, sizes, right = np.linalg.svd(w, full_matrices=False)
@@ -61,13 +61,13 @@ class Dense:
         """Nothing here is spread over blocks, so the outline is all of W."""
         return Outline(self.spectrum, self.w)
 
-    def truncated(self, rank: int) -> "Dense":
+    def truncated(self, rank: int) -> "DensePoint":
         sizes = self.sizes.copy()
         sizes[np.argsort(-sizes, kind="stable")[rank:]] = 0
         return replace(self, sizes=sizes)
 
 
-class Measurements:
+class RegressionOptimizer:
     def __init__(self, design: Design, penalty: Penalty) -> None:
         self.design, self.penalty = design, penalty
         self.energy = float(design.y @ design.y) if design.y.any() else None
@@ -75,29 +75,29 @@ class Measurements:
     def in_double_precision(self) -> None:
         """It is in double precision already."""
 
-    def start(self, warm: Dense | None) -> Dense:
-        return warm or Dense.of(np.zeros(self.design.shape), 1 / self.design.curvature)
+    def start(self, warm: DensePoint | None) -> DensePoint:
+        return warm or DensePoint.of(np.zeros(self.design.shape), 1 / self.design.curvature)
 
-    def inspect(self, point: Dense, careful: bool = False) -> Inspection[Dense]:
+    def inspect(self, point: DensePoint, careful: bool = False) -> Inspection[DensePoint]:
         y = self.design.y
         residual = y - self.design.forward(point.w)
         pull, squares = self.design.adjoint(residual), float(residual @ residual)
         value = squares / 2 + self.penalty.value(point.sizes)
-        dual = self.penalty.dual_value(Dense.of(pull, 0.0).sizes, float(residual @ y), squares)
+        dual = self.penalty.dual_value(DensePoint.of(pull, 0.0).sizes, float(residual @ y), squares)
         gap = relative_gap(value, dual, self.energy)
         return Inspection(point, value, gap, point.rank, False, pull)
 
-    def certify(self, inspection: Inspection[Dense], tol: float) -> float:
+    def certify(self, inspection: Inspection[DensePoint], tol: float) -> float:
         return inspection.gap
 
-    def can_grow(self, point: Dense) -> bool:
+    def can_grow(self, point: DensePoint) -> bool:
         return True
 
-    def prox_step(self, inspection: Inspection[Dense], alone: bool) -> Dense:
+    def prox_step(self, inspection: Inspection[DensePoint], alone: bool) -> DensePoint:
         point, w = inspection.point, inspection.point.w
 
-        def attempt(step: float) -> tuple[Dense, float]:
-            moved = Dense.of(w + step * inspection.gradient, step)
+        def attempt(step: float) -> tuple[DensePoint, float]:
+            moved = DensePoint.of(w + step * inspection.gradient, step)
             moved = replace(moved, sizes=self.penalty.prox(moved.sizes, step))
             length = float(np.sum((move := moved.w - w) ** 2))
             return moved, float(np.sum(self.design.forward(move) ** 2)) / length if length else 0.0
@@ -105,23 +105,23 @@ class Measurements:
         moved, step = backtrack(attempt, point.step)
         return replace(moved or point, step=step)
 
-    def refine(self, point: Dense) -> Dense:
+    def refine(self, point: DensePoint) -> DensePoint:
         """The ridge regression that touches the penalty here; for a matrix, on each side."""
         for side in range(len(self.design.shape)):
             if point.rank:
                 point = self._reweighted(point, side)
         return point
 
-    def extrapolate(self, point: Dense, previous: Dense, momentum: float) -> Dense:
-        return Dense.of(point.w + momentum * (point.w - previous.w), point.step)
+    def extrapolate(self, point: DensePoint, previous: DensePoint, momentum: float) -> DensePoint:
+        return DensePoint.of(point.w + momentum * (point.w - previous.w), point.step)
 
-    def threshold(self, point: Dense, rank: int) -> Dense:
+    def threshold(self, point: DensePoint, rank: int) -> DensePoint:
         return point.truncated(rank)
 
-    def recover(self, outline: Outline) -> Dense:
-        return Dense.of(outline.directions, 1 / self.design.curvature)
+    def recover(self, outline: Outline) -> DensePoint:
+        return DensePoint.of(outline.directions, 1 / self.design.curvature)
 
-    def _reweighted(self, point: Dense, side: int) -> Dense:
+    def _reweighted(self, point: DensePoint, side: int) -> DensePoint:
         """In coordinates z with W = root(z), the penalty's quadratic is |z|^2 / 2."""
         design = self.design
         with np.errstate(divide="ignore"):
@@ -140,4 +140,4 @@ class Measurements:
         z, eased = scaled(point.w, inverse), 1 / (1 + design.curvature * scale**2)
         pull = scaled(design.adjoint(design.y - design.forward(point.w)), scale) - z
         z += conjugate_gradients(times, pull, lambda x: scaled(x, eased), accuracy=0.03, most=50)
-        return Dense.of(scaled(z, scale), point.step)
+        return DensePoint.of(scaled(z, scale), point.step)

@@ -1,7 +1,7 @@
 """One value for every setting that a search may choose."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from boxnorm.norms import NORMS, Penalty
 
@@ -31,3 +31,6 @@ class Choice:
     def penalty(self) -> Penalty:
         norm = NORMS[self.norm]
         return norm.make(self.lam, *(getattr(self, name) for name in norm.shape))
+
+
+C = TypeVar("C", bound=Choice)

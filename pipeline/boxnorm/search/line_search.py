@@ -7,7 +7,7 @@ from time import perf_counter
 import numpy as np
 
 from boxnorm.search.space import Position
-from boxnorm.search.trials import Outcome, Trials
+from boxnorm.search.trials import Trial, Trials
 
 WORTHWHILE = 2e-4  # the least share of the error that is worth another trial
 STEEP = 0.03  # share of the error per factor of e
@@ -36,26 +36,26 @@ class OutOfTime(Exception):
 
 
 class LineSearch:
-    """Holds the best outcome so far. Every trial starts from its solution."""
+    """Holds the best trial so far. Every trial starts from its solution."""
 
-    def __init__(self, trials: Trials, first: Outcome, deadline: float) -> None:
+    def __init__(self, trials: Trials, first: Trial, deadline: float) -> None:
         self.trials, self.best, self.deadline = trials, first, deadline
 
-    def attempt(
-        self, changes: Position, near: Outcome | None = None, margin: float = 0.0
-    ) -> Outcome:
+    def attempt(self, changes: Position, near: Trial | None = None, margin: float = 0.0) -> Trial:
         """A trial, which becomes the best if it is better by more than the share `margin`."""
-        if perf_counter() > self.deadline and not self.trials.recalls:
+        if perf_counter() > self.deadline and not self.trials.earlier:
             raise OutOfTime
         near = near or self.best
-        outcome = self.trials.run(near.position | changes, near)
-        if outcome.error < self.best.error * (1 - margin):
-            self.best = outcome
-        return outcome
+        trial = self.trials.run(near.position | changes, near)
+        if trial.validation_rmse < self.best.validation_rmse * (1 - margin):
+            self.best = trial
+        return trial
 
-    def gain(self, since: Outcome) -> float:
-        """The share of that outcome's error that has been saved."""
-        return 1 - self.best.error / since.error if since.error else 0.0
+    def gain(self, since: Trial) -> float:
+        """The share of that trial's error that has been saved."""
+        return (
+            1 - self.best.validation_rmse / since.validation_rmse if since.validation_rmse else 0.0
+        )
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         """Step, further each time, until the error rises; then try the vertex of a parabola.
@@ -65,11 +65,11 @@ class LineSearch:
         start = self.best
         low, high = log(axis.low + axis.origin), log(axis.high + axis.origin)
         here = log(start.position[axis.name] + axis.origin)
-        errors = {here: start.error}
+        errors = {here: start.validation_rmse}
 
         def visit(x: float) -> None:
             value = axis.low if x == low else float(f"{exp(x) - axis.origin:.3g}")
-            errors[x] = self.attempt({axis.name: value}).error
+            errors[x] = self.attempt({axis.name: value}).validation_rmse
 
         def floor(x: float) -> float:
             above = min((other for other in errors if other > x), default=x)
@@ -84,7 +84,7 @@ class LineSearch:
                 if errors[ahead] > errors[x] * (1 + WORTHWHILE if lenient else 1 - WORTHWHILE):
                     break
                 x, step = ahead, 1.5 * step
-            if min(errors.values()) < start.error * (1 - WORTHWHILE / 2):
+            if min(errors.values()) < start.validation_rmse * (1 - WORTHWHILE / 2):
                 break
 
         xs = sorted(errors)
@@ -94,6 +94,8 @@ class LineSearch:
             bend, slope, height = np.polyfit(
                 np.array(around) - xs[lowest], [errors[x] for x in around], 2
             )
-            if bend > 0 and height - slope**2 / (4 * bend) < self.best.error * (1 - WORTHWHILE):
+            if bend > 0 and height - slope**2 / (4 * bend) < self.best.validation_rmse * (
+                1 - WORTHWHILE
+            ):
                 visit(xs[lowest] - float(slope / (2 * bend)))
         return self.gain(start)

@@ -4,14 +4,18 @@ A search's coordinates have no units, so its best position holds for the whole. 
 the position stands for do not: they grow with the number of rows.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from boxnorm.norms import Penalty
+from boxnorm.search.choice import C
 from boxnorm.search.fixed_level import FixedLevel
 from boxnorm.search.space import Space
-from boxnorm.search.trials import MAX_ROUNDS, Bench, Outcome, Point
+from boxnorm.search.trials import MAX_ROUNDS, Trial
 from boxnorm.settings import AUTO, FitSettings
 from boxnorm.solver import approach
+from boxnorm.solver.optimizer import Optimizer, Point, Start
 
 SAMPLE_CELLS = 4_000_000
 CELLS_PER_COLUMN = 100  # on average; with fewer, the sample asks for more shrinkage than the whole
@@ -26,12 +30,14 @@ def sample_share(settings: FitSettings, n_cells: int, n_cols: int) -> float | No
     return share if unitless and share <= LARGEST_SHARE else None
 
 
-def carried_over(best: Outcome, space: Space, whole: Bench, growth: float) -> tuple[Any, Point]:
-    """The settings for a `whole` with `growth` times the rows, and a point to start from."""
+def carried_over(
+    best: Trial, space: Space[C], optimizer: Callable[[C, Penalty], Optimizer[Any]], growth: float
+) -> tuple[C, Start]:
+    """The settings for data with `growth` times the rows, and a point to start from."""
     outline = best.points[0].outline()
     start = replace(outline, spectrum=outline.spectrum * growth**0.5)
     choice, penalty = space.choice(best.position)
-    choice = replace(choice, threshold=best.trial.choice.threshold)
+    choice = replace(choice, threshold=best.choice.threshold)
     if not isinstance(penalty, FixedLevel):
         return choice, start
     lams: list[float] = []
@@ -41,5 +47,5 @@ def carried_over(best: Outcome, space: Space, whole: Bench, growth: float) -> tu
         settled = len(lams) > 1 and abs(lams[-1] / lams[-2] - 1) < SETTLED
         return settled or len(lams) >= MAX_ROUNDS
 
-    point = approach(whole.problem(choice, penalty), start, enough)
+    point = approach(optimizer(choice, penalty), start, enough)
     return space.solved(choice, penalty, [point]), point

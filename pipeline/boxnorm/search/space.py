@@ -8,17 +8,19 @@ no units and hardly interacts with the others, so that they can be searched one 
     gamma      gamma times a typical singular value
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic
 
 import numpy as np
 
 from boxnorm.norms import NORMS, Penalty
 from boxnorm.norms.theta import Vector
-from boxnorm.search.choice import Choice
+from boxnorm.search.choice import C
 from boxnorm.search.fixed_level import FixedLevel
 from boxnorm.settings import AUTO, FitSettings
+from boxnorm.solver.optimizer import Start
 
 Position = dict[str, Any]
 
@@ -36,17 +38,18 @@ class Scales:
     bias_ridge: float = 1.0
 
 
-class Space:
+class Space(Generic[C]):
     """`auto` names the free coordinates, and `grid` holds every mix of the listed values.
 
     `settled` overrides settings whose value follows from the others, or from the data.
     """
 
     starts: ClassVar[Position] = {"lam": 0.15, "k": 1.0, "a": 0.0, "gamma": 0.0, "bias_ridge": 1.0}
-    choice_type: ClassVar[type[Choice]] = Choice
 
-    def __init__(self, settings: FitSettings, scales: Scales, settled: Position) -> None:
-        self.settings, self.scales = settings, scales
+    def __init__(
+        self, settings: FitSettings, choice_type: type[C], scales: Scales, settled: Position
+    ) -> None:
+        self.settings, self.choice_type, self.scales = settings, choice_type, scales
         given = {name: getattr(settings, name, None) for name in self.starts} | settled
         given |= {
             name: None for name in ("k", "a", "gamma") if name not in NORMS[settings.norm].shape
@@ -66,7 +69,7 @@ class Space:
         thresholds = self.settings.threshold
         return not (self.auto or self.grid[0] or thresholds == AUTO or isinstance(thresholds, list))
 
-    def choice(self, position: Position) -> tuple[Any, Penalty]:
+    def choice(self, position: Position) -> tuple[C, Penalty]:
         """The settings at a position, and the penalty to solve with.
 
         Under a `FixedLevel` penalty, the choice's lam and a are known only once it is `solved`.
@@ -91,7 +94,7 @@ class Space:
             return choice, FixedLevel(choice.lam, choice.k, spread)
         return choice, choice.penalty()
 
-    def without_search(self) -> Choice:
+    def without_search(self) -> C:
         """The most cautious choice that the settings allow, for when nothing can validate."""
         choice, penalty = self.choice(self.start | self.bare())
         return self.solved(choice, penalty, []) if isinstance(penalty, FixedLevel) else choice
@@ -101,7 +104,7 @@ class Space:
         off = {name: 0 for name in ("rank", "pattern", "a") if name in self.auto}
         return off | ({"lam": HIGHEST_LEVEL} if self.auto & {"lam", "rank"} == {"lam"} else {})
 
-    def solved(self, choice: Choice, penalty: FixedLevel, points: list[Any]) -> Choice:
+    def solved(self, choice: C, penalty: FixedLevel, points: Sequence[Start]) -> C:
         """The box norm that a levelled fit has solved, averaged over the folds."""
         nothing = np.array([1e-4 * self.scales.singular_value])  # a squared norm never gives 0
         spectra = [self.low_rank_spectrum(point, penalty) for point in points] or [nothing]
@@ -119,7 +122,7 @@ class Space:
     def edge(self, position: Position) -> float:
         return self.scales.edge
 
-    def low_rank_spectrum(self, point: Any, penalty: FixedLevel) -> Vector:
+    def low_rank_spectrum(self, point: Start, penalty: FixedLevel) -> Vector:
         excess = point.spectrum - penalty.lam * penalty.spread
         return excess[excess > 1e-6 * self.scales.singular_value]
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from boxnorm.search.line_search import WORTHWHILE, Axis, LineSearch, OutOfTime
 from boxnorm.search.space import HIGHEST_LEVEL
-from boxnorm.search.trials import Outcome, Trials
+from boxnorm.search.trials import Trial, Trials
 
 SHAPES = (
     Axis("k", step=2.0, low=1.0, high=256.0, starts_flat=True),
@@ -24,14 +24,14 @@ class Strategy(LineSearch):
     level = Axis("lam", step=1.7, low=1e-5, high=HIGHEST_LEVEL, slow_below=0.02)
     axes: ClassVar[tuple[Axis, ...]] = (*SHAPES, MEAN_RIDGE)
 
-    def __init__(self, trials: Trials, first: Outcome, deadline: float) -> None:
+    def __init__(self, trials: Trials, first: Trial, deadline: float) -> None:
         super().__init__(trials, first, deadline)
         self.space, self.auto = trials.space, trials.space.auto
         self.level = self.level if self.space.has_level else PLAIN_LAM
 
     @classmethod
-    def search(cls, trials: Trials, deadline: float) -> Outcome:
-        """The best outcome found by the deadline."""
+    def search(cls, trials: Trials, deadline: float) -> Trial:
+        """The best trial found by the deadline."""
         strategy = cls(trials, trials.run(trials.space.start, None), deadline)
         with suppress(OutOfTime):
             strategy.tune()

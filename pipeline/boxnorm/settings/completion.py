@@ -28,6 +28,8 @@ def strength(of: str) -> Any:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class CompletionSettings(FitSettings):
+    problem = "completion"
+
     rank: Any = setting(
         AUTO,
         searchable(whole(0) | NONE),
@@ -73,6 +75,11 @@ class CompletionSettings(FitSettings):
         "Keep predictions within the range seen in training. If lam is auto too, auto keeps to an "
         "end that several values share, as on a scale of ratings, and to the values' sign.",
     )
+
+    @property
+    def searches_scale(self) -> bool:
+        """Whether any setting depends on the size of the noise beside the offsets."""
+        return self.lam == AUTO or not {self.precenter, self.scale} <= {None, "none"}
 
     def check_together(self) -> None:
         super().check_together()

@@ -1,7 +1,7 @@
 """The settings that every fit has: its norm, its solver, its search, and where it runs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
@@ -58,6 +58,8 @@ def shape(kind: Kind, doc: str) -> Any:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class FitSettings(Settings):
+    problem: ClassVar[str]  # its name in the registry
+
     norm: str = setting(
         "box",
         norm_name(for_matrices=True),

@@ -43,6 +43,8 @@ class VectorSettings(FeatureSettings):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MultitaskSettings(FeatureSettings):
+    problem = "multitask"
+
     center: bool = setting(
         True, SWITCH, "Penalise each task's difference from a shared, mean task."
     )

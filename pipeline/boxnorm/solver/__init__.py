@@ -1,5 +1,5 @@
 """One loop for every norm and problem: prox step, refinement, gap."""
 
-from boxnorm.solver.loop import Limits, Round, Solution, approach, solve
+from boxnorm.solver.loop import Limits, Round, Solution, StopReason, approach, solve
 
-__all__ = ["Limits", "Round", "Solution", "approach", "solve"]
+__all__ = ["Limits", "Round", "Solution", "StopReason", "approach", "solve"]

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from boxnorm.errors import ClusterError
 from boxnorm.execution import StateLost
-from boxnorm.solver.optimizer import Inspection, Outline, P, Problem
+from boxnorm.solver.optimizer import Inspection, Optimizer, Outline, P
 
 R = TypeVar("R")
 
@@ -33,8 +33,8 @@ class Descent(Generic[P]):
     previous: tuple[P, float] | None  # the last point and objective, for momentum
     age: int
 
-    def __init__(self, problem: Problem[P], warm: P | Outline | None) -> None:
-        self.problem = problem
+    def __init__(self, optimizer: Optimizer[P], warm: P | Outline | None) -> None:
+        self.optimizer = optimizer
         self._start_from(warm)
 
     def surviving(self, work: Callable[[], R]) -> R:
@@ -60,17 +60,17 @@ class Descent(Generic[P]):
             self.smallest_gap, self.idle = seen.gap, 0
 
     def switch_to_double(self) -> bool:
-        """Go on from the best point in double precision, unless the problem already has it."""
-        precise = self.problem.in_double_precision()
+        """Go on from the best point in double precision, unless the optimizer already has it."""
+        precise = self.optimizer.in_double_precision()
         if precise is not None:
-            self.problem = precise
+            self.optimizer = precise
             self._start_from(self.point if self.is_at_best else self.best)
         return precise is not None
 
     def inspect_best(self) -> Inspection[P]:
         if self.best is None or isinstance(self.best, Outline):
-            return self.problem.inspect(self._point_at(self.best))
-        return self.problem.inspect(self.best)
+            return self.optimizer.inspect(self._point_at(self.best))
+        return self.optimizer.inspect(self.best)
 
     def prox_step(self, seen: Inspection[P], alone: bool) -> None:
         """On their own, prox steps take momentum (FISTA), dropped whenever the objective rises."""
@@ -79,13 +79,15 @@ class Descent(Generic[P]):
             previous, self.previous = self.previous, (seen.point, seen.objective)
             self.age = self.age + 1 if previous and seen.objective <= previous[1] else 0
             if previous and self.age:
-                ahead = self.problem.extrapolate(seen.point, previous[0], self.age / (self.age + 3))
-                seen = self.problem.inspect(ahead)
-        self.point = self.problem.prox_step(seen, alone)
+                ahead = self.optimizer.extrapolate(
+                    seen.point, previous[0], self.age / (self.age + 3)
+                )
+                seen = self.optimizer.inspect(ahead)
+        self.point = self.optimizer.prox_step(seen, alone)
 
     def refine(self, sweeps: int) -> None:
         for _ in range(sweeps):
-            self.point = self.problem.refine(self.point)
+            self.point = self.optimizer.refine(self.point)
 
     def _start_from(self, warm: P | Outline | None) -> None:
         self.warm, self.has_point, self.previous, self.best = warm, False, None, None
@@ -93,4 +95,8 @@ class Descent(Generic[P]):
         self.is_at_best = False
 
     def _point_at(self, warm: P | Outline | None) -> P:
-        return self.problem.recover(warm) if isinstance(warm, Outline) else self.problem.start(warm)
+        return (
+            self.optimizer.recover(warm)
+            if isinstance(warm, Outline)
+            else self.optimizer.start(warm)
+        )

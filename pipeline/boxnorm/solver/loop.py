@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 
 from boxnorm.errors import InputError
 from boxnorm.solver.descent import Descent
-from boxnorm.solver.optimizer import Inspection, Outline, P, Problem
+from boxnorm.solver.optimizer import Inspection, Optimizer, Outline, P
 
 StopReason = Literal["gap", "rank_cap", "max_iter", "max_time", "stalled"]
 
@@ -39,15 +39,20 @@ class Round:
     capped: bool
     seconds: float
 
+    def __str__(self) -> str:
+        gap = "gap under the cap" if self.capped else "gap"
+        state = f"objective {self.objective:.8g}, {gap} {self.gap:.1e}, rank {self.rank}"
+        return f"round {self.index}: {state}"
+
 
 @dataclass(frozen=True)
 class Solution(Generic[P]):
     """`gap` is certified, or None under a rank cap that binds.
 
-    `problem` is the one that the point belongs to, which may have more precision than was given.
+    `optimizer` is the one that the point belongs to, which may have more precision than was given.
     """
 
-    problem: Problem[P]
+    optimizer: Optimizer[P]
     point: P
     objective: float
     gap: float | None
@@ -56,7 +61,7 @@ class Solution(Generic[P]):
 
 
 def solve(
-    problem: Problem[P],
+    optimizer: Optimizer[P],
     limits: Limits,
     warm: P | Outline | None = None,
     on_round: Callable[[Round, P], None] = lambda *_: None,
@@ -71,7 +76,7 @@ def solve(
     `before` is the objective a few sweeps ahead of `warm`, if the caller has been descending.
     """
     began = perf_counter() - (earlier[-1].seconds if earlier else 0.0)
-    descent, rounds = Descent(problem, warm), list(earlier)
+    descent, rounds = Descent(optimizer, warm), list(earlier)
     del warm  # its left factor is as large as the point's
 
     def report(seen: Inspection[P], gap: float | None) -> None:
@@ -81,12 +86,12 @@ def solve(
 
     def finish(seen: Inspection[P], gap: float | None, reason: StopReason) -> Solution[P]:
         report(seen, gap)
-        return Solution(descent.problem, seen.point, seen.objective, gap, reason, len(rounds) - 1)
+        return Solution(descent.optimizer, seen.point, seen.objective, gap, reason, len(rounds) - 1)
 
     def one_round() -> Solution[P] | None:
         last = rounds[-1] if rounds else None
         near = last is not None and not last.capped and last.gap <= 3 * limits.tol
-        seen = descent.problem.inspect(descent.point, careful=near)
+        seen = descent.optimizer.inspect(descent.point, careful=near)
         descent.record(seen)
         if not 0 <= seen.objective < inf:
             raise FloatingPointError
@@ -100,7 +105,7 @@ def solve(
         converged = not has_risen and looks_converged(seen, previous, limits)
         gap = None
         if converged or spent:
-            seen, gap = verified(descent.problem, seen, limits.tol)
+            seen, gap = verified(descent.optimizer, seen, limits.tol)
             if converged and (gap is None or gap <= limits.tol):
                 return finish(seen, gap, "rank_cap" if gap is None else "gap")
             if spent:
@@ -115,7 +120,7 @@ def solve(
         seen = descent.inspect_best()
         if not 0 <= seen.objective < inf:
             raise InputError("the objective overflows; rescale the values, the weights or lam")
-        return finish(*verified(descent.problem, seen, limits.tol), "stalled")
+        return finish(*verified(descent.optimizer, seen, limits.tol), "stalled")
 
     while True:
         try:
@@ -140,7 +145,7 @@ def looks_converged(seen: Inspection[P], previous: float | None, limits: Limits)
 
 
 def verified(
-    problem: Problem[P], seen: Inspection[P], tol: float
+    optimizer: Optimizer[P], seen: Inspection[P], tol: float
 ) -> tuple[Inspection[P], float | None]:
     """The inspection with a safe objective, and its certified gap, or None under a cap that binds.
 
@@ -153,19 +158,19 @@ def verified(
         if not error <= tol / 10:
             raise FloatingPointError
         seen = replace(seen, objective=objective)
-    return seen, None if seen.capped else problem.certify(seen, tol - error) + error
+    return seen, None if seen.capped else optimizer.certify(seen, tol - error) + error
 
 
-def approach(problem: Problem[P], warm: P | Outline | None, enough: Callable[[P], bool]) -> P:
+def approach(optimizer: Optimizer[P], warm: P | Outline | None, enough: Callable[[P], bool]) -> P:
     """Descend until the caller has had `enough`, with no certificate: a search's trial.
 
     Prox steps serve to change the rank, so they are left out while it sits at its cap.
     """
-    descent = Descent(problem, warm)
+    descent = Descent(optimizer, warm)
 
     def one_round() -> bool:
-        if problem.can_grow(descent.point):
-            descent.prox_step(problem.inspect(descent.point), alone=False)
+        if optimizer.can_grow(descent.point):
+            descent.prox_step(optimizer.inspect(descent.point), alone=False)
         descent.refine(2)
         return enough(descent.point)
 

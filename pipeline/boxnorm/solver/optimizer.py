@@ -1,4 +1,4 @@
-"""What the solver's loop needs from a problem."""
+"""What the solver's loop needs from an objective."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ MAX_TRIES = 40
 
 @dataclass(frozen=True)
 class Outline:
-    """The short side of a point, from which a problem can solve for the rest.
+    """The short side of a point, from which an optimizer can solve for the rest.
 
     It lives on the driver and does not grow with the rows, so it outlives any worker and fits in a
     checkpoint. `directions` has a column for the offsets or the mean task, and then the singular
@@ -31,11 +31,23 @@ class Outline:
         return self
 
 
-class Outlined(Protocol):
+class Point(Protocol):
+    """An iterate, whose long side may lie on the workers."""
+
+    @property
+    def spectrum(self) -> Array: ...
+
+    @property
+    def rank(self) -> int: ...
+
     def outline(self) -> Outline: ...
 
+    def truncated(self, rank: int) -> Self:
+        """With the leading components alone."""
 
-P = TypeVar("P", bound=Outlined)
+
+Start = Point | Outline
+P = TypeVar("P", bound=Point)
 
 
 @dataclass(frozen=True)
@@ -44,7 +56,7 @@ class Inspection(Generic[P]):
 
     `gap` estimates the relative duality gap and may be too low. When a rank cap binds (`capped`)
     it is the gap within the point's own subspaces, which shows stationarity and not optimality.
-    `gradient` is whatever the problem found out on the way and wants back for its next step.
+    `gradient` is whatever the optimizer found out on the way and wants back for its next step.
 
     In single precision, `recompute` gives the objective in double, from sums of squares alone.
     """
@@ -58,8 +70,8 @@ class Inspection(Generic[P]):
     recompute: Callable[[], float] | None = None
 
 
-class Problem(Protocol[P]):
-    """Minimise a loss plus a penalty, over points of type P. No method changes its arguments."""
+class Optimizer(Protocol[P]):
+    """Steps on a loss plus a penalty, over points of type P. No method changes its arguments."""
 
     def start(self, warm: P | None) -> P:
         """A first point, near `warm` if given. That may come from other settings or cells."""
@@ -89,7 +101,7 @@ class Problem(Protocol[P]):
         """A point with about this outline, which may come from other settings or cells."""
 
     def in_double_precision(self) -> Self | None:
-        """The same problem, or None if this one already works in double precision."""
+        """The same optimizer, or None if this one already works in double precision."""
 
 
 def backtrack(attempt: Callable[[float], tuple[P, float]], step: float) -> tuple[P | None, float]:

@@ -53,7 +53,7 @@ def publish(
     with tracker.errors():
         if run_id:
             return log_model(fit, client, run_id, name, landmarks)
-        tags, title = {f"{OURS}kind": "publish"}, f"publish {name or fit.model.kind}"
+        tags, title = {f"{OURS}kind": "publish"}, f"publish {name or fit.model.problem}"
         run = client.create_run(tracker.experiment_id, tags=tags, run_name=title).info.run_id
         try:
             uri, status = log_model(fit, client, run, name, landmarks), "FINISHED"
@@ -104,13 +104,13 @@ def write_model(
     model, target = publishable(fit, landmarks), Path(path)
     if is_url(path) or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
         raise StorageError(f"{path} is not a new or empty folder on this machine; choose another")
-    mlflow, server = import_mlflow(), serving.SERVED[model.kind](model)
+    mlflow, server = import_mlflow(), serving.SERVED[model.problem](model)
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
         arrays, draft = Path(scratch, "arrays"), Path(scratch, "model")
         with writing(arrays, "model") as writer:
             model.write(writer)
-            writer.facts["problem"] = model.kind
+            writer.facts["problem"] = model.problem
         mlflow.pyfunc.save_model(
             draft,
             loader_module=serving.__name__,
@@ -128,10 +128,12 @@ def write_model(
 def publishable(fit: Fit, landmarks: bool = False) -> Model:
     """The part of a fit that may leave: what predicts, and none of the training data."""
     model = fit.model
-    if model.kind == "completion":
+    if model.problem == "completion":
         return model.without_cells()
-    if model.kind != "multitask":
-        raise InputError(f"completions and multitask models can be published, and no {model.kind}")
+    if model.problem != "multitask":
+        raise InputError(
+            f"completions and multitask models can be published, and no {model.problem}"
+        )
     if model.map.kernel and not landmarks:
         raise InputError(
             "a kernel model holds the features of training examples as its landmarks; "

@@ -9,7 +9,8 @@ from typing import Any
 from uuid import uuid4
 
 from boxnorm.errors import Stopped, without_secrets
-from boxnorm.fitting.result import Fit, Listener
+from boxnorm.fitting.listeners import Listener
+from boxnorm.fitting.result import Fit
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 from boxnorm.version import __version__
@@ -112,7 +113,7 @@ class Recorder(Listener):
         )
         facts = {n: v for n, v in summary.items() if n == "rank" or not METRICS.fullmatch(n)}
         run.describe(fit.settings | facts | {"version": __version__})
-        if self.portrait and fit.model.kind == "multitask":
+        if self.portrait and fit.model.problem == "multitask":
             run.files[PORTRAIT] = json.dumps(fit.model.portrait())
         run.end()
         self.post(run)

@@ -11,7 +11,7 @@ from boxnorm.completion.model.factored import FactoredModel
 from boxnorm.data.cells import Floats
 from boxnorm.data.ids import UNKNOWN, IdMap, as_labels, spelling
 from boxnorm.errors import InputError
-from boxnorm.fitting.persistence import KINDS
+from boxnorm.fitting.registry import entry_for
 from boxnorm.multitask.answers import answers
 from boxnorm.multitask.model import TaskModel
 from boxnorm.storage.archive import Archive
@@ -116,10 +116,10 @@ class Spellings:
         return column.astype(object).where(column.notna(), (*self.lost, missing)[0])
 
 
-SERVED = {FactoredModel.kind: ServedCompletion, TaskModel.kind: ServedTasks}
+SERVED = {FactoredModel.problem: ServedCompletion, TaskModel.problem: ServedTasks}
 
 
 def _load_pyfunc(path: str) -> Served:
     archive = Archive.open(path, "model")
     kind = archive.facts["problem"]
-    return SERVED[kind](KINDS[kind][0].read(archive, None))
+    return SERVED[kind](entry_for(kind).model.read(archive, None))

@@ -9,21 +9,26 @@ on the side features F alone, with the counts n of the ids' cells as weights:
 Each id is left out in turn, and the ridge is the one that then predicts its cells best.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from boxnorm.completion.model.adjustment import ROWS
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
+from boxnorm.completion.model.priors import Tables
+from boxnorm.completion.solving.training import Training
 from boxnorm.data.blocks import weights_of
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import UNKNOWN
+from boxnorm.data.splits import COLD_START, hold_out
+from boxnorm.fitting.result import Summary
 from boxnorm.io.side_features import Features
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.subspace import principal_axes
 
 RIDGES = np.geomspace(1e-7, 100, 19)  # as shares of the summed weights
 MIN_IDS = 3
+ENOUGH_CELLS = 200_000  # to validate on
 
 
 class RidgePath:
@@ -49,20 +54,34 @@ class RidgePath:
         return self.targets - misses / np.maximum(1 - leverage, 1e-12)[:, None]
 
 
-@dataclass(frozen=True)
-class ColdStart:
-    """The ids at `positions` get `predicted`, each [offset, factor]. `rmse` is that of the
-    left-out ids' cells."""
+def with_cold_start(
+    model: FactoredModel, tables: Tables, training: Training, seed: int
+) -> FactoredModel:
+    """Fill in the ids that have features and no cells. The model's arrays are changed."""
+    if not any(tables):
+        return model
+    assert model.observed
+    data, share = training.data, ENOUGH_CELLS / training.n_cells
+    some = hold_out(data, share, seed, COLD_START)[1] if share < 1 else data
+    cells = training.executor.fetch(some).under(model.rows.ids, model.cols.ids)
+    cells = cells.weighted(np.minimum(weights_of(cells), training.weight_cap))
+    errors = Summary()
+    for side, table in enumerate(tables):
+        counts = np.append(training.counts[side], 0)[model.observed.in_cells[side][:-1]]
+        if table and (rmse := fill_in(model, side, table, counts, cells)) is not None:
+            errors["validation_rmse_new_rows" if side == ROWS else "validation_rmse_new_cols"] = (
+                rmse
+            )
+    return replace(model, cold_start_errors=errors)
 
-    positions: Array
-    predicted: Floats
-    rmse: float
 
-
-def cold_start(
+def fill_in(
     model: FactoredModel, side: int, table: Features, counts: Array, cells: Cells
-) -> ColdStart | None:
-    """`counts` and `cells`, which are some of the training cells, go by the model's positions."""
+) -> float | None:
+    """Returns the RMSE of the left-out ids' cells, or None if there are too few to learn from.
+
+    `counts` and `cells`, which are some of the training cells, go by the model's positions.
+    """
     margin = (model.rows, model.cols)[side]
     described = margin.ids.positions(table.ids.text)
     is_warm = counts[described] > 0
@@ -93,5 +112,6 @@ def cold_start(
 
     (variance, mean), ridge = min((left_out_errors(ridge), ridge) for ridge in RIDGES)
     predicted = path.predict(table.matrix[~is_warm], ridge)
-    predicted[:, 0] += mean
-    return ColdStart(described[~is_warm], predicted, float(variance**0.5))
+    cold = described[~is_warm]
+    margin.offsets[cold], margin.factor[cold] = predicted[:, 0] + mean, predicted[:, 1:]
+    return float(variance**0.5)

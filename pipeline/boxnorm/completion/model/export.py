@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from boxnorm.completion.bench import CompletionChoice
 from boxnorm.completion.model.adjustment import COLS, ROWS, Adjustment, Side
 from boxnorm.completion.model.diffuse import Diffuse
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
 from boxnorm.completion.model.observed import Observed
-from boxnorm.completion.model.priors import Expectation, Priors, Tables
+from boxnorm.completion.model.priors import NewRowPrior, Priors, Tables
 from boxnorm.completion.model.typical import typical_ids
 from boxnorm.completion.solving.objective import Objective
 from boxnorm.completion.solving.pattern import col_basis
 from boxnorm.completion.solving.point import COL, OFFSETS, ROW, Point
-from boxnorm.completion.solving.scoring import Bounds
 from boxnorm.completion.solving.standardization import LONG, SHORT, Standardization
-from boxnorm.completion.solving.training import Training
+from boxnorm.completion.solving.training import Bounds, Training
+from boxnorm.completion.space import CompletionChoice
 from boxnorm.data.blocks import Dataset
 from boxnorm.execution.base import identity
 from boxnorm.linalg.factors import Array
@@ -35,7 +34,7 @@ def export(
     point: Point,
     choice: CompletionChoice,
     tables: Tables,
-    bounds: Bounds | None,
+    bounds: Bounds,
 ) -> FactoredModel:
     """`tables` holds the side features of the user's rows and columns."""
     training, sides, units = objective.training, objective.sides, point.units
@@ -90,7 +89,7 @@ def export(
     picks = np.delete(np.eye(point.width), ROW if data.transposed else COL, 1)
     picks[:, 0] *= units.value
     coefficients = point.cols.coefficients if data.transposed else point.rows.coefficients @ to_unit
-    new_row = expectation(objective, choice, spectrum, coefficients @ picks)
+    new_row = new_row_prior(objective, choice, spectrum, coefficients @ picks)
     return FactoredModel(
         adjustment.model_mean if adjustment else mean,
         rows,
@@ -136,9 +135,9 @@ def with_standardization(
     )
 
 
-def expectation(
+def new_row_prior(
     objective: Objective, choice: CompletionChoice, spectrum: Matrix, coefficients: Matrix
-) -> Expectation:
+) -> NewRowPrior:
     """`coefficients` regress [offsets, factor] of the user's rows on their kernel's features."""
     sides, training, pattern = objective.sides, objective.training, objective.sides.pattern
     side = COL if training.data.transposed else ROW
@@ -160,7 +159,7 @@ def expectation(
     offset = choice.bias_ridge if objective.has_offsets else np.inf
     ridge = np.append(offset, penalty.ridge(spectrum) * spectrum**2 if len(spectrum) else [])
     weighting = (sides.row_weights, sides.col_weighting)[side]
-    return Expectation(weighting, sides.log_means[side], ridge, pulls, scaled[size:])
+    return NewRowPrior(weighting, sides.log_means[side], ridge, pulls, scaled[size:])
 
 
 def gathered(

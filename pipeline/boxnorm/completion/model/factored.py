@@ -1,9 +1,9 @@
 """A fitted completion: its factors, offsets and ids, and predictions from them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,13 +12,16 @@ from boxnorm.completion.model.diffuse import Diffuse
 from boxnorm.completion.model.observed import Observed, Positions
 from boxnorm.completion.model.pairs import score_pairs
 from boxnorm.completion.model.priors import SIDES, Priors
-from boxnorm.data.blocks import Dataset
+from boxnorm.completion.solving.training import Bounds
+from boxnorm.data.blocks import Dataset, weights_of
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import UNKNOWN, IdMap, as_labels
 from boxnorm.errors import InputError
+from boxnorm.execution.base import identity
 from boxnorm.execution.threads import Threads, thread_count
+from boxnorm.fitting.result import Model, Summary
 from boxnorm.linalg.factors import Array
-from boxnorm.metrics.pointwise import Errors
+from boxnorm.metrics.pointwise import Errors, Targets
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
 PARALLEL_FROM = 1 << 17  # pairs for each thread
@@ -35,29 +38,37 @@ class SideFactors:
 
 
 @dataclass(frozen=True)
-class FactoredModel:
+class FactoredModel(Model):
     """mean + rows.offsets[i] + cols.offsets[j] + rows.factor[i] @ diag(spectrum) @ cols.factor[j]
 
     A box norm adds its `diffuse` part on the `observed` cells. Predictions are clipped to `bounds`.
-    The `priors` are read only when they are needed. A model of format 1 has none.
+    The `priors` are read only when they are needed.
     The `adjustment` leads back to the solved problem's terms, where those are not the model's.
     """
 
-    kind: ClassVar[str] = "completion"
+    problem: ClassVar[str] = "completion"
 
     mean: float
     rows: SideFactors
     cols: SideFactors
     spectrum: Floats
     diffuse: Diffuse | None = None
-    bounds: tuple[float, float] | None = None
+    bounds: Bounds = (-np.inf, np.inf)
     observed: Observed | None = None
     priors: Callable[[], Priors] | None = None
     adjustment: Adjustment | None = None
+    cold_start_errors: Summary = field(default_factory=lambda: Summary())
 
     @property
-    def rank(self) -> int:
-        return len(self.spectrum)
+    def facts(self) -> Summary:
+        return self.cold_start_errors
+
+    @property
+    def estimator(self) -> str:
+        return "MatrixCompletion"
+
+    def loaded(self) -> Self:
+        return replace(self, priors=self.priors and partial(identity, self.priors()))
 
     @property
     def id_names(self) -> tuple[str | None, str | None]:
@@ -98,11 +109,11 @@ class FactoredModel:
             self.diffuse.add(self.observed, rows, cols, out)
         return out
 
-    def errors(self, cells: Cells) -> tuple[Errors, int]:
+    def errors(self, cells: Cells) -> Errors:
         cells = cells.observed().under(self.rows.ids, self.cols.ids)
         predictions = np.empty(len(cells))
-        unknown = self._predict_at(cells.rows, cells.cols, predictions)
-        return Errors.of(cells.values, predictions, cells.weights), unknown
+        self._predict_at(cells.rows, cells.cols, predictions)
+        return Targets(cells.values, weights_of(cells)).errors(predictions)
 
     def without_cells(self) -> "FactoredModel":
         """The same off the training cells, and with nothing that says which or what they are."""
@@ -131,7 +142,7 @@ class FactoredModel:
         spread = self.diffuse and self.diffuse.spread
         writer.facts |= {
             "mean": self.mean,
-            "bounds": self.bounds and [end if np.isfinite(end) else None for end in self.bounds],
+            "bounds": [end if np.isfinite(end) else None for end in self.bounds],
             "spread": spread,
             "id_names": self.id_names,
         }
@@ -154,7 +165,7 @@ class FactoredModel:
             cols,
             read("spectrum"),
             diffuse,
-            facts["bounds"] and bounds_from(*facts["bounds"]),
+            bounds_from(*facts["bounds"] or (None, None)),
             Observed(cells, (rows.ids, cols.ids)) if cells else None,
             cache(partial(Priors.read, archive)) if "priors" in facts else None,
             Adjustment.read(archive) if "adjustment" in facts else None,
@@ -169,7 +180,7 @@ class FactoredModel:
 
     def _predict_at(self, rows: Positions, cols: Positions, out: Floats) -> int:
         self.scores(rows, cols, out=out)
-        if self.bounds:
+        if np.isfinite(self.bounds).any():
             np.clip(out, *self.bounds, out=out)
         return int(np.count_nonzero(np.minimum(rows, cols) == UNKNOWN))
 

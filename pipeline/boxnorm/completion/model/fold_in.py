@@ -3,40 +3,30 @@
 import logging
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
 
-from boxnorm.completion.bench import CompletionBench, CompletionChoice
 from boxnorm.completion.model.adjustment import COLS, ROWS
 from boxnorm.completion.model.diffuse import Diffuse
-from boxnorm.completion.model.export import expectation
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
 from boxnorm.completion.model.observed import Observed
-from boxnorm.completion.model.priors import Expectation
-from boxnorm.completion.solving.side_kernels import RowPrior
-from boxnorm.completion.solving.training import Training
 from boxnorm.data.blocks import Dataset, sort_into_rows, weights_of
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN
 from boxnorm.errors import InputError
-from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
-from boxnorm.execution.threads import single_threaded_blas
-from boxnorm.fitting.result import Fit
-from boxnorm.linalg import factors
+from boxnorm.linalg.kernels.groups import newton_steps, row_products
 
 log = logging.getLogger("boxnorm")
 
 
-def with_new_rows(fit: Fit, cells: Cells) -> FactoredModel:
+def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
     """A model of these rows alone. Each minimises its own part of the fit's objective."""
-    model: FactoredModel = fit.model
-    assert model.observed
+    assert model.observed and model.priors
     cells = usable(model, cells)
-    priors = model.priors() if model.priors else None
-    prior, table = (priors.new_row, priors.tables[0]) if priors else (rebuilt(fit), None)
+    priors = model.priors()
+    prior, table = priors.new_row, priors.tables[ROWS]
     block = sort_into_rows(cells, transposed=False).merged()[0]
     counts, own = np.diff(block.indptr), model.observed.in_cells[1][block.cols]
     adjustment, cols = model.adjustment, model.solved(COLS)
@@ -69,16 +59,12 @@ def with_new_rows(fit: Fit, cells: Cells) -> FactoredModel:
         weights = 1 / (1 / weights + given)
 
     targets = values - mean - cols.offsets[block.cols]
-    deviations = prior.ridge**-0.5
-    with single_threaded_blas():
-        for row, span in enumerate(map(slice, block.indptr, block.indptr[1:])):
-            design = cols.factor[block.cols[span]] * spectrum
-            design = np.column_stack([np.ones(len(design)), design])
-            errors = targets[span] - design @ solved[row]
-            design *= deviations
-            weighed = design.T * weights[span] / row_weights[row]
-            system = weighed @ design + np.eye(len(deviations))
-            solved[row] += deviations * np.linalg.solve(system, weighed @ errors)
+    is_free = np.isfinite(prior.ridge)  # without offsets, the first coordinate is not
+    design = np.column_stack([np.ones(len(targets)), cols.factor[block.cols] * spectrum])
+    errors = targets - row_products(block.indptr, design, solved)
+    weights = weights / np.repeat(row_weights, counts)
+    ridge, none = np.where(is_free, prior.ridge, 1.0), np.zeros_like(solved)
+    solved += newton_steps(block.indptr, design * is_free, weights * errors, weights, ridge, none)
     side = solved[:, 0].copy(), solved[:, 1:].astype(cols.factor.dtype, order="C")
     rows = SideFactors(cells.row_ids, *(adjustment.apply(ROWS, *side) if adjustment else side))
     observed = Observed(partial(identity, data), (rows.ids, model.cols.ids))
@@ -106,24 +92,3 @@ def usable(model: FactoredModel, cells: Cells) -> Cells:
             "ratings alone; an update adds ratings to a known row"
         )
     return cells.take(inside)
-
-
-def rebuilt(fit: Fit) -> Expectation:
-    """What a model of format 1 lacks, from its cells. Its side features were not kept."""
-    model, data, choice = fit.model, fit.cells(), fit.choice
-    assert isinstance(choice, CompletionChoice)
-    with open_executor(None, fit.settings["n_jobs"]) as executor:
-        training = Training(executor, data, fit.settings["center"], precise=False)
-        none = np.zeros((training.n_rows, 0)), np.zeros((training.n_cols, 0))
-        bench = CompletionBench(training, none, fit.facts["seed"], clip=False)
-        objective = bench.problem(choice).objective
-        rows, width = model.observed.in_model[0], model.rank + 1
-        solved = model.solved(ROWS)
-        x = factors.join(solved.offsets[rows, None], solved.factor[rows], dtype=training.dtype)
-        if data.transposed:
-            side = objective.col_side(x, width)
-        else:
-            pieces = executor.scatter([x[a:b] for a, b in pairwise(data.edges)])
-            moments = executor.total(RowPrior.moments, objective.sides.priors, pieces)
-            side = objective.row_side(moments, width)
-        return expectation(objective, choice, model.spectrum, side.coefficients)

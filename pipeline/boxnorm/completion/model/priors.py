@@ -21,7 +21,7 @@ PATTERN_ARRAYS = ("row_basis", "col_features", "lift", "counts")
 
 
 @dataclass(frozen=True)
-class Expectation:
+class NewRowPrior:
     """What one more row is expected to be like, as the vector [offset, row of the factor].
 
     The row pays w * sum_k ridge[k] * (its difference from that)[k]^2 / 2, in the data's units, with
@@ -53,7 +53,7 @@ class Priors:
 
     tables: Tables
     pattern: Pattern | None
-    new_row: Expectation
+    new_row: NewRowPrior
 
     def write(self, writer: ArchiveWriter) -> None:
         for side, table in zip(SIDES, self.tables, strict=True):
@@ -93,7 +93,7 @@ class Priors:
             parts: Any = {name: read(f"pattern/{name}") for name in PATTERN_ARRAYS}
             pattern = Pattern(**parts, n_cells=facts["pattern_cells"])
         arrays = (read(f"new_row/{name}") for name in ("ridge", "pulls", "slopes"))
-        new_row = Expectation(CountWeights(**facts["weighting"]), facts["log_mean"], *arrays)
+        new_row = NewRowPrior(CountWeights(**facts["weighting"]), facts["log_mean"], *arrays)
         return cls((rows, cols), pattern, new_row)
 
 

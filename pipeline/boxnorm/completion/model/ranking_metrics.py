@@ -7,7 +7,7 @@ import numpy as np
 
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
 from boxnorm.completion.model.recommending import Recommender, Request
-from boxnorm.completion.overlap import refuse_training_cells
+from boxnorm.completion.testing import refuse_training_cells
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN
 from boxnorm.errors import InputError

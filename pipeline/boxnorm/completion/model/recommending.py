@@ -52,7 +52,7 @@ class Recommender:
     def __init__(
         self, model: FactoredModel, ids: Any, request: Request, n_jobs: int | None = -1
     ) -> None:
-        if model.bounds and model.bounds[0] == model.bounds[1] and not model.rank:
+        if model.bounds[0] == model.bounds[1] and not model.rank:
             raise InputError(
                 f"every training value is {model.bounds[0]:g}, so no column is better than "
                 "another; boxnorm does not fit clicks yet"
@@ -174,7 +174,7 @@ def similar(model: FactoredModel, ids: Any, request: Request, n_jobs: int | None
     lengths = np.linalg.norm(shapes, axis=1)
     shapes *= factors.reciprocal(lengths)[:, None]
     side = SideFactors(margin.ids, np.zeros(len(shapes)), shapes)
-    cosines = FactoredModel(0.0, side, side, np.ones(model.rank), None, None)
+    cosines = FactoredModel(0.0, side, side, np.ones(model.rank))
     asked = np.arange(len(shapes)) if ids is None else known(margin.ids, ids, "columns to match")
     labels = margin.ids.labels[asked[lengths[asked] > 0]]
     finder = Recommender(cosines, labels, replace(request, exclude_pairs=(labels, labels)), n_jobs)

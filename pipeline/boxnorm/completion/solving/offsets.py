@@ -38,7 +38,11 @@ class TwoWayLayout:
         self.training = training
         self.cap = training.weight_cap / training.units.weight
         self.no_offsets = np.zeros(training.n_cols)
-        self.raw = self.col_sums(self.no_offsets, np.inf)
+
+    @cached_property
+    def raw(self) -> Array:
+        """The columns' sums with no offsets at all."""
+        return self.col_sums(self.no_offsets, np.inf)
 
     def col_sums(self, q: Array, row_ridge: float, with_values: bool = True) -> Array:
         """Each column's sums, (columns, 4), once every row has its best offset beside q."""

@@ -27,7 +27,7 @@ RECOVERY_STEPS = 4
 CLOSE = 0.2  # a gap
 
 
-class Completion:
+class CompletionOptimizer:
     """Minimises an `Objective`. Nothing of size rows x columns is ever formed.
 
     `precise` makes the same objective in double precision.

@@ -1,69 +1,24 @@
-"""Errors on held-out cells, worked out beside the rows that predict them."""
+"""Predictions of held-out cells, worked out beside the rows that make them."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
 from boxnorm.completion.solving.point import OFFSETS, Point
 from boxnorm.completion.solving.standardization import Standardization
-from boxnorm.data.blocks import Block, BlockSource, Dataset, weights_of
+from boxnorm.completion.solving.training import Bounds
+from boxnorm.data.blocks import Block, BlockSource, Dataset, load, weights_of
 from boxnorm.execution import Executor, Sharded
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.kernels import vector
 from boxnorm.linalg.subspace import Matrix
-from boxnorm.metrics.pointwise import Errors
+from boxnorm.metrics.pointwise import Targets
+from boxnorm.metrics.scorer import Scorer
 
-Bounds = tuple[float, float]
-
-
-@dataclass
-class BalancedErrors(Errors):
-    """For ids of very different scales, where the plain RMSE is blind to all but the largest."""
-
-    relative: float  # the sum of weight * (error / the cell's scale)^2
-
-    @property
-    def rmse(self) -> float:
-        """The geometric mean of the plain RMSE and the relative one."""
-        return (self.squared * self.relative) ** 0.25 / self.weight**0.5
-
-
-class HeldOut:
-    """Cells of the same matrix as the training cells, cut into blocks at the same rows.
-
-    With the scales of a `balance`, the errors are `BalancedErrors`.
-    """
-
-    def __init__(
-        self,
-        executor: Executor,
-        data: Dataset,
-        bounds: Bounds,
-        balance: Standardization | None = None,
-    ) -> None:
-        self.executor, self.data, self.bounds, self.balance = executor, data, bounds, balance
-        self.blocks = executor.derive(load, executor.scatter(data.blocks))
-        self.count = executor.total(count_cells, self.blocks)
-        self._standards: dict[int, tuple[Standardization, Sharded[tuple[Array, Array]]]] = {}
-
-    def errors(self, point: Point, ranks: list[int]) -> tuple[Errors, ...]:
-        """The errors of the point cut down to each of some rising ranks, clipped to the bounds."""
-        units = point.units
-        scaling = units.origin + units.value * point.mean, units.value, self.bounds
-        standards = map(self._of_cells, (units.standardization, self.balance))
-        args = self.blocks, point.left, point.turn, point.right, ranks, *scaling, *standards
-        return self.executor.total(block_errors, *args)
-
-    def _of_cells(self, given: Standardization | None) -> Sharded[tuple[Array, Array]] | None:
-        if given is None:
-            return None
-        if id(given) not in self._standards:
-            pieces = self.executor.scatter(given.pieces(self.data))
-            cells = self.executor.derive(Standardization.of_cells, pieces, self.blocks)
-            self._standards[id(given)] = given, cells
-        return self._standards[id(given)][1]
+CentersAndScales = tuple[Array, Array]  # of each cell
 
 
 @dataclass(frozen=True)
@@ -89,15 +44,37 @@ class ValidationBlock:
         return block.take(np.abs(block.values - center) <= self.reach * scale)
 
 
-def load(source: BlockSource) -> Block:
-    return source.load()
+def cell_scorer(
+    executor: Executor, data: Dataset, bounds: Bounds, balance: Standardization | None = None
+) -> Scorer[Point]:
+    """For cells of the same matrix as the training cells, cut into blocks at the same rows.
+
+    Predictions are clipped to the `bounds`. The errors take their scales from `balance`.
+    """
+    blocks = executor.derive(load, executor.scatter(data.blocks))
+
+    @cache
+    def of_cells(given: Standardization | None) -> Sharded[CentersAndScales] | None:
+        if given is None:
+            return None
+        return executor.derive(
+            Standardization.of_cells, executor.scatter(given.pieces(data)), blocks
+        )
+
+    def predict(point: Point, ranks: list[int]) -> Sharded[list[Array]]:
+        units = point.units
+        mean, standard = units.origin + units.value * point.mean, of_cells(units.standardization)
+        args = point.left, point.turn, point.right, ranks, mean, units.value, bounds, standard
+        return executor.derive(block_predictions, blocks, *args)
+
+    return Scorer(executor, executor.derive(block_targets, blocks, of_cells(balance)), predict)
 
 
-def count_cells(block: Block) -> int:
-    return len(block.values)
+def block_targets(block: Block, balance: CentersAndScales | None) -> Targets:
+    return Targets(block.values, weights_of(block), scales=balance[1] if balance else None)
 
 
-def block_errors(
+def block_predictions(
     block: Block,
     left: Array,
     turn: Matrix,
@@ -106,21 +83,15 @@ def block_errors(
     mean: float,
     unit: float,
     bounds: Bounds,
-    standard: tuple[Array, Array] | None,
-    balance: tuple[Array, Array] | None,
-) -> tuple[Errors, ...]:
-    """`standard` and `balance` each hold the cells' centres and scales."""
+    standard: CentersAndScales | None,
+) -> list[Array]:
     left, rows = factors.product(left, turn), block.rows()
     scores, products = np.full(len(rows), mean), np.empty(len(rows), right.dtype)
-    results = []
+    predictions = []
     for start, stop in pairwise([0, *(OFFSETS + rank for rank in ranks)]):
         more = factors.laid_out(left[:, start:stop]), factors.laid_out(right[:, start:stop])
         vector.pair_products(*more, rows, block.cols, products)
         scores += np.float64(unit) * products
-        predictions = np.clip(standard[0] + standard[1] * scores if standard else scores, *bounds)
-        errors = Errors.of(block.values, predictions, block.weights)
-        if balance:
-            relative = weights_of(block) @ ((block.values - predictions) / balance[1]) ** 2
-            errors = BalancedErrors(**vars(errors), relative=float(relative))
-        results.append(errors)
-    return tuple(results)
+        values = standard[0] + standard[1] * scores if standard else scores
+        predictions.append(np.clip(values, *bounds))
+    return predictions

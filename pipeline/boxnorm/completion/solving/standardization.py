@@ -6,7 +6,6 @@ The solver then completes z. One ridge and one penalty cannot serve offsets that
 ids whose values differ in size by orders of magnitude, and nor can single precision.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -17,13 +16,14 @@ from boxnorm.data.blocks import Block, BlockSource, Dataset
 from boxnorm.linalg.factors import Array, reciprocal
 
 LONG, SHORT = 0, 1
+SIDES = {"none": (False, False), "rows": (True, False), "cols": (False, True), "both": (True, True)}
 DOMINANT = 2.0  # times the noise's variance, from which a side's offsets are taken out
 UNEVEN = 0.8  # the standard deviation of a side's log scales, from which scaling is tried
 MIN_CELLS = 6  # of an id, for its spread to say anything
 RESOLUTION = 1e-12  # of the values' size; a spread below it is rounding
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Standardization:
     """Each pair is of the long and the short side, in the data's units. At most one is `scaled`.
 
@@ -39,10 +39,10 @@ class Standardization:
     scaled: int | None
 
     @classmethod
-    def of(
-        cls, layout: TwoWayLayout, centered: Sequence[bool], scaled: int | None
-    ) -> "Standardization":
+    def of(cls, layout: TwoWayLayout, precenter: str, scale: str) -> "Standardization":
         units, variances = layout.training.units, layout.variances
+        centered, is_scaled = (layout.training.data.oriented(*SIDES[n]) for n in (precenter, scale))
+        scaled = is_scaled.index(True) if any(is_scaled) else None
         ridges = [
             0.0 if side == scaled else layout.ridge(side) if centered[side] else np.inf
             for side in (LONG, SHORT)

@@ -14,13 +14,15 @@ from boxnorm.errors import NothingToTrainOn
 from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.moments import pooled
+from boxnorm.metrics.weights import weight_cap, weight_histogram
 from boxnorm.settings import AUTO
 
 if TYPE_CHECKING:
     from boxnorm.completion.solving.standardization import Standardization
 
 MIN_TIES = 3  # values at one end of the range that show it to be the end of a scale
-EXPONENTS = np.arange(-1100, 1100)  # of two; every positive float lies between two such powers
+
+Bounds = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -50,15 +52,11 @@ class Census(Summed):
     row_histogram: list[NDArray[np.int64]]
     moments: list[tuple[float, float, float]]
     extremes: list[tuple[float, int]]  # the least and the greatest value, and how often they come
-    weight_histogram: NDArray[np.int64]  # over `EXPONENTS`
+    weight_histogram: NDArray[np.int64]
 
 
 class Training:
-    """One set of training cells on an executor. Every fit to those cells shares it.
-
-    `weight_cap` is 8 to 16 times the 95th percentile of the weights. Where a weight is above it,
-    the cells have `outlying_weights`.
-    """
+    """One set of training cells on an executor. Every fit to those cells shares it."""
 
     def __init__(
         self,
@@ -75,14 +73,12 @@ class Training:
         census = executor.total(take_census, sources, self.n_cols)
         if not census.measurements:
             raise NothingToTrainOn("no cells are left to train on")
-        self.measurements, self.hidden_loss = census.measurements, census.hidden_loss
+        self.n_observed, self.hidden_loss = census.measurements, census.hidden_loss
         self.col_counts = census.col_counts
         self.n_cells = int(self.col_counts.sum())
         self._row_histograms = census.row_histogram
 
-        lighter = census.weight_histogram.cumsum()
-        self.weight_cap = 8 * 2.0 ** EXPONENTS[np.searchsorted(lighter, 0.95 * self.n_cells)]
-        self.outlying_weights = 2.0 ** EXPONENTS[lighter.argmax()] > self.weight_cap
+        self.weight_cap = weight_cap(census.weight_histogram)
         mass, mean, variance = pooled(census.moments)
         self._extremes = census.extremes
         self.low, self.high = min(census.extremes)[0], max(census.extremes)[0]
@@ -102,14 +98,14 @@ class Training:
         of_rows = np.concatenate(self.executor.total(count_rows, self.rows))
         return self.data.oriented(of_rows, self.col_counts)
 
-    def bounds(self, clip: bool | str) -> tuple[float, float]:
+    def bounds(self, clip: bool | str) -> Bounds:
         """What to keep predictions within. For "auto", the ends of a scale and the values' sign.
 
         An end of the range that one value alone reaches is chance, and other cells lie beyond it.
         """
         if clip != AUTO:
             return (self.low, self.high) if clip else (-np.inf, np.inf)
-        enough = min(MIN_TIES, self.measurements)
+        enough = min(MIN_TIES, self.n_observed)
         ties = [
             sum(n for value, n in self._extremes if value == end) for end in (self.low, self.high)
         ]
@@ -134,10 +130,7 @@ def take_census(source: BlockSource, n_cols: int) -> Census:
         extremes = [(end, int(np.count_nonzero(measured.values == end))) for end in ends]
     col_counts = column_sums(block.cols, np.ones(0), n_cols).astype(np.int64)
     histogram = np.array(np.unique(np.diff(block.indptr), return_counts=True))
-    if block.weights is None:
-        weights = len(block.values) * (EXPONENTS == 1)
-    else:
-        weights = np.bincount(np.frexp(block.weights)[1] - EXPONENTS[0], minlength=len(EXPONENTS))
+    weights = weight_histogram(block.weights, len(block.values))
     counts = len(measured.values), hidden_loss, col_counts, [histogram]
     return Census(*counts, moments, extremes, weights)
 

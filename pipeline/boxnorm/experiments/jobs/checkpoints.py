@@ -5,9 +5,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from boxnorm.fitting.result import Progress
+from boxnorm.fitting.listeners import Progress
 from boxnorm.search.choice import Choice
-from boxnorm.search.trials import Outcome, Trial
+from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 from boxnorm.solver.optimizer import Outline
 from boxnorm.storage.archive import Archive, ArchiveWriter, writing
@@ -33,7 +33,12 @@ def latest(folder: Path) -> Archive | None:
 
 
 def write_progress(progress: Progress, writer: ArchiveWriter) -> None:
-    writer.facts |= asdict(replace(progress, starts=()))
+    writer.facts |= asdict(replace(progress, trials=(), starts=()))
+    del writer.facts["trials"]
+    writer.facts["outcomes"] = [
+        {"trial": trial.stored(), "position": trial.position, "spectrum": trial.spectrum}
+        for trial in progress.trials
+    ]
     writer.facts["starts"] = [start.mean for start in progress.starts]
     for fold, start in enumerate(progress.starts):
         writer.write(f"starts/{fold}/spectrum", start.spectrum)
@@ -43,18 +48,20 @@ def write_progress(progress: Progress, writer: ArchiveWriter) -> None:
 def read_progress(archive: Archive, choice_type: type[Choice]) -> Progress:
     facts, read = archive.facts, archive.read
 
-    def outcome(stored: dict[str, Any]) -> Outcome:
-        trial = Trial(**stored["trial"] | {"choice": choice_type(**stored["trial"]["choice"])})
-        return replace(Outcome(**stored), trial=trial)
+    def trial(outcome: dict[str, Any]) -> Trial:
+        searched = {name: outcome[name] for name in ("position", "spectrum")}
+        return Trial.restored(outcome["trial"] | searched, choice_type)
 
     starts = [
         Outline(read(f"starts/{fold}/spectrum"), read(f"starts/{fold}/directions"), mean)
         for fold, mean in enumerate(facts["starts"])
     ]
-    return replace(
-        Progress(**facts),
-        outcomes=tuple(map(outcome, facts["outcomes"])),
-        choice=facts["choice"] and choice_type(**facts["choice"]),
-        rounds=tuple(Round(**record) for record in facts["rounds"]),
-        starts=tuple(starts),
+    return Progress(
+        facts["seed"],
+        facts["seconds"],
+        tuple(map(trial, facts["outcomes"])),
+        facts["choice"] and choice_type(**facts["choice"]),
+        facts["validation_rmse"],
+        tuple(Round(**record) for record in facts["rounds"]),
+        tuple(starts),
     )

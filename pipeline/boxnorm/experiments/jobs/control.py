@@ -17,8 +17,8 @@ from boxnorm.experiments.jobs.attempt import CANCELLED, Attempt, refuse_changed
 from boxnorm.experiments.jobs.folder import BEAT, QUIET, Job
 from boxnorm.experiments.single_fit import FitWork
 from boxnorm.experiments.sweeps import SweepWork
+from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.persistence import holds_updates, seal_at
-from boxnorm.fitting.result import Listener
 from boxnorm.storage.archive import check_replaceable
 from boxnorm.storage.filesystem import is_there, is_url, located, reaching, remove
 from boxnorm.tracking.outbox import Courier

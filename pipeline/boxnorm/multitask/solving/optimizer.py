@@ -28,7 +28,7 @@ class Gradient:
     sums: DualSums
 
 
-class Multitask:
+class MultitaskOptimizer:
     """Minimises the loss + penalty(the tasks' differences from a mean task) + a ridge on that,
     + a ridge on the intercepts' differences from a common one, which `directions` holds.
 

@@ -1,7 +1,6 @@
 """Training examples, loaded where they are worked on."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,9 @@ from boxnorm.linalg.factors import Array
 from boxnorm.linalg.feature_map import FeatureMap
 from boxnorm.linalg.moments import pooled
 from boxnorm.losses.pointwise import LOSSES, Loss
+from boxnorm.metrics.weights import weight_cap, weight_histogram
 from boxnorm.multitask.solving.examples import Examples
+from boxnorm.settings.supervised import MultitaskSettings
 
 Classes = tuple[float, float] | None  # the two values of a target under the logistic loss
 
@@ -28,6 +29,7 @@ class Census(Summed):
     moments: list[tuple[float, Array, Array]]
     extremes: list[float]  # the least, a middle and the greatest of each block's distinct targets
     sample: list[Array]
+    weight_histogram: Array
 
 
 class TaskTraining:
@@ -41,7 +43,7 @@ class TaskTraining:
         self,
         executor: Executor,
         data: Dataset,
-        settings: Any,
+        settings: MultitaskSettings,
         loss: str,
         classes: Classes,
         seed: int,
@@ -51,10 +53,13 @@ class TaskTraining:
         self.n_tasks, self.has_intercept = len(data.row_ids), settings.fit_intercept
         self.shrinks = shrinks
         sources = executor.scatter(data.blocks)
-        census = executor.total(take_census, sources, settings.kernel and settings.landmarks, seed)
+        census = executor.total(
+            take_census, sources, settings.landmarks if settings.kernel else None, seed
+        )
         if not census.measurements:
             raise NothingToTrainOn("no examples are left to train on")
-        self.measurements, self.n_seen_tasks = census.measurements, census.tasks
+        self.n_observed, self.n_seen_tasks = census.measurements, census.tasks
+        self.weight_cap = weight_cap(census.weight_histogram)
         self.low, self.high = min(census.extremes), max(census.extremes)
         self.mass, mean, variance = pooled(census.moments)
         self.mean, self.spread = float(mean[0]), float(variance[0] ** 0.5)
@@ -84,8 +89,9 @@ class TaskTraining:
 
 def take_census(source: BlockSource, landmarks: int | None, seed: int) -> Census:
     block = source.load()
+    histogram = weight_histogram(block.weights, len(block.values))
     if not len(block.values):
-        return Census(0, 0, [], [], [])
+        return Census(0, 0, [], [], [], histogram)
     assert block.features is not None
     c, columns = weights_of(block), np.column_stack([block.values, block.features])
     mean = c @ columns / c.sum()
@@ -94,7 +100,9 @@ def take_census(source: BlockSource, landmarks: int | None, seed: int) -> Census
     sample = [distinct_sample(block.features, landmarks, seed)] if landmarks else []
     moments = float(c.sum()), mean, c @ np.square(columns, out=columns) / c.sum()
     extremes = distinct[[0, len(distinct) // 2, -1]].tolist()
-    return Census(len(c), int(np.count_nonzero(np.diff(block.indptr))), [moments], extremes, sample)
+    return Census(
+        len(c), int(np.count_nonzero(np.diff(block.indptr))), [moments], extremes, sample, histogram
+    )
 
 
 def distinct_sample(features: Array, count: int, seed: int) -> Array:

@@ -1,9 +1,11 @@
-"""Test cells that are training cells too, on which an error would flatter the model."""
+"""Checks on test cells: those that were trained on, and those of unknown ids."""
 
 import logging
 
 import numpy as np
 
+from boxnorm.completion.model.priors import Tables
+from boxnorm.completion.solving.training import Training
 from boxnorm.data.blocks import Block, BlockSource, Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN
@@ -36,3 +38,16 @@ def count_shared(source: BlockSource, test: Block, n_cols: int) -> int:
         one in measured
         for one in zip(tested[both].tolist(), test.values[both].tolist(), strict=True)
     )
+
+
+def count_unknown(test: Cells, training: Training, tables: Tables) -> int:
+    """How many test values have an id with neither training cells nor side features."""
+    test, data = test.observed(), training.data
+    is_known = np.ones(len(test), bool)
+    sides = (test.row_ids, test.rows, data.row_ids), (test.col_ids, test.cols, data.col_ids)
+    for (ids, at, trained), counts, table in zip(sides, training.counts, tables, strict=True):
+        known = np.append(counts, 0)[trained.positions(ids.text)] > 0
+        if table:
+            known |= table.ids.positions(ids.text) != UNKNOWN
+        is_known &= known[at]
+    return int(np.count_nonzero(~is_known))

@@ -1,0 +1,101 @@
+"""What the driver needs from a problem, such as completion or multitask learning."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
+
+from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Cells
+from boxnorm.errors import InputError
+from boxnorm.execution import Executor
+from boxnorm.fitting.result import Model, Summary
+from boxnorm.io.side_features import Features
+from boxnorm.metrics.pointwise import Errors
+from boxnorm.metrics.scorer import Scorer
+from boxnorm.norms import Penalty
+from boxnorm.search.choice import C
+from boxnorm.search.space import Space
+from boxnorm.search.strategy import Strategy
+from boxnorm.settings import FitSettings
+from boxnorm.solver.optimizer import Optimizer, P
+
+S = TypeVar("S", bound=FitSettings)
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What to fit, and what to test on: other measurements, or a fraction of these.
+
+    With `refit_holdout`, that fraction joins the training data once it has tested the model.
+    A command does not take one value throughout for ratings, and so unsets `may_be_constant`.
+    """
+
+    data: Cells | Dataset
+    row_features: Features | None = None
+    col_features: Features | None = None
+    test: Cells | float | None = None
+    refit_holdout: bool = False
+    may_be_constant: bool = True
+
+
+@dataclass(frozen=True)
+class Context(Generic[S]):
+    """What stays the same throughout a fit. The settings have been through `parse`."""
+
+    executor: Executor
+    settings: S
+    inputs: Inputs
+    seed: int
+
+
+class Problem(Protocol[P, C, M]):
+    """One problem on one set of training data, with points P, choices C and models M.
+
+    It holds what all the fits to those data share. It is made from a `Context` and a `Dataset`,
+    and raises `NothingToTrainOn` if that is empty.
+    """
+
+    strategy: ClassVar[type[Strategy]] = Strategy
+
+    data: Dataset
+    n_observed: int
+    value_range: float
+
+    @abstractmethod
+    def on(self, data: Dataset) -> Self:
+        """The same problem on other data: a fold, a sample, or these with the holdout."""
+
+    @abstractmethod
+    def describe(self) -> Summary:
+        """The sizes of the training data."""
+
+    @abstractmethod
+    def space(self) -> Space[C]:
+        """The settings that are left to search, and their scales."""
+
+    @abstractmethod
+    def optimizer(self, choice: C, penalty: Penalty | None = None) -> Optimizer[P]:
+        """The solver's steps for these settings. A search may bring its own `penalty`."""
+
+    @abstractmethod
+    def scorer(self, held_out: Dataset, validates: bool = False) -> Scorer[P]:
+        """One that `validates` does not let a few values decide a search."""
+
+    @abstractmethod
+    def model(self, optimizer: Optimizer[P], point: P, choice: C) -> M:
+        """The solved point in the user's terms, whole on the driver."""
+
+    def test(self, test: Cells | Dataset, point: P, model: M) -> tuple[Errors, int]:
+        """The errors on other measurements or a holdout, and how many have an unknown id."""
+        held_out = test if isinstance(test, Dataset) else self.data.holding(test)
+        return self.scorer(held_out).errors(point, [point.rank])[0], 0
+
+    def check_test(self, test: Cells) -> None:
+        """Refuse measurements that cannot test a fit to these data."""
+        if test.schema != self.data.schema:
+            raise InputError("the test data do not have the columns of the training data")
+
+    def sample(self) -> Dataset | None:
+        """Some of the rows, if they will do for the search."""
+        return None
