@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from boxnorm.data.cells import numbers
 from boxnorm.data.ids import spelling
-from boxnorm.data.schema import level
+from boxnorm.data.schema import level, one_hot
 
 TAG_SEPARATOR = "|"
 MAX_LEVELS = 256  # of one column; the most common are kept
@@ -56,12 +56,9 @@ class Encoding:
     def _values(self, column: Column) -> NDArray[Any]:
         if self.levels is None:
             return numbers(column, f"the feature {self.name!r}", len(column))[:, None]
-        place = {tag: n for n, tag in enumerate(self.levels)}
-        matrix = np.zeros((len(column), len(place)), np.float32)
-        for row, tags in enumerate(map(tags_of, column)):
-            matrix[row, [place[tag] for tag in tags if tag in place]] = 1
-            if not tags:
-                matrix[row] = np.nan
+        tags = list(map(tags_of, column))
+        matrix = one_hot(tags, self.levels).astype(np.float32)
+        matrix[[not entry for entry in tags]] = np.nan
         return matrix
 
 
@@ -74,7 +71,7 @@ def levels_of(column: Sequence[Any]) -> list[str]:
     return levels if sum(counts[tag] for tag in levels) >= counts.total() / 10 else []
 
 
-def tags_of(entry: Any) -> set[str]:
-    listed = isinstance(entry, list | tuple | set | frozenset | np.ndarray)
-    tags = entry if listed else (spelling(entry) or "").split(TAG_SEPARATOR)
-    return {tag for tag in map(level, tags) if tag not in ("", "nan", "null")}
+def tags_of(entry: object) -> set[str]:
+    if not isinstance(entry, list | tuple | set | frozenset | np.ndarray):
+        entry = (spelling(entry) or "").split(TAG_SEPARATOR)
+    return {tag for tag in map(level, entry) if tag not in ("", "nan", "null")}

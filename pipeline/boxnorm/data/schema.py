@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,18 +67,7 @@ class Schema:
             if name not in columns:
                 raise InputError(f"the column {name!r} is missing")
             if levels is not None:
-                place = {spell(one): n for spell in (amount, level) for n, one in enumerate(levels)}
-                texts = list(map(level, columns[name]))
-                codes = np.array(
-                    [place[x] if x in place else place.get(amount(x), -1) for x in texts]
-                )
-                if len(unseen := np.flatnonzero(codes < 0)):
-                    log.warning(
-                        f"{len(unseen):,} of {len(codes):,} examples have a new level of {name!r}, "
-                        f"such as {texts[unseen[0]]!r}, which counts as none of "
-                        f"{', '.join(levels[:6])}{', ...' * (len(levels) > 6)}"
-                    )
-                parts.append(codes[:, None] == np.arange(len(levels)))
+                parts.append(encode_category(name, columns[name], levels))
             elif isinstance(columns[name], np.ndarray) and np.isfinite(columns[name]).all():
                 parts.append(columns[name][:, None])
             else:
@@ -86,12 +75,37 @@ class Schema:
         return np.hstack(parts, dtype=np.float64)
 
 
-def level(entry: Any) -> str:
+def encode_category(
+    name: str, column: Sequence[object], levels: Sequence[str]
+) -> NDArray[np.bool_]:
+    """As `one_hot`, for entries in any spelling of a level. New levels are pointed out."""
+    known = {spell(one): [one] for spell in (amount, level) for one in levels}
+    texts = list(map(level, column))
+    matrix = one_hot([known.get(text) or known.get(amount(text), []) for text in texts], levels)
+    if len(unseen := np.flatnonzero(~matrix.any(axis=1))):
+        log.warning(
+            f"{len(unseen):,} of {len(column):,} examples have a new level of {name!r}, "
+            f"such as {texts[unseen[0]]!r}, which counts as none of "
+            f"{', '.join(levels[:6])}{', ...' if len(levels) > 6 else ''}"
+        )
+    return matrix
+
+
+def one_hot(entries: Sequence[Collection[str]], levels: Sequence[str]) -> NDArray[np.bool_]:
+    """Whether each entry holds each level, (entries, levels). Other texts are ignored."""
+    place, width = {one: n for n, one in enumerate(levels)}, len(levels)
+    held = [i * width + place[x] for i, entry in enumerate(entries) for x in entry if x in place]
+    matrix = np.zeros((len(entries), width), bool)
+    matrix.put(held, True)
+    return matrix
+
+
+def level(entry: object) -> str:
     """Spellings that differ only in letter case or Unicode form are one level."""
     return unicodedata.normalize("NFKC", spelling(entry) or "").strip().casefold()
 
 
-def amount(entry: Any) -> str:
+def amount(entry: object) -> str:
     """$1,099 is the level that a spreadsheet gives as 1099."""
     found = re.fullmatch(r"[$€£¥]\s?(\d{1,3}(,?\d{3})*(\.\d+)?)", text := level(entry))
     return found[1].replace(",", "") if found else text

@@ -25,7 +25,7 @@ class NumberFormat:
 
     @classmethod
     def of(cls, texts: pa.ChunkedArray) -> "NumberFormat":
-        distinct = known(texts)
+        distinct = distinct_texts(texts)
         few = distinct[:8].to_pylist()
         for pair in FLAGS if few else ():
             if all(word.lower() in pair for word in few):
@@ -39,14 +39,14 @@ class NumberFormat:
                 return cls((), before, after)
         return cls()
 
-    def bare(self, texts: pa.ChunkedArray) -> pa.ChunkedArray:
-        """The numbers alone."""
+    def strip(self, texts: pa.ChunkedArray) -> pa.ChunkedArray:
+        """The numbers alone, without signs of money or percent, and with digits for words."""
         texts = words_as_digits(texts, self.words)
         if not (self.before or self.after):
             return texts
         return pc.utf8_slice_codeunits(texts, len(self.before), -len(self.after) or None)
 
-    def written(self, value: float, decimals: int | None, mark: str) -> str:
+    def format(self, value: float, decimals: int | None, mark: str) -> str:
         if self.words:
             return self.words[int(value)]
         number = float(value) if decimals is None else round(float(value), decimals)
@@ -56,10 +56,10 @@ class NumberFormat:
         return self.before + text.replace(".", mark) + self.after
 
 
-def other_than_numbers(texts: pa.ChunkedArray) -> str | None:
+def non_numeric_kind(texts: pa.ChunkedArray) -> str | None:
     """What the column holds instead. Words among numbers are an error to be placed later, unless
     they are more various than the numbers, or than marks of holes would be."""
-    distinct = known(texts)
+    distinct = distinct_texts(texts)
     if pc.any(matches(distinct, CODE)).as_py():
         return "codes"
     if pc.all(matches(distinct, DAY)).as_py():
@@ -72,7 +72,7 @@ def other_than_numbers(texts: pa.ChunkedArray) -> str | None:
     return "text" if words > numbers or words - limits > MAX_MARKS else None
 
 
-def known(texts: pa.ChunkedArray) -> pa.Array:
+def distinct_texts(texts: pa.ChunkedArray) -> pa.Array:
     distinct = texts.unique()
     return distinct.filter(pc.not_equal(distinct, ""))
 

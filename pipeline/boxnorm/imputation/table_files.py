@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from boxnorm.data.cells import Floats
 from boxnorm.errors import InputError
-from boxnorm.imputation.number_format import NumberFormat, matches, other_than_numbers
+from boxnorm.imputation.number_format import NumberFormat, matches, non_numeric_kind
 from boxnorm.imputation.tables import ArrowTable, Table
 from boxnorm.io.columns import is_empty
 from boxnorm.io.headers import by_numbers_below, find_column, find_header, is_id_name
@@ -69,11 +69,11 @@ class TextTable(Table):
         texts = [blank_words(column, marks) for column in self.raw.texts()]
         self.blanks = [is_empty(column).sum() for column in texts]
         self.formats = list(map(NumberFormat.of, texts))
-        texts = list(map(NumberFormat.bare, self.formats, texts))
-        left = {n: kind for n, kind in enumerate(map(other_than_numbers, texts)) if kind}
+        texts = list(map(NumberFormat.strip, self.formats, texts))
+        left = {n: kind for n, kind in enumerate(map(non_numeric_kind, texts)) if kind}
         left |= unused_columns(reader, layout)
-        for n in (n for n, name in enumerate(names) if not name):
-            if self.blanks[n] == len(texts[n]):  # as a delimiter at the end of each line leaves
+        for n, name in enumerate(names):
+            if not name and self.blanks[n] == len(texts[n]):  # as trailing delimiters leave
                 left[n], self.blanks[n] = "no name and no values", 0
         if not (used := [n for n in range(reader.width) if n not in left]):
             raise InputError(f"{reader.name} has no column of numbers")
@@ -115,7 +115,7 @@ class TextTable(Table):
             if style.words and style.words[0].lower() in BOOLEANS:
                 return numbers.cast(pa.bool_())
             written = texts.to_numpy()
-            written[holes] = [style.written(x, decimals[n], self.decimal) for x in values[holes, n]]
+            written[holes] = [style.format(x, decimals[n], self.decimal) for x in values[holes, n]]
             return pa.array(written)
 
         columns = list(starmap(column, enumerate(self.raw.texts())))
@@ -128,7 +128,7 @@ class TextTable(Table):
         field = re.compile(rf'({between})(?: *"(?:[^"]|"")*")?(?:(?!{between})[^\r\n])*')
         decimals = self._decimals()
         with reader.file.path.open("rb") as file:
-            yield "\ufeff" * (file.read(3) == codecs.BOM_UTF8)
+            yield "\ufeff" if file.read(3) == codecs.BOM_UTF8 else ""
         with reader.file.path.open(encoding="utf-8-sig", newline="") as file:
             for line in split_lines(reader.file, reader.delimiter):
                 text = "".join(islice(file, line.height))
@@ -158,7 +158,7 @@ class TextTable(Table):
         return [max(DIGITS - int(np.log10(x) // 1), 0) if x > 0 else None for x in ranges]
 
     def _field(self, value: float, column: int, decimals: int | None) -> str:
-        text = self.formats[column].written(value, decimals, self.decimal)
+        text = self.formats[column].format(value, decimals, self.decimal)
         return f'"{text}"' if self.reader.delimiter in text else text
 
 
@@ -176,7 +176,7 @@ def blank_marks(table: Table, reader: TableReader, layout: TableLayout) -> None:
     """A likely mark stops the reading, until the user has said which marks there are."""
     table.values[np.isin(table.values, plain_numbers(layout.missing))] = np.nan
     if suspect := table.likely_mark():
-        problem = f"{reader.name}: {suspect}; name it with `missing` or, if it is real, name NA"
+        problem = f"{reader.name}: {suspect}"
         if not layout.missing:
-            raise InputError(problem)
-        log.warning(f"{reader.name}: {suspect}, and is taken as real")
+            raise InputError(f"{problem}; name it with `missing` or, if it is real, name NA")
+        log.warning(f"{problem}, and is taken as real")

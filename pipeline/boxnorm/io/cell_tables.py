@@ -70,7 +70,7 @@ def is_matrix(path: Place) -> bool:
     return inner_suffix(path) in MATRICES
 
 
-def report_missing(paths: Sequence[Any], missing: int, lines: int, warn: bool = True) -> None:
+def report_missing(paths: Sequence[Place], missing: int, lines: int, warn: bool = True) -> None:
     if missing == lines:
         raise InputError(f"{', '.join(map(str, paths))} holds no values")
     if missing and warn:

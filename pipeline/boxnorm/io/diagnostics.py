@@ -1,7 +1,7 @@
 """Ids, levels and values that may be mistakes. They are pointed out, and never changed."""
 
 import logging
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +31,11 @@ def warn_of_similar_ids(ids: IdMap, what: str) -> None:
         )
 
 
-def warn_of_categories(columns: dict[str, Any]) -> None:
-    """Stray levels, and labels of whole profiles, leave predictions sound and coefficients not."""
+def warn_of_categories(columns: Mapping[str, Floats | list[str]]) -> None:
+    """Point out rare levels, and a category that determines all the other features.
+
+    Neither harms the predictions, but both distort the coefficients.
+    """
     codes = {name: pa.array(column).dictionary_encode() for name, column in columns.items()}
     numbers = {name: code.indices.to_numpy().astype(np.int64) for name, code in codes.items()}
     for name in (name for name, column in columns.items() if isinstance(column, list)):

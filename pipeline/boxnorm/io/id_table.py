@@ -51,16 +51,16 @@ class Vocabulary:
             self.data = enlarged(self.data, needed * 3 // 2)
         keys, codes = np.empty(len(texts), np.uint64), np.empty(len(texts), np.int32)
         fill_keys(offsets, words, keys)
-        guess(keys, self.table, self.by_digits, codes)
+        look_up(keys, self.table, self.by_digits, codes)
         done = 0
         while True:
             known = self.table, self.by_digits, self.ends, words_of(self.data), self.count
-            done, self.count = number(offsets, words, keys, codes, done, *known)
+            done, self.count = insert_missing(offsets, words, keys, codes, done, *known)
             if done == len(texts):
                 return codes
             self.table, old = np.zeros((2 * len(self.table), 2), np.uint64), self.table
             self.ends = enlarged(self.ends, len(self.table) // 2 + 1)
-            move(old, self.table)
+            rehash(old, self.table)
 
     def texts(self) -> pa.Array:
         """In the order of their codes."""
@@ -90,7 +90,7 @@ def mixed(word: np.uint64) -> np.uint64:
 
 
 @jit()
-def home(key: np.uint64, size: int) -> np.uint64:
+def first_slot(key: np.uint64, size: int) -> np.uint64:
     return (mixed(key) >> np.uint64(32)) * np.uint64(size) >> np.uint64(32)
 
 
@@ -122,14 +122,14 @@ def digits_place(key: np.uint64) -> np.uint64:
 
 
 @jit()
-def guess(keys: Words, table: Words, by_digits: Codes, codes: Codes) -> None:
+def look_up(keys: Words, table: Words, by_digits: Codes, codes: Codes) -> None:
     """The code of most known keys, or else -1. No branch waits on memory, so its delays overlap."""
     for t in range(len(keys)):
         place = digits_place(keys[t])
         if place:
             codes[t] = by_digits[place] - 1
         else:
-            slot = home(keys[t], len(table))
+            slot = first_slot(keys[t], len(table))
             slot = (slot + np.uint64(table[slot, 0] != keys[t])) & np.uint64(len(table) - 1)
             codes[t] = np.int64(table[slot, 1]) * (table[slot, 0] == keys[t]) - 1
 
@@ -144,7 +144,7 @@ def is_same(words: Words, start: int, end: int, known: Words, ends: Ends, code: 
 
 
 @jit()
-def number(
+def insert_missing(
     offsets: Offsets,
     words: Words,
     keys: Words,
@@ -156,7 +156,7 @@ def number(
     known: Words,
     count: int,
 ) -> tuple[int, int]:
-    """Checks and completes the guesses from `first` on, until the table is half full.
+    """Check the codes of `look_up` from `first` on and add new ids, until the table is half full.
 
     Returns how far it came, and the new count.
     """
@@ -164,7 +164,7 @@ def number(
         key, start, end, code = keys[t], offsets[t], offsets[t + 1], np.int64(codes[t])
         if code >= 0 and (key < HASHED or is_same(words, start, end, known, ends, code)):
             continue
-        slot = home(key, len(table))
+        slot = first_slot(key, len(table))
         while table[slot, 1]:
             code = np.int64(table[slot, 1]) - 1
             if table[slot, 0] == key and is_same(words, start, end, known, ends, code):
@@ -184,10 +184,10 @@ def number(
 
 
 @jit()
-def move(old: Words, table: Words) -> None:
+def rehash(old: Words, table: Words) -> None:
     for n in range(len(old)):
         if old[n, 1]:
-            slot = home(old[n, 0], len(table))
+            slot = first_slot(old[n, 0], len(table))
             while table[slot, 1]:
                 slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
             table[slot, 0], table[slot, 1] = old[n, 0], old[n, 1]

@@ -2,11 +2,11 @@
 
 import logging
 import re
-from typing import Any
 
 import numpy as np
 import scipy.io
 import scipy.sparse
+from numpy.typing import NDArray
 
 from boxnorm.data.cells import Cells, numbers
 from boxnorm.data.ids import IdMap
@@ -33,7 +33,7 @@ def read_matrix(place: Place) -> Cells:
     else:
         indices, values = (matrix := matrix.tocoo()).coords, matrix.data
 
-    def side(index: Any, size: int) -> tuple[IdMap, Any]:
+    def side(index: NDArray[np.integer], size: int) -> tuple[IdMap, NDArray[np.int32]]:
         if size > max(LONG_SIDE, len(values)):
             return IdMap.encode(index.astype(np.int64) + first)
         return IdMap(np.arange(size) + first), index.astype(np.int32, copy=False)
@@ -42,7 +42,7 @@ def read_matrix(place: Place) -> Cells:
     return Cells(row_ids, col_ids, rows, cols, numbers(values, str(place), len(rows)))
 
 
-def read_market(file: Unpacked) -> Any:
+def read_market(file: Unpacked) -> np.ndarray | scipy.sparse.sparray:
     try:
         _, _, entries, _, field, _ = scipy.io.mminfo(file.path)
         if field == "pattern":
@@ -68,7 +68,7 @@ def check_characters(file: Unpacked, allowed: bytes) -> None:
             passed += text.count(b"\n")
 
 
-def read_npz(file: Unpacked) -> Any:
+def read_npz(file: Unpacked) -> scipy.sparse.sparray:
     """SciPy loads no pickle, but neither does it check the indices unless asked."""
     check_members(file)
     try:

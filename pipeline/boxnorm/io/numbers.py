@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from itertools import compress
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,7 @@ GAPS = " \u00a0\u202f\u2019'"  # which only ever part thousands
 MINUS = "\u2212"
 TOO_LARGE = f"is too large; the limit is {LARGEST:g}"
 
-Texts = pa.Array | pa.ChunkedArray
+Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def grouped(marks: str, decimal: str, least: int = 1) -> str:
@@ -216,6 +217,8 @@ class NumberParser:
             is_told = pc.any(pc.match_substring_regex(texts, telling)).as_py()
             if is_told and self.decimal in (None, decimal):
                 self.decimal, self.is_certain, self.has_thousands = decimal, True, True
-        marks = GAPS + ("," if self.decimal == "." else ".") * self.has_thousands
+        marks = GAPS
+        if self.has_thousands:
+            marks += "," if self.decimal == "." else "."
         fits = pc.match_substring_regex(texts, f"^{grouped(marks, self.decimal or '.,')}$")
         return pc.if_else(fits, pc.replace_substring_regex(texts, f"[{marks}]", ""), texts)

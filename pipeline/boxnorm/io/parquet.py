@@ -33,7 +33,7 @@ class Part:
     """One file. `keys` are the columns that its folders name, such as year=2024, as written.
 
     `index` names the levels of its pandas index. pandas does not store evenly spaced ids, and
-    only notes their range. That is `noted`, and it is out of date once another tool drops rows.
+    only notes their `index_range`, which is out of date once another tool drops rows.
     """
 
     path: Path
@@ -41,7 +41,7 @@ class Part:
     height: int
     keys: dict[str, str | None]
     index: list[str]
-    noted: range | None
+    index_range: range | None
 
     @classmethod
     def of(cls, path: Path, folders: Sequence[str] = ()) -> "Part":
@@ -56,9 +56,8 @@ class Part:
         return cls(path, schema, height, keys, index, noted)
 
     def has(self, name: str) -> bool:
-        is_noted = self.noted is not None and [name] == self.index
-        is_current = is_noted and len(self.noted or ()) == self.height
-        return is_current or name in self.keys or name in self.schema.names
+        in_range = self.index_range is not None and len(self.index_range) == self.height
+        return (in_range and [name] == self.index) or name in self.keys or name in self.schema.names
 
     def batches(self, names: Sequence[str], rows: int) -> Iterator[list[pa.Array]]:
         """A column that this part lacks is all nulls."""
@@ -73,8 +72,8 @@ class Part:
         count = places.stop - places.start
         if name in self.keys:
             return pa.repeat(pa.scalar(self.keys[name], pa.string()), count)
-        if self.noted is not None and self.has(name):
-            ids = self.noted[places]
+        if self.index_range is not None and self.has(name):
+            ids = self.index_range[places]
             return pa.array(np.arange(ids.start, ids.stop, ids.step))
         return pa.nulls(count)
 
@@ -135,9 +134,9 @@ class ParquetReader(TableReader):
             for name, column in zip(self.fields, chunks, strict=True)
         ]
         table = pa.table(columns, self.fields)
-        return table.replace_schema_metadata(self._pandas_notes(table.schema))
+        return table.replace_schema_metadata(self._pandas_metadata(table.schema))
 
-    def _pandas_notes(self, schema: pa.Schema) -> dict[str, str] | None:
+    def _pandas_metadata(self, schema: pa.Schema) -> dict[str, str] | None:
         """What pandas needs to find the index, and its own types where they still hold."""
         first = self.parts[0].schema
         if not (notes := first.pandas_metadata):
@@ -159,7 +158,7 @@ def only_count_rows(parts: Sequence[Part]) -> bool:
     for part in parts:
         if not part.index:
             continue
-        ids = part.noted
+        ids = part.index_range
         if ids is None or part.index != [UNNAMED] or ids.start not in (0, end):
             return False
         end = ids.stop

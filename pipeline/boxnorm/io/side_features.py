@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from boxnorm.io.headers import find_id_column, is_id_name
 from boxnorm.io.numbers import is_value, parse_numbers
 from boxnorm.io.table_reader import RawTable, open_reader
 from boxnorm.storage.filesystem import Place
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger("boxnorm")
 
@@ -131,7 +134,8 @@ def typed_column(table: RawTable, column: int, decimal: str | None = None) -> Fl
     return table[column].to_pylist()
 
 
-def typed_series(column: Any) -> Any:
+def typed_series(column: "pd.Series") -> Column:
+    """An array of numbers, or a list of anything else with None where it is missing."""
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan)
     return column.astype(object).where(column.notna(), None).tolist()

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.schema import Schema
@@ -69,7 +69,7 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
 
 def read_questions(
     path: Place, layout: Layout, schema: Schema, has_tasks: bool = True
-) -> tuple[Any, Floats]:
+) -> tuple[pa.ChunkedArray | None, Floats]:
     """The task, if the table `has_tasks`, and the features on each line, to predict from."""
     task = schema.task or "task"
     with open_reader(path, least_width=1 + has_tasks, encoding=layout.encoding) as reader:
@@ -113,7 +113,7 @@ def read_features(table: RawTable, schema: Schema, layout: Layout) -> Floats:
 
 def read_target(
     table: RawTable, column: int, layout: Layout, schema: Schema | None
-) -> tuple[Floats, Any]:
+) -> tuple[Floats, Sequence[str | bool] | None]:
     """Numbers, or 0 and 1 for a text target's two classes, with those classes."""
     classes = schema.classes if schema else None
     if isinstance(layout.missing, str):

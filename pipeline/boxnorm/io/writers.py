@@ -40,6 +40,7 @@ def check_target(path: Path, source: Place) -> None:
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
+    """A temporary file to write to, which takes the place of `path` if no error occurs."""
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}.new")
     with reaching(path, "write"):

@@ -1,4 +1,4 @@
-"""How to read a table whose layout does not speak for itself."""
+"""Options for reading a table: its columns, marks of missing values and encoding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
