@@ -18,14 +18,12 @@ def open_executor(
 
     A cluster's workers have to see the `places`.
     """
-    executor: Executor
     with single_threaded_blas(), ExitStack() as stack:
         if client is None:
-            executor = Threads(thread_count(n_jobs))
+            yield stack.enter_context(Threads(thread_count(n_jobs)))
         else:
             from boxnorm.execution.dask.connect import connect  # Dask is slow to import
             from boxnorm.execution.dask.executor import Cluster
 
             connected = stack.enter_context(connect(client)) if isinstance(client, str) else client
-            executor = Cluster(connected, thread_count(n_jobs), places)
-        yield stack.enter_context(executor)
+            yield stack.enter_context(Cluster(connected, thread_count(n_jobs), places))

@@ -13,6 +13,7 @@ from boxnorm.data.cells import Cells
 
 T = TypeVar("T")
 R = TypeVar("R")
+Call = tuple[Callable[..., Any], tuple[Any, ...]]  # a function, and its arguments
 
 _keys = count()
 
@@ -28,14 +29,11 @@ class Sharded(Generic[T]):
     changed in place, so running a task twice is harmless.
     """
 
-    def __init__(self, n_blocks: int, derivation: "Call | None" = None) -> None:
+    def __init__(self, n_blocks: int = 0, derivation: Call | None = None) -> None:
         self.key = next(_keys)
         self.n_blocks = n_blocks
         self.derivation = derivation  # the call that makes any block's shard again, if there is one
         self.shards: dict[int, T] = {}  # those that live in this process
-
-
-Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 @dataclass
@@ -83,12 +81,12 @@ class Executor(ABC):
 
     def total(self, function: Callable[..., R], *args: Any) -> R:
         """The sum over the blocks of function(*args)."""
-        return self.run(function, args, None)
+        return self.run((function, args), None)
 
     def update(self, function: Callable[..., tuple[T, R]], *args: Any) -> tuple[Sharded[T], R]:
         """For a function that returns (shard, result): keep the shards, and sum the results."""
         kept: Sharded[T] = Sharded(count_blocks(args))
-        return kept, self.run(function, args, kept)
+        return kept, self.run((function, args), kept)
 
     def collect(self, sharded: Sharded[T]) -> list[T]:
         """Bring every shard here."""
@@ -108,7 +106,7 @@ class Executor(ABC):
         return replace(data, blocks=self.load(data.blocks)).cells()
 
     @abstractmethod
-    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None) -> Any:
+    def run(self, call: Call, kept: Sharded | None) -> Any:
         """One round of `total`, or of `update` into `kept`."""
 
     @abstractmethod

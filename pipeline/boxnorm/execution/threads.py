@@ -11,6 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from boxnorm.data.parallel import usable_cores
 from boxnorm.execution.base import (
+    Call,
     Executor,
     R,
     Sharded,
@@ -26,22 +27,17 @@ from boxnorm.execution.stopping import check, stopping_when
 class Threads(Executor):
     """The compiled loops and BLAS release the GIL, so plain threads use every core."""
 
-    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None) -> Any:
-        return self.run_blocks(range(count_blocks(args)), function, args, kept)
+    def run(self, call: Call, kept: Sharded | None) -> Any:
+        return self.run_blocks(range(count_blocks(call[1])), call, kept, lambda block: None)
 
     def run_blocks(
-        self,
-        blocks: Sequence[int],
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kept: Sharded | None,
-        after: Callable[[int], None] = lambda block: None,
+        self, blocks: Sequence[int], call: Call, kept: Sharded | None, after: Callable[[int], None]
     ) -> Any:
         """As `run`, on some of the blocks. `after` is told of each one that is done."""
 
         def on_block(block: int) -> Any:
             check()
-            result = function(*(shard_of(arg, block) for arg in args))
+            result = evaluate(call, block)
             if kept is not None:
                 kept.shards[block], result = result
             after(block)
@@ -67,6 +63,12 @@ class Threads(Executor):
             abandoned.set()
 
 
+def evaluate(call: Call, block: int) -> Any:
+    """The call's result in one block."""
+    function, args = call
+    return function(*(shard_of(arg, block) for arg in args))
+
+
 def shard_of(arg: Any, block: int) -> Any:
     """What an argument stands for in one block."""
     if not isinstance(arg, Sharded):
@@ -76,8 +78,7 @@ def shard_of(arg: Any, block: int) -> Any:
     except KeyError:
         if arg.derivation is None:
             raise StateLost from None
-    function, args = arg.derivation
-    arg.shards[block] = made = function(*(shard_of(inner, block) for inner in args))
+    arg.shards[block] = made = evaluate(arg.derivation, block)
     return made
 
 

@@ -5,27 +5,31 @@ can be made again are dropped: the latest made first, which are the cheapest, an
 cells, which are then read from the store again in every round.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, is_dataclass
-from threading import Lock
+from dataclasses import is_dataclass
+from threading import Lock, Thread
+from time import sleep
 
 import numpy as np
 import psutil
+from distributed import Worker
 
 from boxnorm.execution.base import Sharded
-from boxnorm.execution.dask.allocator import trim
+from boxnorm.execution.dask.allocator import reuse_memory, trim
 
 # Shares of the memory limit. The rest is for the block at hand: Dask pauses a worker at 0.8.
 LOW_MARK, HIGH_MARK = 0.62, 0.7
+CLEAN_EVERY = 0.5  # seconds
 
 
-@dataclass
 class Session:
-    """One driver's shards. `sizes` has the bytes of each, by key and then block."""
+    """One driver's shards. A handle is made when its key is first used."""
 
-    handles: dict[int, Sharded] = field(default_factory=dict)
-    sizes: dict[int, dict[int, int]] = field(default_factory=dict)
-    busy: Lock = field(default_factory=Lock)
+    def __init__(self) -> None:
+        self.handles: dict[int, Sharded] = defaultdict(Sharded)
+        self.sizes: dict[int, dict[int, int]] = {}  # each shard's bytes, by key and then block
+        self.busy = Lock()
 
     def held(self) -> int:
         return sum(sum(sizes.values()) for sizes in self.sizes.values())
@@ -55,12 +59,18 @@ class Session:
 
 
 class BlockCache:
-    """`limit` is the process's, in bytes, if it has one. Change the sessions under the `lock`."""
+    """A worker's sessions, by the keys of their leases. Change them under the `lock`."""
 
-    def __init__(self, limit: int | None) -> None:
-        self.limit, self.budget, self.lock = limit, 0.0, Lock()
+    def __init__(self, worker: Worker) -> None:
+        self.worker, self.limit = worker, worker.memory_manager.memory_limit  # bytes, or None
+        self.budget, self.lock, self.process = 0.0, Lock(), psutil.Process()
         self.sessions: dict[Hashable, Session] = {}
-        self.process = psutil.Process()
+        reuse_memory()
+        Thread(target=self._drop_ended_sessions, name="boxnorm-cleanup", daemon=True).start()
+
+    def session(self, lease_key: Hashable) -> Session:
+        with self.lock:
+            return self.sessions.setdefault(lease_key, Session())
 
     def make_room(self, session: Session, block: int) -> None:
         """After work on a block, drop shards down to the budget: the largest session's first."""
@@ -84,6 +94,16 @@ class BlockCache:
                     held[largest] -= size
                     excess -= size
             if is_high:
+                trim()
+
+    def _drop_ended_sessions(self) -> None:
+        while True:
+            sleep(CLEAN_EVERY)
+            with self.lock:
+                ended = [key for key in self.sessions if key not in self.worker.state.tasks]
+                for key in ended:
+                    del self.sessions[key]
+            if ended or self.worker.status.name == "paused":
                 trim()
 
     def _used(self) -> int:

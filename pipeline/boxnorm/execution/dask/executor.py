@@ -76,12 +76,12 @@ class Cluster(Executor):
         # and of those from `update` that have lost none of their shards.
         self.intact: set[int] = set()
 
-    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None) -> Any:
+    def run(self, call: Call, kept: Sharded | None) -> Any:
         for _ in range(ATTEMPTS):
             check()
             try:
-                self._reassign(count_blocks(args))
-                return self._round(function, args, kept)
+                self._reassign(count_blocks(call[1]))
+                return self._round(call, kept)
             except WorkerLost:
                 self.sent, self.intact = set(), set()
                 self.workers.poll()
@@ -106,8 +106,8 @@ class Cluster(Executor):
                         running[number][2].add_done_callback(woken.put)
                 with suppress(Empty):
                     woken.get(timeout=POLL_EVERY)
-                for number, (address, _, call) in list(running.items()):
-                    if call.done() or address not in self.workers.threads:
+                for number, (address, _, pending) in list(running.items()):
+                    if pending.done() or address not in self.workers.threads:
                         try:
                             yield self._results([address], running.pop(number)[2])[0]
                         except WorkerLost:
@@ -118,8 +118,8 @@ class Cluster(Executor):
                         "a task keeps losing its workers, which may be short of memory"
                     )
         finally:
-            for _, future, call in running.values():
-                call.cancel()
+            for _, future, pending in running.values():
+                pending.cancel()
                 future.release()
 
     def close(self) -> None:
@@ -150,19 +150,14 @@ class Cluster(Executor):
                     added = self._submit(target, worker.add_shards, leases[target], shards)
                     self._results([source, target], self._fetch([added]))
 
-    def _round(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kept: Sharded | None
-    ) -> Any:
-        unsent = self._unsent(args)
+    def _round(self, call: Call, kept: Sharded | None) -> Any:
+        """One task on each worker, with whatever the call needs that has not been sent yet."""
+        unsent, keep_as = self._unsent(call), kept.key if kept else None
         if kept is not None:
             self.handles[kept.key] = kept
-        live, latest = set(self.handles), Sharded(0).key
-        derivations = {
-            key: by_reference(one.derivation) for key, one in unsent.items() if one.derivation
-        }
-        request = Request(
-            by_reference((function, args)), kept.key if kept else None, derivations, live, latest
-        )
+        live, latest = set(self.handles), Sharded().key
+        derivations = {k: by_reference(h.derivation) for k, h in unsent.items() if h.derivation}
+        request = Request(by_reference(call), keep_as, derivations, live, latest)
 
         def on_worker(address: str, common: Opaque | Future) -> Future:
             blocks = self.assignment[address]
@@ -177,7 +172,7 @@ class Cluster(Executor):
         return add_up(results)
 
     def _tree(
-        self, addresses: list[str], common: Opaque | Future, task: Callable[[str, Any], Future]
+        self, addresses: list[str], common: Opaque | Future, task: Callable[..., Future]
     ) -> list[Future]:
         """Among many workers, a few pass the request on and add up the results of the others."""
         if len(addresses) <= FAN:
@@ -185,20 +180,19 @@ class Cluster(Executor):
         sums = []
         for group in split_evenly(addresses, min(FAN, -(-len(addresses) // FAN))):
             relayed = self._submit(group[0], identity, common)
-            sums.append(
-                self._submit(group[0], worker.add_results, *self._tree(group, relayed, task))
-            )
+            results = self._tree(group, relayed, task)
+            sums.append(self._submit(group[0], worker.add_results, *results))
         return sums
 
-    def _unsent(self, args: tuple[Any, ...]) -> dict[int, Sharded]:
+    def _unsent(self, call: Call) -> dict[int, Sharded]:
         """The handles among the arguments, and in their derivations, that the workers lack."""
         unsent = {}
-        for arg in args:
+        for arg in call[1]:
             if isinstance(arg, Sharded) and arg.key not in self.sent and arg.key not in self.intact:
                 if not (arg.derivation or arg.shards):
                     raise StateLost
                 self.handles[arg.key] = unsent[arg.key] = arg
-                unsent |= self._unsent(arg.derivation[1] if arg.derivation else ())
+                unsent |= self._unsent(arg.derivation) if arg.derivation else {}
         return unsent
 
     def _submit(
@@ -211,7 +205,7 @@ class Cluster(Executor):
     def _fetch(self, futures: list[Future]) -> PendingCall:
         return start_call(self.client, self.client.gather, futures)
 
-    def _results(self, addresses: list[str], call: PendingCall) -> list[Any]:
+    def _results(self, addresses: list[str], pending: PendingCall) -> list[Any]:
         """A task pinned to a lost worker waits for ever, so look at the workers while waiting."""
 
         def all_there() -> None:
@@ -220,7 +214,7 @@ class Cluster(Executor):
                 raise WorkerLost
 
         try:
-            results: list[Any] = result_of(self.client, call, all_there)
+            results: list[Any] = result_of(self.client, pending, all_there)
         except KilledWorker:
             raise WorkerLost from None
         except FutureCancelledError as error:

@@ -8,25 +8,25 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, partial
-from threading import Thread
-from time import sleep
 from typing import Any
 
 import numpy as np
-from distributed import Worker, get_worker
+from distributed import get_worker
 from distributed.worker import thread_state
 
 from boxnorm.errors import BoxnormError
-from boxnorm.execution.base import Call, R, Sharded, StateLost, T, add_up
-from boxnorm.execution.dask.allocator import reuse_memory, trim
-from boxnorm.execution.dask.block_cache import BlockCache, Session
+from boxnorm.execution.base import Call, R, StateLost, T, add_up
+from boxnorm.execution.dask.block_cache import BlockCache
 from boxnorm.execution.stopping import stopping_when
 from boxnorm.execution.threads import Threads, single_threaded_blas
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
 
-CLEAN_EVERY = 0.5  # seconds
 PACKED_FROM = 1 << 16  # bytes
+
+# One of each for a worker, shared by all the drivers that use it.
+block_cache_of = cache(BlockCache)
+threads_of = cache(Threads)
 
 
 @dataclass(frozen=True)
@@ -91,15 +91,13 @@ def run(lease_key: Hashable, common: Opaque, own: Opaque) -> Any:
     """
     request, (blocks, scattered) = common.value, own.value
     worker = get_worker()
-    block_cache, session = block_cache_of(worker), session_of(lease_key)
-
-    def handle(key: int) -> Sharded:
-        return session.handles.setdefault(key, Sharded(0))
+    block_cache = block_cache_of(worker)
+    session = block_cache.session(lease_key)
 
     def argument(arg: Any) -> Any:
         if isinstance(arg, Packed):
             return arg.unpacked()
-        return handle(arg.key) if isinstance(arg, Key) else arg
+        return session.handles[arg.key] if isinstance(arg, Key) else arg
 
     def resolve(call: Call) -> Call:
         return call[0], tuple(map(argument, call[1]))
@@ -111,14 +109,14 @@ def run(lease_key: Hashable, common: Opaque, own: Opaque) -> Any:
                     del session.handles[key]
                     session.sizes.pop(key, None)
             for key, derivation in request.derivations.items():
-                handle(key).derivation = resolve(derivation)
+                session.handles[key].derivation = resolve(derivation)
             for key, shards in scattered.items():
-                handle(key).shards |= shards
-            kept = None if request.keep_as is None else handle(request.keep_as)
+                session.handles[key].shards |= shards
+            kept = None if request.keep_as is None else session.handles[request.keep_as]
             call = resolve(request.call)
         try:
             after = partial(block_cache.make_room, session)
-            return threads_of(worker.state.nthreads).run_blocks(blocks, *call, kept, after)
+            return threads_of(worker.state.nthreads).run_blocks(blocks, call, kept, after)
         except (StateLost, BoxnormError) as error:
             return error.with_traceback(None)
 
@@ -140,8 +138,9 @@ def run_item(function: Callable[[T], R], item: Opaque) -> R | BoxnormError:
 
 def remove_shards(lease_key: Hashable, blocks: list[int]) -> Opaque:
     """Gives up some blocks, and returns those of their shards that cannot be made again."""
-    session, shards = session_of(lease_key), {}
-    with session.busy, block_cache_of(get_worker()).lock:
+    block_cache, shards = block_cache_of(get_worker()), {}
+    session = block_cache.session(lease_key)
+    with session.busy, block_cache.lock:
         for key, handle in session.handles.items():
             own = {block: handle.shards.pop(block) for block in blocks if block in handle.shards}
             session.sizes.pop(key, None)
@@ -152,46 +151,14 @@ def remove_shards(lease_key: Hashable, blocks: list[int]) -> Opaque:
 
 def add_shards(lease_key: Hashable, shards: Opaque) -> None:
     """Keep what `remove_shards` returned on another worker."""
-    session = session_of(lease_key)
-    with session.busy, block_cache_of(get_worker()).lock:
+    block_cache = block_cache_of(get_worker())
+    session = block_cache.session(lease_key)
+    with session.busy, block_cache.lock:
         for key, own in shards.value.items():
-            session.handles.setdefault(key, Sharded(0)).shards |= own
+            session.handles[key].shards |= own
 
 
 def until_cancelled() -> AbstractContextManager[None]:
     """Dask marks a running task that nobody wants any more, but cannot stop it."""
     task = get_worker().state.tasks.get(thread_state.key)
     return stopping_when(lambda: "cancelled" if task and task.state == "cancelled" else None)
-
-
-def session_of(lease_key: Hashable) -> Session:
-    block_cache = block_cache_of(get_worker())
-    with block_cache.lock:
-        return block_cache.sessions.setdefault(lease_key, Session())
-
-
-threads_of = cache(Threads)
-
-
-@cache
-def block_cache_of(worker: Worker) -> BlockCache:
-    """The worker's one cache. A thread drops the sessions whose leases have been released."""
-    reuse_memory()
-    block_cache = BlockCache(worker.memory_manager.memory_limit)
-
-    def drop_ended_sessions() -> None:
-        while True:
-            sleep(CLEAN_EVERY)
-            with block_cache.lock:
-                ended = [
-                    lease_key
-                    for lease_key in block_cache.sessions
-                    if lease_key not in worker.state.tasks
-                ]
-                for lease_key in ended:
-                    del block_cache.sessions[lease_key]
-            if ended or worker.status.name == "paused":
-                trim()
-
-    Thread(target=drop_ended_sessions, name="boxnorm-cleanup", daemon=True).start()
-    return block_cache
