@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.cells import Cells, Floats, concatenate_columns
 from boxnorm.data.csr import csr_order, merge_repeats, select
 from boxnorm.data.ids import IdMap
 from boxnorm.data.schema import Schema
@@ -147,8 +147,7 @@ def stacked(blocks: Sequence[Block]) -> Block:
     """The rows of all the blocks, in turn."""
     indptr = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]).cumsum()
     parts = [picked(block, slice(None)) for block in blocks]
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return Block(0, indptr, **joined)
+    return Block(0, indptr, **concatenate_columns(parts))
 
 
 def picked(source: Block | Cells, which: Any, names: Sequence[str] = PER_CELL) -> dict[str, Any]:

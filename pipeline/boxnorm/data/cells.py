@@ -75,10 +75,9 @@ class Cells:
         cols[np.argsort(rows, kind="stable")] = np.arange(len(rows)) - np.repeat(
             counts.cumsum() - counts, counts
         )
-        places = task_ids, IdMap(np.arange(counts.max(initial=0))), rows, cols
-        return cls(
-            *places, numbers(values, "y", len(rows)), features=features, schema=schema
-        ).weighted(weights)
+        col_ids, values = IdMap(np.arange(counts.max(initial=0))), numbers(values, "y", len(rows))
+        cells = cls(task_ids, col_ids, rows, cols, values, features=features, schema=schema)
+        return cells.weighted(weights)
 
     @classmethod
     def concatenated(cls, parts: Sequence["Cells"]) -> "Cells":
@@ -90,12 +89,7 @@ class Cells:
         row_ids = reduce(IdMap.including, (part.row_ids for part in parts))
         col_ids = reduce(IdMap.including, (part.col_ids for part in parts))
         columns = [part.under(row_ids, col_ids).columns() for part in parts]
-        joined: dict[str, Any] = {
-            name: np.concatenate([part[name] for part in columns])
-            for name in columns[0]
-            if all(name in part for part in columns)
-        }
-        return cls(row_ids, col_ids, **joined)
+        return cls(row_ids, col_ids, **concatenate_columns(columns))
 
     def followed_by(self, more: "Cells") -> "Cells":
         """These examples and more, each task's numbered on."""
@@ -139,6 +133,12 @@ class Cells:
         """The measurements that have a value, and a weight above zero."""
         known = is_observed(self.values, self.weights)
         return self if known.all() else self.take(known)
+
+
+def concatenate_columns(parts: Sequence[dict[str, NDArray[Any]]]) -> dict[str, Any]:
+    """End to end, each array that all the parts have."""
+    shared = [name for name in parts[0] if all(name in part for part in parts)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in shared}
 
 
 def is_observed(values: Floats, weights: Floats | None) -> NDArray[np.bool_]:

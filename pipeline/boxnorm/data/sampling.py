@@ -37,7 +37,7 @@ def sample_rows(
     load_all: Callable[[Sequence[BlockSource]], list[Block]],
     slots: int,
 ) -> Dataset:
-    """Of the blocks' rows, which are the longer side. It is cut afresh, for `slots` threads."""
+    """About this share of the longer side's ids, in memory, in new blocks for `slots` threads."""
     chosen = np.random.default_rng(seed).random(data.shape[0]) < share
     spans = zip(data.blocks, pairwise(data.edges), strict=True)
     whole = stacked(load_all([SomeRows(source, chosen[a:b]) for source, (a, b) in spans]))

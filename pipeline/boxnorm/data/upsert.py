@@ -43,7 +43,7 @@ class Amended(Updated):
 
 @dataclass(frozen=True)
 class AmendedBlock:
-    """New ids push the old ones along.
+    """A block with the `added` cells merged in, and renumbered to make room for new ids.
 
     Each side's `gaps` say, for each new id, how many old ones come before it. The rows' count from
     the start of the block.
@@ -74,7 +74,7 @@ class AmendedBlock:
 
 
 def amended(data: Dataset, more: Cells) -> Amended:
-    """No block is read until it is needed. The blocks keep their orientation and their old rows."""
+    """The data with more cells. No block is read yet, and each keeps its orientation and rows."""
     if isinstance(data, Amended):  # amendments are merged, so that they never pile up in layers
         more, data = amended(data.added, more).cells(), data.base
     ids = grown(data.row_ids, more.row_ids), grown(data.col_ids, more.col_ids)
@@ -132,7 +132,7 @@ def hashes(block: Block) -> NDArray[np.uint64]:
 
 
 def grown(old: IdMap, more: IdMap) -> IdMap:
-    """Ids that came as whole numbers stay so, even if more of them come as text from a file."""
+    """Both maps' ids. Whole numbers stay so, even if more of them come as text from a file."""
     new = more.labels[old.positions(more.text) == UNKNOWN]
     if old.labels.dtype.kind == "i" and all(WHOLE.fullmatch(str(label)) for label in new):
         new = np.array([int(str(label).removesuffix(".0")) for label in new], np.int64)
@@ -140,6 +140,7 @@ def grown(old: IdMap, more: IdMap) -> IdMap:
 
 
 def gaps(old: IdMap, both: IdMap) -> NDArray[np.int64]:
+    """For each new id among `both`, how many old ones come before it."""
     if len(old) == len(both):
         return np.zeros(0, np.int64)
     new = np.delete(np.arange(len(both)), both.positions(old.text))

@@ -267,6 +267,6 @@ def check_replaceable(path: Place, kind: str) -> Path:
 
 
 def flush(folder: Path) -> None:
-    """So that a power cut cannot publish a name without its content."""
+    """Put a whole folder on the disk, so that a power cut cannot publish a name without content."""
     for path in (*folder.rglob("*"), folder):
         sync(path)

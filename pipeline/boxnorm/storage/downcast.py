@@ -8,23 +8,26 @@ from numpy.typing import NDArray
 WIDE = {"indptr": np.int64, "cols": np.uint32}  # the rest are float64
 
 
-def narrowed(array: NDArray[Any]) -> NDArray[Any]:
-    """Exact means bit for bit, so that the fingerprint cannot tell."""
+def downcast(array: NDArray[Any]) -> NDArray[Any]:
+    """The array in the smallest type that `upcast` restores bit for bit, as fingerprints need."""
     if array.dtype.kind != "f":
         return array.astype(np.min_scalar_type(array.max(initial=0)), copy=False)
     for kind in (np.int8, np.int16, np.float32):
         # The first few rule out most types for next to nothing.
-        if exactly(array[:64], kind) is not None and (small := exactly(array, kind)) is not None:
+        might_fit = cast_exactly(array[:64], kind) is not None
+        if might_fit and (small := cast_exactly(array, kind)) is not None:
             return small
     return array
 
 
-def exactly(array: NDArray[np.float64], kind: type) -> NDArray[Any] | None:
+def cast_exactly(array: NDArray[np.float64], kind: type) -> NDArray[Any] | None:
+    """None if the type would change a value, or the sign of a zero."""
     with np.errstate(all="ignore"):
         small: NDArray[Any] = array.astype(kind)
     loses_sign = small.dtype.kind == "i" and np.any(np.signbit(array) & (small == 0))
     return small if np.array_equal(small, array) and not loses_sign else None
 
 
-def widened(name: str, array: NDArray[Any]) -> NDArray[Any]:
+def upcast(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """The block's array of this name, in the type that it has in memory."""
     return array.astype(WIDE.get(name, np.float64), copy=False)

@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxnorm.data.blocks import Block, Dataset, balanced_edges, content_hash, nothing_observed
-from boxnorm.data.cells import is_observed
+from boxnorm.data.cells import concatenate_columns, is_observed
 from boxnorm.data.csr import csr_order, gathered, grouped, tally
 from boxnorm.data.ids import IdMap
 from boxnorm.data.parallel import mapped
-from boxnorm.storage.downcast import narrowed
+from boxnorm.storage.downcast import downcast
 from boxnorm.storage.filesystem import reaching
 
 BATCH_CELLS = 1_000_000
@@ -89,7 +89,7 @@ def joined(batches: Iterable[dict[str, NDArray[Any]]]) -> Iterator[dict[str, NDA
     size = 0
     for batch in chain(batches, [{}]):
         if parts and (size >= BATCH_CELLS or not batch):
-            yield {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            yield concatenate_columns(parts)
             parts, size = [], 0
         parts.append(batch)
         size += len(batch.get("values", ()))
@@ -116,7 +116,7 @@ class Spill:
             if (most := int(arrays[side].max(initial=0))) >= len(counts):
                 self.counts[side] = np.pad(counts, (0, most * 5 // 4 + 1 - len(counts)))
             tally(arrays[side], self.counts[side])
-        arrays = {name: a if name in self.counts else narrowed(a) for name, a in arrays.items()}
+        arrays = {name: a if name in self.counts else downcast(a) for name, a in arrays.items()}
         types = {name: array.dtype for name, array in arrays.items()}
         self.batches.append(Batch(self.folder / str(len(self.batches)), len(arrays["rows"]), types))
         self.batches[-1].write(arrays)

@@ -24,7 +24,7 @@ from boxnorm.storage.archive import (
     remove_version,
     writing,
 )
-from boxnorm.storage.downcast import narrowed, widened
+from boxnorm.storage.downcast import downcast, upcast
 from boxnorm.storage.filesystem import Place, reaching
 
 log = logging.getLogger("boxnorm")
@@ -40,7 +40,7 @@ class StoredBlock:
     arrays: dict[str, ArrayRef]
 
     def load(self) -> Block:
-        arrays = {name: widened(name, array.read()) for name, array in self.arrays.items()}
+        arrays = {name: upcast(name, array.read()) for name, array in self.arrays.items()}
         return Block(self.first_row, **arrays)
 
 
@@ -59,7 +59,10 @@ def store_blocks(n_cells: int, width: int, block_cells: int | None) -> int:
 def write_store(
     data: Dataset, path: Place, say: Progress, more: Mapping[str, NDArray[Any]] | None = None
 ) -> dict[str, Any]:
-    """Loads each block just once, and few at a time. `more` are further arrays to keep."""
+    """Write a store, and return its counts. `more` are further arrays to keep.
+
+    Each block is loaded just once, and few at a time. The fingerprint is of what was written.
+    """
     with writing(path, "store") as writer:
 
         def write(number: int) -> tuple[int, int]:
@@ -71,7 +74,7 @@ def write_store(
             paths = (f"blocks/{number}/{name}" for number in range(len(data.blocks)))
             root: Any = writer.root
             written = [path for path in paths if path in writer.digests]
-            return mapped(lambda path: widened(name, root[path][...]), written, 1)
+            return mapped(lambda path: upcast(name, root[path][...]), written, 1)
 
         measurements = distinct = 0
         for number, (size, cells) in enumerate(mapped(write, range(len(data.blocks)))):
@@ -168,7 +171,7 @@ def write_cells(writer: ArchiveWriter, data: Dataset, prefix: str = "") -> None:
 def write_block(writer: ArchiveWriter, number: int, block: Block, prefix: str = "") -> None:
     for name in ARRAYS:
         if (array := getattr(block, name)) is not None:
-            writer.write(f"{prefix}blocks/{number}/{name}", narrowed(array))
+            writer.write(f"{prefix}blocks/{number}/{name}", downcast(array))
 
 
 def facts_of(data: Dataset, fingerprint: str) -> dict[str, Any]:
