@@ -195,11 +195,11 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator[FactoredMod
     def _attributes(self) -> dict[str, Any]:
         model = self._fit.model
         attributes: dict[str, Any] = {"mean": model.mean}
-        for side, margin in (("row", model.rows), ("col", model.cols)):
+        for side, fitted in (("row", model.rows), ("col", model.cols)):
             attributes |= {
-                f"{side}_ids": margin.ids.labels,
-                f"{side}_offsets": margin.offsets,
-                f"{side}_factors": margin.factor,
+                f"{side}_ids": fitted.ids.labels,
+                f"{side}_offsets": fitted.offsets,
+                f"{side}_factors": fitted.factor,
             }
         return attributes
 

@@ -12,7 +12,7 @@ from boxnorm.norms import Penalty
 from boxnorm.norms.theta import Vector
 from boxnorm.search.choice import Choice
 from boxnorm.search.fixed_level import FixedLevel
-from boxnorm.search.space import Position, Scales, Space, following_lam
+from boxnorm.search.space import Position, ProblemScales, Space, following_lam
 from boxnorm.settings import AUTO, CompletionSettings
 from boxnorm.solver.optimizer import Start
 
@@ -95,7 +95,7 @@ class CompletionSpace(Space[CompletionChoice]):
         super().__init__(
             settings,
             CompletionChoice,
-            Scales(n_cols, weight, edge, noise * (n_rows * n_cols) ** 0.5, weight),
+            ProblemScales(n_cols, weight, edge, noise * (n_rows * n_cols) ** 0.5, weight),
             settled,
         )
 
@@ -104,7 +104,7 @@ class CompletionSpace(Space[CompletionChoice]):
         self.least_a = weight / training.weight_cap
         if "a" in self.auto:
             self.start["a"] = max(self.start["a"] or 0.0, self.least_a)
-        # A sweep's dense products with the features should cost no more than its passes, unless
+        # The dense products with the features should cost no more than the passes do, unless
         # they cost next to nothing.
         affordable = 4 * cells // n_cols
         first = min(PATTERN_SIZES[0], n_cols, max(affordable, 1_000_000 // n_cols, 16))

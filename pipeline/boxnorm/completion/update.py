@@ -14,7 +14,7 @@ from boxnorm.completion.model.priors import Tables
 from boxnorm.completion.problem import CompletionProblem
 from boxnorm.completion.solving.gradient import Gradient
 from boxnorm.completion.solving.optimizer import CompletionOptimizer
-from boxnorm.completion.solving.point import COL, OFFSETS, ROW, Point, Side
+from boxnorm.completion.solving.point import COL, OFFSETS, ROW, FactorGram, Point
 from boxnorm.completion.solving.training import Training
 from boxnorm.completion.space import CompletionChoice
 from boxnorm.data.blocks import Dataset
@@ -39,7 +39,7 @@ log = logging.getLogger("boxnorm")
 SEARCH_AGAIN = 1.5  # times the measurements that the settings were chosen on
 PATTERN_AGAIN = 1.1  # times the cells that the pattern's singular vectors were found from
 
-# Of the first sweeps: plain steps take in the new cells, long ones follow the valley, and short
+# Of the first refinements: plain ones take in the new cells, long ones follow the valley, and short
 # ones damp what those stir up.
 RELAXATIONS = (1.0, 1.3, 1.85, 1.85, 1.2, 1.0)
 
@@ -145,16 +145,16 @@ class Update:
 
 
 def refined(optimizer: CompletionOptimizer, start: Point) -> tuple[Point, float]:
-    """The point after a schedule of sweeps, and the objective two sweeps before.
+    """The point after a schedule of refinements, and the objective two refinements before.
 
-    At a cap the rank stays as it is, and sweeps alone get most of the way for less. The last two
-    show whether the objective is still.
+    At a cap the rank stays as it is, and refinements alone get most of the way for less. The
+    last two show whether the objective is still.
     """
-    optimizer.relaxations, sweeps, objective = iter(RELAXATIONS), count(2, 2), np.inf
+    optimizer.relaxations, refinements, objective = iter(RELAXATIONS), count(2, 2), np.inf
 
     def enough(point: Point) -> bool:
         nonlocal objective
-        if (done := next(sweeps)) == len(RELAXATIONS):
+        if (done := next(refinements)) == len(RELAXATIONS):
             objective = Gradient(optimizer.objective, point).value * point.units.objective
         return done > len(RELAXATIONS)
 
@@ -191,20 +191,26 @@ def point_of(model: FactoredModel, training: Training) -> Point:
     n_rows, n_cols = data.shape
     centred = float(training.center == "biases")
 
-    def laid_out(margin: SideFactors, ids: IdMap, own: int) -> Array:
+    def laid_out(fitted: SideFactors, ids: IdMap, own: int) -> Array:
         out = factors.zeros(len(ids), width, training.dtype)
-        out[:, own] = aligned(margin.offsets, margin.ids, ids) * centred / units.value
-        out[:, 1 - own], out[:, OFFSETS:width] = centred, aligned(margin.factor, margin.ids, ids)
+        out[:, own] = aligned(fitted.offsets, fitted.ids, ids) * centred / units.value
+        out[:, 1 - own], out[:, OFFSETS:width] = (
+            centred,
+            aligned(fitted.factor, fitted.ids, ids),
+        )
         return out
 
-    margins = data.oriented(model.solved(ROWS), model.solved(COLS))
-    sides = margins, data.oriented(data.row_ids, data.col_ids)
+    sides_found = data.oriented(model.solved(ROWS), model.solved(COLS))
+    sides = sides_found, data.oriented(data.row_ids, data.col_ids)
     left, right = map(laid_out, *sides, (ROW, COL))
     pieces = training.executor.scatter([left[a:b] for a, b in pairwise(data.edges)])
-    spectrum, unknown = solved.spectrum / units.value, Side(np.eye(width), np.zeros((0, width)))
-    turn, mean = np.diag([1, 1, *spectrum]), (solved.mean - units.origin) / units.value
+    spectrum, unknown = (
+        solved.spectrum / units.value,
+        FactorGram(np.eye(width), np.zeros((0, width))),
+    )
+    rotation, mean = np.diag([1, 1, *spectrum]), (solved.mean - units.origin) / units.value
     step = 0.25 * n_rows * n_cols / training.n_cells
-    return Point(units, mean, spectrum, pieces, turn, right, unknown, unknown, right[:0], step)
+    return Point(units, mean, spectrum, pieces, rotation, right, unknown, unknown, right[:0], step)
 
 
 def short_ids(data: Dataset) -> IdMap:

@@ -38,7 +38,7 @@ SEARCH_SHARE = 0.6  # of max_time
 class Plan:
     """The settings to solve with, the data to solve on, and where to start.
 
-    `objective` is that a few sweeps before `start`, if it has been descending already.
+    `objective` is that a few refinements before `start`, if it has been descending already.
     """
 
     problem: AnyProblem

@@ -262,11 +262,13 @@ def implied(completion: FactoredModel, choice: CompletionChoice) -> FactoredNorm
     A row's scores pay the penalty's ridge weights, so their variances are the reciprocals of
     those. The noise is that of the loss, which is 1, plus the box's diffuse part.
     """
-    low_rank, spread = choice.penalty().split(None)
+    low_rank, diffuse_variance = choice.penalty().split(None)
     factor, spectrum = completion.cols.factor.astype(np.float64), completion.spectrum
     loadings = factor / np.sqrt(low_rank.ridge(spectrum)) if low_rank and len(spectrum) else factor
-    variance = np.square(loadings).sum() / len(loadings) + 1 + spread  # of the average column
-    return FactoredNormal(loadings / np.sqrt(variance), (1 + spread) / variance)
+    variance = (
+        np.square(loadings).sum() / len(loadings) + 1 + diffuse_variance
+    )  # of the average column
+    return FactoredNormal(loadings / np.sqrt(variance), (1 + diffuse_variance) / variance)
 
 
 def with_residual_noise(start: FactoredNormal, rows: Floats) -> DenseNormal:

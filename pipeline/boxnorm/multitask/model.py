@@ -20,7 +20,7 @@ from boxnorm.storage.archive import Archive, ArchiveWriter
 
 ARRAYS = ("weights", "intercepts", "mean", "left", "spectrum", "right", "variances")
 MAP_ARRAYS = ("shift", "scale", "landmarks", "projection")
-SCALARS = ("loss", "classes", "has_intercept", "spread", "common_intercept", "intercept_ridge")
+SCALARS = ("loss", "classes", "has_intercept", "common_intercept", "intercept_ridge")
 NEWTON_STEPS = 30  # for a new task under the logistic loss
 
 
@@ -29,7 +29,8 @@ class TaskModel(Model):
     """Task t scores an example as map(x) @ weights[t] + intercepts[t].
 
     `weights` is mean + left @ diag(spectrum) @ right'. The penalty is that of a Gaussian prior on a
-    task's difference from the mean, with `variances` along `right` and `spread` across it.
+    task's difference from the mean, with `variances` along `right` and
+    `diffuse_variance` across it.
     An intercept's difference from `common_intercept` has the precision `intercept_ridge`.
     `weights` and `intercepts` end with the mean task. `classes` holds the logistic loss's targets.
     """
@@ -49,14 +50,14 @@ class TaskModel(Model):
     spectrum: Floats
     right: Floats
     variances: Floats
-    spread: float
+    diffuse_variance: float
     common_intercept: float = 0.0
     intercept_ridge: float = 0.0
 
     @property
     def rank(self) -> int:
         """Of the low-rank part: the components that stand out from the diffuse one, if any do."""
-        standing_out = np.count_nonzero(self.variances > self.spread * (1 + 1e-9))
+        standing_out = np.count_nonzero(self.variances > self.diffuse_variance * (1 + 1e-9))
         return int(standing_out) or len(self.spectrum)
 
     def scores(self, tasks: Any, features: Floats) -> tuple[Floats, int]:
@@ -99,7 +100,7 @@ class TaskModel(Model):
         if shrinks:
             examples = examples.shrunk(self.intercept_ridge)
         axes, variances = self.right, self.variances
-        if self.spread:
+        if self.diffuse_variance:
             rest = (
                 np.linalg.svd(self.right)[0][:, len(variances) :]
                 if len(variances)
@@ -107,13 +108,16 @@ class TaskModel(Model):
             )
             axes, variances = (
                 np.hstack([axes, rest]),
-                np.append(variances, [self.spread] * rest.shape[1]),
+                np.append(variances, [self.diffuse_variance] * rest.shape[1]),
             )
         directions = np.pad(np.column_stack([self.mean, axes]), ((0, 1), (0, 0)))
         directions[-1, 0] = self.common_intercept
-        tasks, turn = passes.blank(examples, directions.shape[1])[0], np.eye(directions.shape[1])
+        tasks, rotation = (
+            passes.blank(examples, directions.shape[1])[0],
+            np.eye(directions.shape[1]),
+        )
         for _ in range(1 if loss.is_quadratic else NEWTON_STEPS):
-            tasks, _ = passes.solve_tasks(examples, tasks, turn, directions, 1 / variances)
+            tasks, _ = passes.solve_tasks(examples, tasks, rotation, directions, 1 / variances)
         weights = tasks.loadings @ directions.T
         intercepts = examples.intercepts(tasks.intercepts, weights)
         left = tasks.loadings[:, 1 : 1 + len(self.spectrum)] / self.spectrum
@@ -152,7 +156,9 @@ class TaskModel(Model):
             for name in names:
                 if getattr(owner, name) is not None:
                     writer.write(name, getattr(owner, name))
-        scalars = {name: getattr(self, name) for name in SCALARS}
+        scalars = {name: getattr(self, name) for name in SCALARS} | {
+            "spread": self.diffuse_variance
+        }
         kernel = {"kernel": self.map.kernel, "gamma": self.map.gamma}
         writer.facts |= {"schema": asdict(self.schema), "scalars": scalars, "kernel": kernel}
 
@@ -162,11 +168,13 @@ class TaskModel(Model):
             return {name: archive.read(name) for name in names if name in archive}
 
         facts = archive.facts
+        scalars = dict(facts["scalars"])
+        scalars["diffuse_variance"] = scalars.pop("spread")
         mapping = FeatureMap(**arrays(MAP_ARRAYS), **facts["kernel"])
         return cls(
             IdMap(archive.read("tasks")),
             Schema(**facts["schema"]),
             mapping,
-            **facts["scalars"],
+            **scalars,
             **arrays(ARRAYS),
         )

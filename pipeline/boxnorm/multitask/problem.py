@@ -96,7 +96,7 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
     ) -> TaskModel:
         training, penalty = self.training, choice.penalty()
         parts = self.executor.total(
-            block_tasks, point.examples, point.tasks, point.turn, point.directions
+            block_tasks, point.examples, point.tasks, point.rotation, point.directions
         )
         loadings, intercepts, seen = map(np.concatenate, zip(*parts, strict=True))
         weights = loadings @ point.directions[:-1].T
@@ -105,7 +105,7 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
             np.append(x, x[seen].mean(axis=0, keepdims=True), 0) for x in (weights, intercepts)
         )
         weights[:-1][~seen], intercepts[:-1][~seen] = weights[-1], intercepts[-1]
-        spread = 0.0 if choice.threshold else penalty.split(training.size + 1)[1]
+        diffuse_variance = 0.0 if choice.threshold else penalty.split(training.size + 1)[1]
         return TaskModel(
             ids=training.data.row_ids,
             schema=self.schema,
@@ -120,7 +120,7 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
             spectrum=point.spectrum,
             right=point.right[:-1],
             variances=1 / penalty.ridge(point.spectrum),
-            spread=spread,
+            diffuse_variance=diffuse_variance,
             common_intercept=float(point.mean[-1]),
             intercept_ridge=choice.intercept_ridge,
         )
@@ -131,10 +131,10 @@ def seen_tasks(examples: Examples) -> list[Array]:
 
 
 def block_tasks(
-    examples: Examples, tasks: Tasks, turn: Array, directions: Array
+    examples: Examples, tasks: Tasks, rotation: Array, directions: Array
 ) -> list[tuple[Array, Array, Array]]:
     """Loadings, intercepts for features not centred by task, and which tasks have examples."""
-    loadings = tasks.loadings @ turn
+    loadings = tasks.loadings @ rotation
     intercepts = examples.intercepts(tasks.intercepts, loadings @ directions.T)
     return [(loadings, intercepts, examples.masses > 0)]
 

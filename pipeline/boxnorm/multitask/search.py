@@ -8,7 +8,7 @@ from boxnorm.multitask.solving.training import TaskTraining
 from boxnorm.norms import Penalty
 from boxnorm.search.choice import Choice
 from boxnorm.search.line_search import WORTHWHILE, Axis
-from boxnorm.search.space import Position, Scales, Space
+from boxnorm.search.space import Position, ProblemScales, Space
 from boxnorm.search.strategy import Strategy
 
 INTERCEPT_RIDGE = Axis("intercept_ridge", step=4.0, low=1e-15, high=1e15, starts_flat=True)
@@ -23,7 +23,7 @@ class TaskChoice(Choice):
 
 
 @dataclass(frozen=True)
-class TaskScales(Scales):
+class TaskScales(ProblemScales):
     noise: float = 1.0  # the spread that the intercepts leave of the targets
     intercept_ridge: float = (
         1.0  # a mixed model's, if that were all noise: its variance over theirs

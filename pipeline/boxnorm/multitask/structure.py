@@ -42,7 +42,7 @@ class TaskStructure:
         """
         check_is_fitted(self)
         model, lam = self._fit.model, self._fit.choice.lam
-        left, floor = model.left[self._order], lam * model.spread
+        left, floor = model.left[self._order], lam * model.diffuse_variance
         raised = left * (lam * model.variances - floor)
 
         def times(x: Any) -> Any:

@@ -20,7 +20,7 @@ from boxnorm.norms import Penalty
 from boxnorm.regression.model import LinearModel
 from boxnorm.regression.optimizer import DensePoint, Design, RegressionOptimizer
 from boxnorm.search.choice import Choice
-from boxnorm.search.space import Scales, Space
+from boxnorm.search.space import ProblemScales, Space
 from boxnorm.settings.supervised import FeatureSettings, MatrixSettings
 from boxnorm.solver.optimizer import Optimizer
 
@@ -109,7 +109,7 @@ class RegressionProblem(Problem[DensePoint, Choice, LinearModel]):
         size = min(design.shape)
         typical = noise * (self.mass / (design.curvature * size)) ** 0.5
         edge = noise * (weight_unit(self.mass, self.n_observed) * design.curvature) ** 0.5 * reach
-        scales = Scales(size, design.curvature, edge, typical)
+        scales = ProblemScales(size, design.curvature, edge, typical)
         return Space(self.context.settings, Choice, scales, {})
 
 

@@ -18,32 +18,39 @@ from boxnorm.norms.theta import Vector
 class FixedLevel(Trace):
     """Steps as the k-support penalty does whose level is `lam` at the current spectrum.
 
-    A fixed point solves the problem for `squared_lam` of its own spectrum, with a diffuse part of
-    this `spread`. The value and the dual are the trace norm's, and mean nothing unless k = 1.
+    A fixed point solves the problem for `squared_lam` of its own spectrum, with this
+    `diffuse_variance`. The value and the dual are the trace norm's, and mean nothing unless k = 1.
     """
 
     k: float
-    spread: float
+    diffuse_variance: float
 
     def squared_lam(self, z: Vector) -> float:
         """The lam of the k-support penalty that has this level at the low-rank spectrum z > 0."""
         return float(self.lam / z.min() * KSupport(self.k).theta(z).min())
 
     def ridge(self, s: Vector) -> Vector:
-        low_rank, variance = s - self.lam * self.spread, np.full_like(s, self.spread)
+        low_rank, variance = (
+            s - self.lam * self.diffuse_variance,
+            np.full_like(s, self.diffuse_variance),
+        )
         if (kept := low_rank > 0).any():
             theta = KSupport(self.k).theta(z := low_rank[kept])
             variance[kept] += theta * (z.min() / (self.lam * theta.min()))
         return 1 / variance
 
     def prox(self, s: Vector, step: float) -> Vector:
-        x = np.maximum(super().prox(s, step), s * (self.spread / (self.spread + step)))
+        x = np.maximum(
+            super().prox(s, step), s * (self.diffuse_variance / (self.diffuse_variance + step))
+        )
         kept = x > 0
         x[kept] = s[kept] / (1 + step * self.ridge(x[kept]))
         return x
 
     def in_units(self, unit: float, weight: float) -> Self:
-        return replace(super().in_units(unit, weight), spread=self.spread * weight)
+        return replace(
+            super().in_units(unit, weight), diffuse_variance=self.diffuse_variance * weight
+        )
 
     def split(self, size: int | None) -> tuple[Penalty | None, float]:
-        return replace(self, spread=0.0), self.spread
+        return replace(self, diffuse_variance=0.0), self.diffuse_variance

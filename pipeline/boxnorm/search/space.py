@@ -28,7 +28,7 @@ HIGHEST_LEVEL = 1e3
 
 
 @dataclass(frozen=True)
-class Scales:
+class ProblemScales:
     """The rough sizes that take the units out of a problem."""
 
     size: int  # the most that the rank can be
@@ -47,7 +47,7 @@ class Space(Generic[C]):
     starts: ClassVar[Position] = {"lam": 0.15, "k": 1.0, "a": 0.0, "gamma": 0.0, "bias_ridge": 1.0}
 
     def __init__(
-        self, settings: FitSettings, choice_type: type[C], scales: Scales, settled: Position
+        self, settings: FitSettings, choice_type: type[C], scales: ProblemScales, settled: Position
     ) -> None:
         self.settings, self.choice_type, self.scales = settings, choice_type, scales
         given = {name: getattr(settings, name, None) for name in self.starts} | settled
@@ -79,19 +79,19 @@ class Space(Generic[C]):
             values["bias_ridge"] *= scales.bias_ridge
         if "gamma" in self.auto:
             values["gamma"] /= scales.singular_value
-        spread = values["a"] / scales.curvature if "a" in self.auto else 0.0
+        diffuse_variance = values["a"] / scales.curvature if "a" in self.auto else 0.0
         if "lam" in self.auto:
             # The diffuse part softens the loss, and the level has to fall with it.
-            edge = self.edge(position) / (1 + spread * scales.curvature)
+            edge = self.edge(position) / (1 + diffuse_variance * scales.curvature)
             values["lam"] *= edge if self.has_level else scales.curvature
         if "a" in self.auto:
-            values["a"] = min(spread * values["lam"], 0.9 * settings.b)
+            values["a"] = min(diffuse_variance * values["lam"], 0.9 * settings.b)
 
         b = settings.b if "b" in NORMS[settings.norm].shape else None
         threshold = settings.threshold if isinstance(settings.threshold, int) else None
         choice = self.choice_type(norm=settings.norm, b=b, threshold=threshold, **values)
         if "lam" in self.auto and choice.k is not None:
-            return choice, FixedLevel(choice.lam, choice.k, spread)
+            return choice, FixedLevel(choice.lam, choice.k, diffuse_variance)
         return choice, choice.penalty()
 
     def without_search(self) -> C:
@@ -116,14 +116,14 @@ class Space(Generic[C]):
         b = choice.b or 1.0
         if "a" not in self.auto:
             return replace(choice, lam=lam * (b - (choice.a or 0.0)))
-        lam *= b / (1 + lam * penalty.spread)
-        return replace(choice, lam=lam, a=penalty.spread * lam)
+        lam *= b / (1 + lam * penalty.diffuse_variance)
+        return replace(choice, lam=lam, a=penalty.diffuse_variance * lam)
 
     def edge(self, position: Position) -> float:
         return self.scales.edge
 
     def low_rank_spectrum(self, point: Start, penalty: FixedLevel) -> Vector:
-        excess = point.spectrum - penalty.lam * penalty.spread
+        excess = point.spectrum - penalty.lam * penalty.diffuse_variance
         return excess[excess > 1e-6 * self.scales.singular_value]
 
 

@@ -89,7 +89,7 @@ class Trials:
         points, errors = self._fit(choice, penalty, near.points if near else None)
         if isinstance(penalty, FixedLevel):
             choice = self.space.solved(choice, penalty, points)
-            if choice.a and not penalty.spread:  # a given `a` has a spread only once lam is known
+            if choice.a and not penalty.diffuse_variance:  # a given `a` acts only once lam is known
                 points, errors = self._fit(choice, choice.penalty(), points)
         threshold = min(errors, key=lambda rank: errors[rank].criterion)
         rank = len(points[0].spectrum)

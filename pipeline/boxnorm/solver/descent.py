@@ -85,8 +85,8 @@ class Descent(Generic[P]):
                 seen = self.optimizer.inspect(ahead)
         self.point = self.optimizer.prox_step(seen, alone)
 
-    def refine(self, sweeps: int) -> None:
-        for _ in range(sweeps):
+    def refine(self, count: int) -> None:
+        for _ in range(count):
             self.point = self.optimizer.refine(self.point)
 
     def _start_from(self, warm: P | Outline | None) -> None:

@@ -20,7 +20,7 @@ SINGLE_PATIENCE, DOUBLE_PATIENCE = 8, 100
 
 @dataclass(frozen=True)
 class Limits:
-    """When to stop, and how many refinement sweeps follow each prox step."""
+    """When to stop, and how many refinements follow each prox step."""
 
     tol: float
     refine: int
@@ -73,7 +73,7 @@ def solve(
     If single precision lets the objective rise, stall or overflow, the solve goes on from its best
     point in double precision. One that does not converge returns its best point.
 
-    `before` is the objective a few sweeps ahead of `warm`, if the caller has been descending.
+    `before` is the objective a few refinements ahead of `warm`, if the caller has been descending.
     """
     began = perf_counter() - (earlier[-1].seconds if earlier else 0.0)
     descent, rounds = Descent(optimizer, warm), list(earlier)

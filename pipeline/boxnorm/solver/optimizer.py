@@ -89,7 +89,7 @@ class Optimizer(Protocol[P]):
         """One proximal gradient step. Unless it stands `alone`, refinement follows it."""
 
     def refine(self, point: P) -> P:
-        """One sweep of descent at the point's own rank."""
+        """One refinement of descent at the point's own rank."""
 
     def extrapolate(self, point: P, previous: P, momentum: float) -> P:
         """point + momentum * (point - previous)."""

@@ -15,7 +15,7 @@ from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
 ROWS, COLS = 0, 1
-Side = tuple[Floats, Array]  # an offset, and a row of the factor, for each id
+OffsetsAndFactor = tuple[Floats, Array]  # an offset, and a row of the factor, for each id
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Adjustment:
     def model_spectrum(self) -> Floats:
         return np.append(self.spectrum, self.noise) if self.is_scaled else self.spectrum
 
-    def apply(self, side: int, offsets: Floats, factor: Array) -> Side:
+    def apply(self, side: int, offsets: Floats, factor: Array) -> OffsetsAndFactor:
         """A solved side as the model's. It takes over both arrays."""
         own, scales = self.typical[side], self.scales[side]
         factor -= own[1:].astype(factor.dtype)
@@ -64,7 +64,7 @@ class Adjustment:
             offsets = np.zeros(len(offsets))
         return offsets + self.centers[side] if len(self.centers[side]) else offsets, factor
 
-    def undo(self, side: int, offsets: Floats, factor: Array) -> Side:
+    def undo(self, side: int, offsets: Floats, factor: Array) -> OffsetsAndFactor:
         """A side of the model as it was solved."""
         own, scales, rank = self.typical[side], self.scales[side], len(self.spectrum)
         offsets = offsets - self.centers[side] if len(self.centers[side]) else offsets

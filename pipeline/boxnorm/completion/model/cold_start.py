@@ -82,8 +82,8 @@ def fill_in(
 
     `counts` and `cells`, which are some of the training cells, go by the model's positions.
     """
-    margin = (model.rows, model.cols)[side]
-    described = margin.ids.positions(table.ids.text)
+    fitted = (model.rows, model.cols)[side]
+    described = fitted.ids.positions(table.ids.text)
     is_warm = counts[described] > 0
     warm = described[is_warm]
     places = np.full(len(counts), UNKNOWN, np.int32)
@@ -92,7 +92,7 @@ def fill_in(
     tested = places[own] != UNKNOWN
     if len(warm) < MIN_IDS or not tested.any():
         return None
-    targets = np.column_stack([margin.offsets[warm], margin.factor[warm]])
+    targets = np.column_stack([fitted.offsets[warm], fitted.factor[warm]])
     path = RidgePath(table.matrix[is_warm], targets, counts[warm].astype(np.float64))
     pairs, values, weights = (places[own[tested]], other[tested]), cells.values, weights_of(cells)
 
@@ -100,7 +100,7 @@ def fill_in(
         """Their variance and mean. People choose what they like, so the mean is not 0."""
         x = path.left_out(ridge)
         trial = SideFactors(
-            margin.ids, x[:, 0].copy(), x[:, 1:].astype(margin.factor.dtype, order="C")
+            fitted.ids, x[:, 0].copy(), x[:, 1:].astype(fitted.factor.dtype, order="C")
         )
         if side == ROWS:
             scores = replace(model, rows=trial).scores(*pairs, diffuse=False)
@@ -113,5 +113,5 @@ def fill_in(
     (variance, mean), ridge = min((left_out_errors(ridge), ridge) for ridge in RIDGES)
     predicted = path.predict(table.matrix[~is_warm], ridge)
     cold = described[~is_warm]
-    margin.offsets[cold], margin.factor[cold] = predicted[:, 0] + mean, predicted[:, 1:]
+    fitted.offsets[cold], fitted.factor[cold] = predicted[:, 0] + mean, predicted[:, 1:]
     return float(variance**0.5)

@@ -11,12 +11,12 @@ from boxnorm.data.cells import Floats
 
 @dataclass(frozen=True)
 class Diffuse:
-    """On a training cell of weight c, V = error * spread * c / (spread * c + w_row * w_col).
+    """On a training cell of weight c, V = error * v c / (v c + w_row w_col), for the variance v.
 
     Everywhere else it is 0. `weights` holds w for the long and the short side of the cells.
     """
 
-    spread: float
+    variance: float
     weights: tuple[Floats, Floats]
 
     def add(self, observed: Observed, rows: Positions, cols: Positions, scores: Floats) -> None:
@@ -26,4 +26,4 @@ class Diffuse:
         for block, members in observed.by_block(rows[suspects]):
             own = np.empty(0) if block.weights is None else block.weights
             cells = block.first_row, block.indptr, block.cols, block.values, own
-            add_diffuse(*cells, self.spread, *self.weights, suspects[members], rows, cols, scores)
+            add_diffuse(*cells, self.variance, *self.weights, suspects[members], rows, cols, scores)

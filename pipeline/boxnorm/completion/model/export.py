@@ -1,4 +1,4 @@
-"""From the solver's point, spread over the blocks, to a model in the user's terms."""
+"""From the solver's point, which lies on the blocks, to a model in the user's terms."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boxnorm.completion.model.adjustment import COLS, ROWS, Adjustment, Side
+from boxnorm.completion.model.adjustment import COLS, ROWS, Adjustment, OffsetsAndFactor
 from boxnorm.completion.model.diffuse import Diffuse
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
 from boxnorm.completion.model.observed import Observed
@@ -40,7 +40,7 @@ def export(
     training, sides, units = objective.training, objective.sides, point.units
     data, spectrum = training.data, units.value * point.spectrum
     to_unit = np.diag(np.concatenate([np.ones(OFFSETS), 1 / point.spectrum]))
-    long = gathered(training, point.width, left_rows, point.left, point.turn @ to_unit)
+    long = gathered(training, point.width, left_rows, point.left, point.rotation @ to_unit)
     short = [(slice(None), point.right[:, : point.width])]
     cell_ids = data.row_ids, data.col_ids
     ids = [
@@ -70,21 +70,23 @@ def export(
         adjustment = Adjustment(mean, spectrum, typical, (none, none), (none, none))
         if standardization:
             adjustment = with_standardization(adjustment, standardization, data, widened)
-    margins = []
+    sides_found = []
     for side, (offsets, factor) in enumerate(solved):
         offsets, factor = widened(side, offsets), widened(side, factor)
         if adjustment:
             offsets, factor = adjustment.apply(side, offsets, factor)
         has_no_cells = widened(side, training.counts[side]) == 0
         offsets[has_no_cells], factor[has_no_cells] = 0, 0
-        margins.append(SideFactors(ids[side], offsets, factor))
-    rows, cols = margins
+        sides_found.append(SideFactors(ids[side], offsets, factor))
+    rows, cols = sides_found
     diffuse = None
-    if choice.threshold is None and objective.spread:
+    if choice.threshold is None and objective.diffuse_variance:
         row_weights = sides.row_weights.of(data.oriented(*training.counts)[0]).astype(
             objective.dtype
         )
-        diffuse = Diffuse(objective.spread / units.weight, (row_weights, sides.col_weights))
+        diffuse = Diffuse(
+            objective.diffuse_variance / units.weight, (row_weights, sides.col_weights)
+        )
     # A side's own offset, in the data's units, and its singular vectors.
     picks = np.delete(np.eye(point.width), ROW if data.transposed else COL, 1)
     picks[:, 0] *= units.value
@@ -103,7 +105,9 @@ def export(
     )
 
 
-def joined(parts: Iterable[tuple[slice, Array]], size: int, own: int, point: Point) -> Side:
+def joined(
+    parts: Iterable[tuple[slice, Array]], size: int, own: int, point: Point
+) -> OffsetsAndFactor:
     """One side's offsets, in the data's units, and singular vectors, from its blocks of rows."""
     offsets, factor = np.empty(size), np.empty((size, point.rank), point.right.dtype)
     for span, part in parts:
@@ -180,5 +184,5 @@ def if_wanted(number: int, wanted: set[int], function: Callable[..., Array], *ar
     return [function(*args)] if number in wanted else []
 
 
-def left_rows(left: Array, turn: Matrix) -> Array:
-    return left[:, : len(turn)] @ turn.astype(left.dtype)
+def left_rows(left: Array, rotation: Matrix) -> Array:
+    return left[:, : len(rotation)] @ rotation.astype(left.dtype)

@@ -121,16 +121,16 @@ class FactoredModel(Model):
 
     def solved(self, side: int) -> SideFactors:
         """The rows or the columns in the terms of the solved problem."""
-        margin = (self.rows, self.cols)[side]
+        fitted = (self.rows, self.cols)[side]
         if self.adjustment is None:
-            return margin
-        return SideFactors(margin.ids, *self.adjustment.undo(side, margin.offsets, margin.factor))
+            return fitted
+        return SideFactors(fitted.ids, *self.adjustment.undo(side, fitted.offsets, fitted.factor))
 
     def write(self, writer: ArchiveWriter) -> None:
-        for side, margin in zip(SIDES, (self.rows, self.cols), strict=True):
-            writer.write(f"{side}/ids", margin.ids.labels)
-            writer.write(f"{side}/offsets", margin.offsets)
-            writer.write(f"{side}/factor", margin.factor)
+        for side, fitted in zip(SIDES, (self.rows, self.cols), strict=True):
+            writer.write(f"{side}/ids", fitted.ids.labels)
+            writer.write(f"{side}/offsets", fitted.offsets)
+            writer.write(f"{side}/factor", fitted.factor)
         writer.write("spectrum", self.spectrum)
         if self.diffuse:
             writer.write("weights/long", self.diffuse.weights[0])
@@ -139,11 +139,11 @@ class FactoredModel(Model):
             self.priors().write(writer)
         if self.adjustment:
             self.adjustment.write(writer)
-        spread = self.diffuse and self.diffuse.spread
+        diffuse_variance = self.diffuse and self.diffuse.variance
         writer.facts |= {
             "mean": self.mean,
             "bounds": [end if np.isfinite(end) else None for end in self.bounds],
-            "spread": spread,
+            "spread": diffuse_variance,
             "id_names": self.id_names,
         }
 

@@ -31,13 +31,13 @@ def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
     counts, own = np.diff(block.indptr), model.observed.in_cells[1][block.cols]
     adjustment, cols = model.adjustment, model.solved(COLS)
     mean, spectrum = (adjustment or model).mean, (adjustment or model).spectrum
-    pulled = np.zeros((len(counts), len(spectrum) + 1))
+    pattern_sums = np.zeros((len(counts), len(spectrum) + 1))
     if len(prior.pulls):
         sums = scipy.sparse.csr_array(
             (own != UNKNOWN, np.arange(len(own)), block.indptr), dtype=float
         )
-        pulled = sums @ prior.pulls[own]
-    solved = prior.of(cells.row_ids, counts, pulled, table)
+        pattern_sums = sums @ prior.pulls[own]
+    solved = prior.of(cells.row_ids, counts, pattern_sums, table)
 
     row_weights, diffuse = prior.weighting.of(counts), None
     values, weights = block.values, weights_of(block)
@@ -54,8 +54,8 @@ def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
     if model.diffuse:
         known = model.observed.data.oriented(*model.diffuse.weights)[1]
         col_weights = np.append(known, known.min())[model.observed.in_cells[1][:-1]]
-        diffuse = Diffuse(model.diffuse.spread, data.oriented(row_weights, col_weights))
-        given = diffuse.spread / (np.repeat(row_weights, counts) * col_weights[block.cols])
+        diffuse = Diffuse(model.diffuse.variance, data.oriented(row_weights, col_weights))
+        given = diffuse.variance / (np.repeat(row_weights, counts) * col_weights[block.cols])
         weights = 1 / (1 / weights + given)
 
     targets = values - mean - cols.offsets[block.cols]

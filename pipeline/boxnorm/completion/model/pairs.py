@@ -194,7 +194,7 @@ def add_diffuse(
     known: Array,
     values: Array,
     weights: Array,
-    spread: float,
+    diffuse_variance: float,
     row_weights: Array,
     col_weights: Array,
     pairs: Array,
@@ -213,6 +213,6 @@ def add_diffuse(
         for t in range(len(batch)):
             cell = cells[t]
             if cell >= 0:
-                pull = spread * (weights[cell] if len(weights) else 1.0)
+                pull = diffuse_variance * (weights[cell] if len(weights) else 1.0)
                 share = pull / (pull + row_weights[i[t]] * col_weights[j[t]])
                 scores[batch[t]] += share * (values[cell] - scores[batch[t]])

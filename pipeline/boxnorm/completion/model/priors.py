@@ -35,15 +35,15 @@ class NewRowPrior:
     pulls: Array
     slopes: Array
 
-    def of(self, ids: IdMap, counts: Array, pulled: Array, table: Features | None) -> Floats:
-        """For rows with these counts of cells, whose `pulls` add up to `pulled`."""
+    def of(self, ids: IdMap, counts: Array, pattern_sums: Array, table: Features | None) -> Floats:
+        """For rows with these counts of cells, whose `pulls` add up to `pattern_sums`."""
         features = [count_features(counts, self.log_mean)] if len(self.pulls) else []
         if table:
             positions = table.ids.positions(ids.text)
             features.append(
                 with_constant(table.matrix[positions] * (positions != UNKNOWN)[:, None])
             )
-        expected = damping(counts, INNER + OUTER, np.float64)[:, None] * pulled
+        expected = damping(counts, INNER + OUTER, np.float64)[:, None] * pattern_sums
         return expected + np.hstack(features) @ self.slopes if features else expected
 
 

@@ -61,7 +61,7 @@ def by_popularity(model: FactoredModel) -> FactoredModel:
     assert model.observed
     counts = model.observed.column_counts().astype(np.float64)
     rows, cols = (
-        SideFactors(margin.ids, offsets, np.zeros((len(offsets), 0)))
-        for margin, offsets in ((model.rows, np.zeros(len(model.rows.ids))), (model.cols, counts))
+        SideFactors(fitted.ids, offsets, np.zeros((len(offsets), 0)))
+        for fitted, offsets in ((model.rows, np.zeros(len(model.rows.ids))), (model.cols, counts))
     )
     return replace(model, mean=0.0, rows=rows, cols=cols, spectrum=np.zeros(0), diffuse=None)

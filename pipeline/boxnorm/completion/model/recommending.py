@@ -126,11 +126,11 @@ class Recommender:
 
     def _right(self, cols: Positions) -> factors.Array:
         """Scores in units that single precision can hold, less what is constant along a row."""
-        margin, unit = self.model.cols, self.model.unit
-        right = np.empty((len(cols), self.model.rank + 1), margin.factor.dtype)
+        fitted, unit = self.model.cols, self.model.unit
+        right = np.empty((len(cols), self.model.rank + 1), fitted.factor.dtype)
         scale = (self.model.spectrum / unit).astype(right.dtype)
-        np.multiply(margin.factor[cols], scale, out=right[:, :-1])
-        right[:, -1] = margin.offsets[cols] / unit
+        np.multiply(fitted.factor[cols], scale, out=right[:, :-1])
+        right[:, -1] = fitted.offsets[cols] / unit
         return right
 
     def _changes(
@@ -169,14 +169,14 @@ def similar(model: FactoredModel, ids: Any, request: Request, n_jobs: int | None
     """Ranks the other columns by the cosine between two columns of the low-rank part."""
     if not model.rank:
         raise InputError("the model holds offsets alone, so it cannot tell which columns are alike")
-    margin = model.cols
-    shapes = margin.factor * (model.spectrum / model.unit).astype(margin.factor.dtype)
+    fitted = model.cols
+    shapes = fitted.factor * (model.spectrum / model.unit).astype(fitted.factor.dtype)
     lengths = np.linalg.norm(shapes, axis=1)
     shapes *= factors.reciprocal(lengths)[:, None]
-    side = SideFactors(margin.ids, np.zeros(len(shapes)), shapes)
+    side = SideFactors(fitted.ids, np.zeros(len(shapes)), shapes)
     cosines = FactoredModel(0.0, side, side, np.ones(model.rank))
-    asked = np.arange(len(shapes)) if ids is None else known(margin.ids, ids, "columns to match")
-    labels = margin.ids.labels[asked[lengths[asked] > 0]]
+    asked = np.arange(len(shapes)) if ids is None else known(fitted.ids, ids, "columns to match")
+    labels = fitted.ids.labels[asked[lengths[asked] > 0]]
     finder = Recommender(cosines, labels, replace(request, exclude_pairs=(labels, labels)), n_jobs)
     finder.allowed &= lengths > 0
     return finder

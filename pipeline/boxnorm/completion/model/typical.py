@@ -6,7 +6,7 @@ they lay in one column. It gives each row about its own mean value. Likewise the
 
 import numpy as np
 
-from boxnorm.completion.model.adjustment import Side
+from boxnorm.completion.model.adjustment import OffsetsAndFactor
 from boxnorm.completion.solving.rows import Rows
 from boxnorm.completion.solving.training import Training
 from boxnorm.data.cells import Floats
@@ -20,7 +20,10 @@ BATCH = 1 << 16  # ids whose factor is copied at a time
 
 
 def typical_ids(
-    training: Training, sides: tuple[Side, Side], mean: float, spectrum: Floats
+    training: Training,
+    sides: tuple[OffsetsAndFactor, OffsetsAndFactor],
+    mean: float,
+    spectrum: Floats,
 ) -> tuple[Floats, Floats]:
     """`sides`, over the ids of the cells, and the result are of the user's rows and columns."""
     units, data = training.units, training.data

@@ -10,7 +10,7 @@ import numpy as np
 
 from boxnorm.completion.solving import passes
 from boxnorm.completion.solving.objective import Objective
-from boxnorm.completion.solving.point import COL, OFFSETS, ROW, Point, Side
+from boxnorm.completion.solving.point import COL, OFFSETS, ROW, FactorGram, Point
 from boxnorm.completion.solving.rows import CHUNK
 from boxnorm.linalg import factors
 from boxnorm.linalg.bounds import spectrum_bounds
@@ -23,9 +23,9 @@ class Gradient:
 
     def __init__(self, objective: Objective, point: Point) -> None:
         self.objective = objective
-        executor, blocks = objective.executor, objective.locals
+        executor, blocks = objective.executor, objective.block_terms
         self.fitted = executor.derive(
-            passes.evaluate, blocks, point.left, point.turn, point.right, point.mean
+            passes.evaluate, blocks, point.left, point.rotation, point.right, point.mean
         )
         self.squared_error, total = executor.total(passes.error_sums, self.fitted)
         if objective.has_offsets:  # the mean is free, so a dual point must sum to zero
@@ -53,7 +53,9 @@ class Gradient:
         coefficients, width = point.rows.coefficients, point.width
         right = factors.join(point.right[:, :width], dtype=np.float64)
         args = self.fitted, right, point.mean, objective.row_kernel.raw(coefficients), width
-        squared_error, rows = objective.executor.total(passes.exact_sums, objective.locals, *args)
+        squared_error, rows = objective.executor.total(
+            passes.exact_sums, objective.block_terms, *args
+        )
         rows += coefficients.T @ coefficients
         lifted = self.lifted.astype(np.float64)
         cols = lifted.T @ lifted
@@ -67,7 +69,7 @@ class Gradient:
 
     def _gram(self, lifted: Array) -> Array:
         objective, width = self.objective, lifted.shape[1]
-        args = objective.locals, self.fitted, factors.join(objective.col_kernel.expand(lifted))
+        args = objective.block_terms, self.fitted, factors.join(objective.col_kernel.expand(lifted))
         raw = None
         if objective.row_kernel.size:
             sums = objective.executor.total(passes.feature_sums, *args)
@@ -76,7 +78,7 @@ class Gradient:
         return objective.col_kernel.adjoint(image[:, :width])
 
 
-class View:
+class GradientView:
     """The gradient on the point's own subspaces and on `extra`, orthonormal directions beside V.
 
     With `directions` = [1, q, V, extra], the blocks keep `image` = R @ directions.
@@ -89,22 +91,24 @@ class View:
         self.width = width = own + extra.shape[1]
         self.directions = factors.join(point.right[:, :own], kernel.expand(extra))
         beside = factors.inner(gradient.lifted, extra)
-        self.cols = Side(
+        self.cols = FactorGram(
             np.block([[point.cols.gram, beside], [beside.T, np.eye(width - own)]]),
             np.hstack([point.cols.coefficients, extra[len(point.right) :]]),
         )
-        executor, at = objective.executor, (objective.locals, gradient.fitted)
+        executor, at = objective.executor, (objective.block_terms, gradient.fitted)
         self.image = executor.derive(passes.image_of, *at, self.directions)
         sums = executor.total(passes.project, *at, self.image)
         self.features = objective.row_kernel.reduce(sums.features, width)  # F' image
         self.gram = sums.gram[:width, :width] + self.features.T @ self.features  # image' K image
         self.cross = sums.cross[:own, :width]  # left' image
-        pulled = kernel.adjoint(sums.pulled[:, :own])
-        self.pulled = pulled[:, OFFSETS:] / point.spectrum.astype(pulled.dtype)  # M' U
+        negative_gradient = kernel.adjoint(sums.negative_gradient[:, :own])
+        self.negative_gradient = negative_gradient[:, OFFSETS:] / point.spectrum.astype(
+            negative_gradient.dtype
+        )  # M' U
 
         self.slope, self.curvature = sums.slope, gradient.squared_error
         if objective.has_offsets:
-            col_sums = pulled[:, COL].astype(np.float64)
+            col_sums = negative_gradient[:, COL].astype(np.float64)
             self.curvature += (self.gram[ROW, ROW] + col_sums @ col_sums) / objective.bias_ridge
 
     def gap(self, spectrum: Matrix) -> float:
@@ -121,10 +125,11 @@ class View:
     def seen_gap(self, own_subspaces: bool) -> float:
         """The gap from the values of M that are in view: on all directions, or only on U and V."""
         span = slice(OFFSETS, self.gradient.point.width if own_subspaces else self.width)
-        grams = self.gram[span, span], factors.inner(self.pulled, self.pulled)
+        grams = self.gram[span, span], factors.inner(self.negative_gradient, self.negative_gradient)
         return max(self.gap(singular_values(gram)) for gram in grams)
 
     def certified_gap(self, tol: float, rng: np.random.Generator) -> float:
+        """An upper bound on the gap, from bounds on M's spectrum that tighten until `tol` is met."""
         gradient = self.gradient
         rounding = gradient.objective.rounding(gradient.point, gradient.squared_error)
         if gradient.objective.diffuse_only:

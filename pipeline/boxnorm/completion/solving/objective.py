@@ -3,8 +3,8 @@
 import numpy as np
 
 from boxnorm.completion.solving import passes
-from boxnorm.completion.solving.orthogonalize import Gauge, settle
-from boxnorm.completion.solving.point import COL, OFFSETS, ROW, Point, Side
+from boxnorm.completion.solving.orthogonalize import Gauge, orthogonalize
+from boxnorm.completion.solving.point import COL, OFFSETS, ROW, FactorGram, Point
 from boxnorm.completion.solving.side_kernels import Moments
 from boxnorm.completion.solving.sides import Sides, Strengths
 from boxnorm.execution import Sharded
@@ -43,15 +43,15 @@ class Objective:
         size = self.training.n_cols
         has_features = self.row_kernel.size or self.col_kernel.size
         scaled = penalty.in_units(self.units.value, self.units.weight)
-        low_rank, self.spread = scaled.split(None if has_features else size)
+        low_rank, self.diffuse_variance = scaled.split(None if has_features else size)
         self.penalty = low_rank or scaled
         self.diffuse_only = low_rank is None
         self.cap = 0 if self.diffuse_only else min(size, size if cap is None else cap)
 
-        self.locals = self.executor.derive(
-            passes.localise, sides.priors, self.spread, self.col_kernel.weights
+        self.block_terms = self.executor.derive(
+            passes.block_terms_of, sides.priors, self.diffuse_variance, self.col_kernel.weights
         )
-        self.col_mass = self.executor.total(passes.col_mass, self.locals).astype(self.dtype)
+        self.col_mass = self.executor.total(passes.col_mass, self.block_terms).astype(self.dtype)
         self.mass = float(self.col_mass.sum(dtype=np.float64))
         self.constant = self.training.hidden_loss / self.units.objective
 
@@ -77,25 +77,31 @@ class Objective:
         of_values = (squared_error * self.training.n_cells) ** 0.5 / value if value > 0 else 0.0
         return float(np.finfo(self.dtype).eps) * (32 + 4 * cancelled + 2 * of_values)
 
-    def row_side(self, moments: Moments, width: int) -> Side:
-        return Side(*self.row_kernel.regress(moments, width))
+    def row_side(self, moments: Moments, width: int) -> FactorGram:
+        return FactorGram(*self.row_kernel.regress(moments, width))
 
-    def col_side(self, right: Array, width: int) -> Side:
-        return Side(*self.col_kernel.regress(self.col_kernel.moments(right), width))
+    def col_side(self, right: Array, width: int) -> FactorGram:
+        return FactorGram(*self.col_kernel.regress(self.col_kernel.moments(right), width))
 
     def assemble(
         self,
         left: Sharded[Array],
         moments: Moments,
         right: Array,
-        cols: Side,
+        cols: FactorGram,
         mean: float,
         spare: Array,
         step: float,
     ) -> Point:
         """The point with any left factor, and a right factor that is already orthonormal."""
         rows = self.row_side(moments, len(cols.gram))
-        settled = settle(rows, Gauge.fixed(len(cols.gram)), self.dtype)
-        turn, other = settled.turn_moved(1), settled.turn_other(0)
-        pair = left, turn, factors.product(right, other), rows.turned(turn), cols.turned(other)
-        return Point(self.units, mean, settled.spectrum, *pair, spare, step)
+        svd = orthogonalize(rows, Gauge.fixed(len(cols.gram)), self.dtype)
+        rotation, other = svd.rotation_of_moved(1), svd.rotation_of_other(0)
+        pair = (
+            left,
+            rotation,
+            factors.product(right, other),
+            rows.rotated(rotation),
+            cols.rotated(other),
+        )
+        return Point(self.units, mean, svd.spectrum, *pair, spare, step)

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from boxnorm.completion.solving import passes
-from boxnorm.completion.solving.gradient import Gradient, View
+from boxnorm.completion.solving.gradient import Gradient, GradientView
 from boxnorm.completion.solving.objective import Objective
-from boxnorm.completion.solving.orthogonalize import Gauge, settle
-from boxnorm.completion.solving.point import COL, OFFSETS, ROW, Point, Side
+from boxnorm.completion.solving.orthogonalize import Gauge, orthogonalize
+from boxnorm.completion.solving.point import COL, OFFSETS, ROW, FactorGram, Point
 from boxnorm.completion.solving.prox import prox_step, spectral_step
-from boxnorm.completion.solving.refinement import CLOSE_RELAXATIONS, RELAXATION, Sweep
+from boxnorm.completion.solving.refinement import CLOSE_RELAXATIONS, RELAXATION, Refinement
 from boxnorm.execution import Sharded
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
@@ -38,7 +38,7 @@ class CompletionOptimizer:
     ) -> None:
         self.objective, self.rng, self.precise = objective, rng, precise
         self.is_double = objective.dtype == np.float64
-        self.relaxations: Iterator[float] = iter(())  # of the sweeps after the last prox step
+        self.relaxations: Iterator[float] = iter(())  # of the refinements after the last prox step
 
     def start(self, warm: Point | None) -> Point:
         objective = self.objective
@@ -56,7 +56,7 @@ class CompletionOptimizer:
         gradient = Gradient(objective, point)
         width = self._extra_width(point)
         steps = CAREFUL_POWER_STEPS if careful else self._power_steps(point, width)
-        view = View(gradient, self._extra_directions(gradient, width, steps))
+        view = GradientView(gradient, self._extra_directions(gradient, width, steps))
         capped = not (self.can_grow(point) or objective.diffuse_only) and view.wants_to_grow()
         unit = objective.units.objective
         return Inspection(
@@ -85,12 +85,12 @@ class CompletionOptimizer:
             return prox_step(view)
         # No refinement will turn V, so the SVD's basis has to take in M'U as well.
         known = np.hstack([view.gradient.basis, view.extra])
-        extra = np.hstack([view.extra, orthonormal(view.pulled, known)])
-        point = prox_step(View(view.gradient, extra))
+        extra = np.hstack([view.extra, orthonormal(view.negative_gradient, known)])
+        point = prox_step(GradientView(view.gradient, extra))
         return self._fit_offsets(point)
 
     def refine(self, point: Point) -> Point:
-        return Sweep(self.objective, next(self.relaxations, RELAXATION))(point)
+        return Refinement(self.objective, next(self.relaxations, RELAXATION))(point)
 
     def extrapolate(self, point: Point, previous: Point, momentum: float) -> Point:
         return self._combine([(point, 1 + momentum), (previous, -momentum)])
@@ -109,32 +109,32 @@ class CompletionOptimizer:
             self._blank(width),
             np.eye(width),
             right,
-            Side(np.eye(width), np.zeros((objective.row_kernel.size, width))),
+            FactorGram(np.eye(width), np.zeros((objective.row_kernel.size, width))),
             objective.col_side(right, width),
             *self._first_look(),
         )
-        sweep = Sweep(objective, relaxation=1.0)
+        refinement = Refinement(objective, relaxation=1.0)
         for _ in range(RECOVERY_STEPS):
-            left, (_, moments, _) = sweep.move_rows(point)
+            left, (_, moments, _) = refinement.move_rows(point)
             point = replace(point, left=left, rows=objective.row_side(moments, width))
-        return sweep(point)
+        return refinement(point)
 
     def threshold(self, point: Point, rank: int) -> Point:
         """The `rank` leading components of the low-rank and the diffuse part together.
 
-        In lifted coordinates the diffuse part is spread * M, so this is a step of that length.
+        In lifted coordinates the diffuse part is its variance times M: a step of that length.
         """
-        if not self.objective.spread:
+        if not self.objective.diffuse_variance:
             return point.truncated(rank)
         gradient = Gradient(self.objective, point)
         wanted = max(rank - point.rank, 0)
         extra = self._extra_directions(gradient, wanted and 2 * wanted + MIN_EXTRA, steps=20)
-        view = View(gradient, extra)
-        return spectral_step(view, self.objective.spread, lambda s: s[:rank])[0]
+        view = GradientView(gradient, extra)
+        return spectral_step(view, self.objective.diffuse_variance, lambda s: s[:rank])[0]
 
     def _fit_offsets(self, point: Point) -> Point:
-        sweep = Sweep(self.objective, relaxation=1.0, offsets_only=True)
-        return sweep(point) if self.objective.has_offsets else point
+        refinement = Refinement(self.objective, relaxation=1.0, offsets_only=True)
+        return refinement(point) if self.objective.has_offsets else point
 
     def _extra_width(self, point: Point) -> int:
         """Widen the search while the prox keeps nearly all that it is offered."""
@@ -170,20 +170,20 @@ class CompletionOptimizer:
         """
         objective, units = self.objective, self.objective.units
         first = terms[0][0]
-        rights, turns, mean = [], [], 0.0
+        rights, rotations, mean = [], [], 0.0
         offsets = np.zeros((len(first.right), OFFSETS))
         for point, share in terms:
             ratio = share * point.units.value / units.value
             mean += ratio * point.mean + share * (point.units.origin - units.origin) / units.value
             offsets += point.right[:, :OFFSETS] * [share, ratio]
             rights.append(point.right[:, OFFSETS : point.width])
-            turn = point.turn * np.where(np.arange(point.width) == COL, share, ratio)
-            missing = factors.padded(len(turn), point.right.dtype) - len(turn)
-            turns.append(np.pad(turn, [(0, missing), (0, 0)]))
-        components = turns[0][:, OFFSETS:]
-        for turn in turns[1:]:
-            components = factors.block_diagonal(components, turn[:, OFFSETS:])
-        mix = np.hstack([np.vstack([turn[:, :OFFSETS] for turn in turns]), components])
+            rotation = point.rotation * np.where(np.arange(point.width) == COL, share, ratio)
+            missing = factors.padded(len(rotation), point.right.dtype) - len(rotation)
+            rotations.append(np.pad(rotation, [(0, missing), (0, 0)]))
+        components = rotations[0][:, OFFSETS:]
+        for rotation in rotations[1:]:
+            components = factors.block_diagonal(components, rotation[:, OFFSETS:])
+        mix = np.hstack([np.vstack([rotation[:, :OFFSETS] for rotation in rotations]), components])
         right = factors.join(offsets, *rights, dtype=objective.dtype)
         mean = mean if objective.has_offsets else 0.0
         point = self._from_factors([point.left for point, _ in terms], mix, right, mean)
@@ -196,12 +196,12 @@ class CompletionOptimizer:
         """The point mean + ([lefts] @ mix) @ right', brought to its SVD."""
         objective = self.objective
         cols = objective.col_side(right, mix.shape[1])
-        settled = settle(cols, Gauge.fixed(mix.shape[1]), objective.dtype)
+        svd = orthogonalize(cols, Gauge.fixed(mix.shape[1]), objective.dtype)
         left, moments = objective.executor.update(
-            passes.combine, objective.locals, mix @ settled.turn_other(1), *lefts
+            passes.combine, objective.block_terms, mix @ svd.rotation_of_other(1), *lefts
         )
-        turn = settled.turn_moved(0)
-        right, side = factors.product(right, turn), cols.turned(turn)
+        rotation = svd.rotation_of_moved(0)
+        right, side = factors.product(right, rotation), cols.rotated(rotation)
         return objective.assemble(left, moments, right, side, mean, *self._first_look())
 
     def _first_look(self) -> tuple[Array, float]:
@@ -214,4 +214,4 @@ class CompletionOptimizer:
     def _blank(self, width: int) -> Sharded[Array]:
         objective = self.objective
         one = float(objective.has_offsets)
-        return objective.executor.update(passes.blank, objective.locals, width, one)[0]
+        return objective.executor.update(passes.blank, objective.block_terms, width, one)[0]

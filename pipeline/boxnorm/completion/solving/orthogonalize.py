@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxnorm.completion.solving.point import OFFSETS, Side
+from boxnorm.completion.solving.point import OFFSETS, FactorGram
 from boxnorm.linalg.factors import block_diagonal
 from boxnorm.linalg.subspace import Matrix, principal_axes
 
@@ -27,7 +27,7 @@ class Gauge:
         return cls(np.eye(width), np.eye(width), 0.0)
 
     @classmethod
-    def best(cls, own: int, moved: Side, other: Side, ridge: Matrix) -> "Gauge":
+    def best(cls, own: int, moved: FactorGram, other: FactorGram, ridge: Matrix) -> "Gauge":
         """`own` is the moved side's offset column, and `ridge` is relative to the offsets'."""
         ones, width = 1 - own, len(moved.gram)
         # In the other factor the first two columns swap roles: its ones are in column `own`.
@@ -39,26 +39,26 @@ class Gauge:
         pull = other.gram[ones] - weights * moved.gram[ones]
         lifts[free] = np.linalg.solve(system[np.ix_(free, free)], pull[free])
 
-        turn_moved, turn_other = np.eye(width), np.eye(width)
-        turn_other[:, ones] -= lifts
+        rotation_of_moved, rotation_of_other = np.eye(width), np.eye(width)
+        rotation_of_other[:, ones] -= lifts
         level = moved.gram[own, ones] / moved.gram[ones, ones]
-        turn_moved[ones, OFFSETS:], turn_moved[ones, own] = lifts[OFFSETS:], -level
-        return cls(turn_moved, turn_other, float(level + lifts[own]))
+        rotation_of_moved[ones, OFFSETS:], rotation_of_moved[ones, own] = lifts[OFFSETS:], -level
+        return cls(rotation_of_moved, rotation_of_other, float(level + lifts[own]))
 
 
 @dataclass(frozen=True)
-class Settled:
+class Orthogonalized:
     """The SVD of a product whose one factor has just moved, and whose other is orthonormal."""
 
     gauge: Gauge
     spectrum: Matrix
     axes: Matrix
 
-    def turn_moved(self, power: int) -> Matrix:
+    def rotation_of_moved(self, power: int) -> Matrix:
         """Takes the moved factor to its singular vectors times spectrum^power."""
         return self.gauge.moved @ self._rotation(power - 1)
 
-    def turn_other(self, power: int) -> Matrix:
+    def rotation_of_other(self, power: int) -> Matrix:
         """Takes the orthonormal factor to its singular vectors times spectrum^power."""
         return self.gauge.other @ self._rotation(power)
 
@@ -66,10 +66,10 @@ class Settled:
         return block_diagonal(np.eye(OFFSETS), self.axes * self.spectrum**power)
 
 
-def settle(moved: Side, gauge: Gauge, dtype: np.dtype) -> Settled:
-    """Components too small for the precision are dropped."""
+def orthogonalize(moved: FactorGram, gauge: Gauge, dtype: np.dtype) -> Orthogonalized:
+    """The SVD from the moved factor's Gram matrix, without components too small for `dtype`."""
     resolution = 1e-6 if dtype == np.float32 else 1e-8
-    gram = moved.turned(gauge.moved).gram[OFFSETS:, OFFSETS:]
+    gram = moved.rotated(gauge.moved).gram[OFFSETS:, OFFSETS:]
     spectrum, axes = principal_axes(gram, floor=resolution)
     kept = spectrum > resolution
-    return Settled(gauge, spectrum[kept], axes[:, kept])
+    return Orthogonalized(gauge, spectrum[kept], axes[:, kept])

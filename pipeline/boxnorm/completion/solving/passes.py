@@ -1,4 +1,9 @@
-"""What a block does in each round. These run wherever the block lives, and change no argument."""
+"""What a block does in each round. These run wherever the block lives, and change no argument.
+
+A is the block's rows of the left factor, (rows, width), and `right` the whole right factor,
+(columns, width). R holds weight * error in the block's cells. K = diag(1/w) + F F' is the long
+side's kernel, with F = S @ basis.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -17,7 +22,7 @@ Coordinates = tuple[Array, Array, int, float]  # the fields of a `vector.Ridge` 
 
 
 @dataclass(frozen=True)
-class Local:
+class BlockTerms:
     """A block's share of one problem: its cells under their final weights, and its prior."""
 
     rows: Rows
@@ -26,7 +31,7 @@ class Local:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Residuals:
     """A block's left factor, and weight * error in each of its cells."""
 
     left: Array
@@ -41,103 +46,128 @@ class Projection(Summed):
     gram: Matrix  # X' diag(1/w) X
     features: Array | None  # S' X
     cross: Matrix  # A' X
-    pulled: Array  # R' A
+    negative_gradient: Array  # R' A
     slope: float  # <R, values>
 
 
-def localise(prior: RowPrior, spread: float, col_weights: Array) -> Local:
-    rows = prior.rows.softened(spread, prior.weights, col_weights) if spread else prior.rows
-    return Local(rows, rows.row_mass(), prior)
+def block_terms_of(prior: RowPrior, diffuse_variance: float, col_weights: Array) -> BlockTerms:
+    """The cells under the weights 1 / (1 / c + diffuse_variance / (w_row w_col))."""
+    rows = (
+        prior.rows.softened(diffuse_variance, prior.weights, col_weights)
+        if diffuse_variance
+        else prior.rows
+    )
+    return BlockTerms(rows, rows.row_mass(), prior)
 
 
-def col_mass(local: Local) -> Matrix:
-    return local.rows.col_mass()
+def col_mass(terms: BlockTerms) -> Matrix:
+    return terms.rows.col_mass()
 
 
-def blank(local: Local, width: int, one: float) -> tuple[Array, None]:
+def blank(terms: BlockTerms, width: int, one: float) -> tuple[Array, None]:
     """A left factor that predicts nothing but the columns' offsets."""
-    left = factors.zeros(len(local.rows), width, local.mass.dtype)
+    left = factors.zeros(len(terms.rows), width, terms.mass.dtype)
     left[:, COL] = one
     return left, None
 
 
-def combine(local: Local, mix: Matrix, *parts: Array) -> tuple[Array, Moments]:
+def combine(terms: BlockTerms, mix: Matrix, *parts: Array) -> tuple[Array, Moments]:
     """The factors side by side, times `mix`."""
-    left = factors.product(factors.join(*parts, dtype=local.mass.dtype), mix)
-    return left, local.prior.moments(left)
+    left = factors.product(factors.join(*parts, dtype=terms.mass.dtype), mix)
+    return left, terms.prior.moments(left)
 
 
 def refine_rows(
-    local: Local,
+    terms: BlockTerms,
     left: Array,
-    turn: Matrix,
+    rotation: Matrix,
     right: Array,
     mean: float,
     expected: Array | None,
     coordinates: Coordinates,
 ) -> tuple[Array, tuple[Array, Moments, Matrix]]:
-    """Returns the new left factor A; and R' A, A's moments, and its squares summed over cells."""
-    rows, prior = local.rows, local.prior
-    left = factors.product(left, turn)
+    """Move each row of A = left @ rotation towards the solution of its ridge problem.
+
+    `expected` is basis @ H, so that S @ expected is what the features predict of A. Returns the new
+    A; and R' A, A's moments, and each column of A squared and summed over the cells.
+    """
+    rows, prior = terms.rows, terms.prior
+    left = factors.product(left, rotation)
     deviation = left if expected is None else left - prior.features_times(expected)
     right = factors.laid_out(right)
-    pulled = factors.zeros(len(right), right.shape[1], right.dtype)
+    negative_gradient = factors.zeros(len(right), right.shape[1], right.dtype)
     cells = rows.indptr, rows.cols, rows.values, rows.weights, right.dtype.type(mean)
-    ridge = vector.Ridge(deviation, local.mass, prior.weights, *coordinates)
-    vector.refine_rows(*cells, left, right, ridge, pulled)
-    return left, (pulled, prior.moments(left), (local.mass @ (left * left)).astype(np.float64))
+    ridge = vector.Ridge(deviation, terms.mass, prior.weights, *coordinates)
+    vector.refine_rows(*cells, left, right, ridge, negative_gradient)
+    return left, (
+        negative_gradient,
+        prior.moments(left),
+        (terms.mass @ (left * left)).astype(np.float64),
+    )
 
 
-def column_curvatures(local: Local, left: Array, anchor: Matrix, directions: Array) -> Array:
+def column_curvatures(block: BlockTerms, left: Array, anchor: Matrix, directions: Array) -> Array:
     """`anchor` mixes the left factor's columns into the one that the columns' anchor multiplies."""
-    rows, terms = local.rows, np.zeros((len(directions), vector.TERMS), left.dtype)
+    rows, terms = block.rows, np.zeros((len(directions), vector.TERMS), left.dtype)
     anchors = left[:, : len(anchor)] @ anchor.astype(left.dtype)
     cells = rows.indptr, rows.cols, rows.weights
     vector.column_curvatures(*cells, left, anchors, factors.laid_out(directions), terms)
     return terms
 
 
-def evaluate(local: Local, left: Array, turn: Matrix, right: Array, mean: float) -> Fitted:
-    return residuals(local.rows, factors.product(left, turn), right, mean)
+def evaluate(
+    terms: BlockTerms, left: Array, rotation: Matrix, right: Array, mean: float
+) -> Residuals:
+    """The residuals of mean + (left @ rotation) @ right'."""
+    return residuals(terms.rows, factors.product(left, rotation), right, mean)
 
 
-def residuals(rows: Rows, left: Array, right: Array, mean: float) -> Fitted:
+def residuals(rows: Rows, left: Array, right: Array, mean: float) -> Residuals:
     residual = np.empty_like(rows.values)
     cells = rows.indptr, rows.cols, rows.values, rows.weights, right.dtype.type(mean)
-    return Fitted(left, residual, vector.residuals(*cells, left, factors.laid_out(right), residual))
+    return Residuals(
+        left, residual, vector.residuals(*cells, left, factors.laid_out(right), residual)
+    )
 
 
 def exact_sums(
-    local: Local, fitted: Fitted, right: Array, mean: float, expected: Array | None, width: int
+    terms: BlockTerms,
+    fitted: Residuals,
+    right: Array,
+    mean: float,
+    expected: Array | None,
+    width: int,
 ) -> tuple[float, Matrix]:
     """In double precision: sum weight * error^2, and D' diag(w) D for D = left - S @ expected."""
-    rows, left = local.rows, factors.join(fitted.left[:, :width], dtype=np.float64)
+    rows, left = terms.rows, factors.join(fitted.left[:, :width], dtype=np.float64)
     rows = replace(rows, values=rows.values.astype(float), weights=rows.weights.astype(float))
     squared_error = residuals(rows, left, right, mean).sums[0]
     deviation = left[:, :width]
     if expected is not None:
-        deviation -= local.prior.features_times(expected)[:, :width]
-    deviation *= np.sqrt(local.prior.weights)[:, None]
+        deviation -= terms.prior.features_times(expected)[:, :width]
+    deviation *= np.sqrt(terms.prior.weights)[:, None]
     return squared_error, deviation.T @ deviation
 
 
-def error_sums(fitted: Fitted) -> tuple[float, float]:
+def error_sums(fitted: Residuals) -> tuple[float, float]:
     return fitted.sums
 
 
-def recentre(local: Local, fitted: Fitted, shift: float) -> Fitted:
+def recentre(terms: BlockTerms, fitted: Residuals, shift: float) -> Residuals:
     """The residuals once the mean has grown by `shift`."""
-    residual, weights = np.empty_like(fitted.residual), local.rows.weights
+    residual, weights = np.empty_like(fitted.residual), terms.rows.weights
     shifts = np.multiply(weights, shift, out=residual) if len(weights) else shift
     return replace(fitted, residual=np.subtract(fitted.residual, shifts, out=residual))
 
 
-def image_of(local: Local, fitted: Fitted, directions: Array) -> Array:
-    return local.rows.times(fitted.residual, directions)
+def image_of(terms: BlockTerms, fitted: Residuals, directions: Array) -> Array:
+    """X = R @ directions, (rows, directions)."""
+    return terms.rows.times(fitted.residual, directions)
 
 
-def project(local: Local, fitted: Fitted, image: Array) -> Projection:
-    rows, prior = local.rows, local.prior
+def project(terms: BlockTerms, fitted: Residuals, image: Array) -> Projection:
+    """The small matrices that a prox step and the gap need of X = `image`."""
+    rows, prior = terms.rows, terms.prior
     half = image / np.sqrt(prior.weights)[:, None]
     return Projection(
         factors.inner(half, half),
@@ -148,20 +178,22 @@ def project(local: Local, fitted: Fitted, image: Array) -> Projection:
     )
 
 
-def feature_sums(local: Local, fitted: Fitted, directions: Array) -> Array | None:
+def feature_sums(terms: BlockTerms, fitted: Residuals, directions: Array) -> Array | None:
     """S' R @ directions."""
-    return local.prior.features_adjoint(local.rows.times(fitted.residual, directions))
+    return terms.prior.features_adjoint(terms.rows.times(fitted.residual, directions))
 
 
-def kernel_gram(local: Local, fitted: Fitted, directions: Array, raw: Array | None) -> Array:
+def kernel_gram(
+    terms: BlockTerms, fitted: Residuals, directions: Array, raw: Array | None
+) -> Array:
     """R' K R @ directions, given raw = basis @ F' R @ directions."""
-    image = local.prior.kernel_times(local.rows.times(fitted.residual, directions), raw)
-    return local.rows.transposed_times(fitted.residual, image)
+    image = terms.prior.kernel_times(terms.rows.times(fitted.residual, directions), raw)
+    return terms.rows.transposed_times(fitted.residual, image)
 
 
 def try_step(
-    local: Local,
-    fitted: Fitted,
+    terms: BlockTerms,
+    fitted: Residuals,
     image: Array,
     mixes: tuple[Matrix, Matrix],
     raw: Array | None,
@@ -170,10 +202,10 @@ def try_step(
 ) -> tuple[Array, tuple[Moments, float]]:
     """The left factor A @ mixes[0] + K X @ mixes[1], its moments, and sum weight * change^2."""
     left = factors.product(fitted.left, mixes[0])
-    left += local.prior.kernel_times(factors.product(image, mixes[1]), raw)
-    moved = residuals(local.rows, left, right, mean).residual
-    change = squared_change(moved, fitted.residual, local.rows.weights)
-    return left, (local.prior.moments(left), change)
+    left += terms.prior.kernel_times(factors.product(image, mixes[1]), raw)
+    moved = residuals(terms.rows, left, right, mean).residual
+    change = squared_change(moved, fitted.residual, terms.rows.weights)
+    return left, (terms.prior.moments(left), change)
 
 
 @vector.compiled

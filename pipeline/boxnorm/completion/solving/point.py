@@ -22,28 +22,28 @@ ROW, COL = 0, 1  # the column of each side's own offset; the other one holds one
 
 
 @dataclass(frozen=True)
-class Side:
+class FactorGram:
     """What the driver knows of one side's factor X, in terms of that side's kernel K."""
 
     gram: Matrix  # X' K^-1 X
     coefficients: Matrix  # the H for which F @ H best explains X
 
-    def turned(self, turn: Matrix) -> "Side":
-        return Side(turn.T @ self.gram @ turn, self.coefficients @ turn)
+    def rotated(self, rotation: Matrix) -> "FactorGram":
+        return FactorGram(rotation.T @ self.gram @ rotation, self.coefficients @ rotation)
 
 
 @dataclass(frozen=True)
 class Point:
-    """The left factor stays with the blocks, and is `left @ turn`: turning it can wait a round."""
+    """The left factor stays with the blocks as `left @ rotation`, a product that can wait."""
 
     units: Units
     mean: float
     spectrum: Matrix
     left: Sharded[Array]
-    turn: Matrix
+    rotation: Matrix
     right: Array
-    rows: Side
-    cols: Side
+    rows: FactorGram
+    cols: FactorGram
     spare: Array  # lifted directions outside of V along which the gradient was large last time
     step: float  # the length of prox step to try next
 
@@ -70,8 +70,8 @@ class Point:
         return replace(
             self,
             spectrum=self.spectrum[:rank],
-            turn=self.turn @ keep,
+            rotation=self.rotation @ keep,
             right=join(self.right[:, : OFFSETS + rank]),
-            rows=self.rows.turned(keep),
-            cols=self.cols.turned(keep),
+            rows=self.rows.rotated(keep),
+            cols=self.cols.rotated(keep),
         )

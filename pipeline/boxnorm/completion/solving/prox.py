@@ -1,7 +1,7 @@
 """The prox step: a randomized truncated SVD of iterate + step * M, and a map of its values.
 
 It grows and shrinks the rank, which refinement cannot, and so escapes saddle points. The SVD is
-taken on the right basis [V, extra] of a `View`, where it needs small matrices alone.
+taken on the right basis [V, extra] of a `GradientView`, where it needs small matrices alone.
 """
 
 from collections.abc import Callable
@@ -10,14 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from boxnorm.completion.solving import passes
-from boxnorm.completion.solving.gradient import View
+from boxnorm.completion.solving.gradient import GradientView
 from boxnorm.completion.solving.point import OFFSETS, Point
 from boxnorm.linalg import factors
 from boxnorm.linalg.subspace import Matrix, principal_axes
 from boxnorm.solver.optimizer import backtrack
 
 
-def prox_step(view: View) -> Point:
+def prox_step(view: GradientView) -> Point:
+    """argmin_Z |Z - (iterate + step * M)|^2 / 2 + step * penalty(Z), for a step that descends."""
     objective, point = view.gradient.objective, view.gradient.point
 
     def attempt(step: float) -> tuple[Point, float]:
@@ -28,7 +29,7 @@ def prox_step(view: View) -> Point:
 
 
 def spectral_step(
-    view: View, step: float, shrink: Callable[[Matrix], Matrix]
+    view: GradientView, step: float, shrink: Callable[[Matrix], Matrix]
 ) -> tuple[Point, float]:
     """The new point, and the loss's curvature along the way there.
 
@@ -48,14 +49,14 @@ def spectral_step(
 
     carry, drop = np.eye(OFFSETS), np.zeros((OFFSETS, OFFSETS))
     mixes = factors.block_diagonal(carry, mix[:rank]), factors.block_diagonal(drop, mix[rank:])
-    turn = factors.block_diagonal(carry, kept)
-    right = factors.product(view.directions, turn)
+    rotation = factors.block_diagonal(carry, kept)
+    right = factors.product(view.directions, rotation)
     raw = objective.row_kernel.raw(view.features @ mixes[1])
     args = view.gradient.fitted, view.image, mixes, raw, right, point.mean
-    left, sums = objective.executor.update(passes.try_step, objective.locals, *args)
+    left, sums = objective.executor.update(passes.try_step, objective.block_terms, *args)
     moments, change = sums
 
-    cols = view.cols.turned(turn)
+    cols = view.cols.rotated(rotation)
     unused = axes[rank:, new_rank:].astype(view.extra.dtype)
     new = objective.assemble(left, moments, right, cols, point.mean, view.extra @ unused, step)
 

@@ -1,4 +1,4 @@
-"""One sweep at a fixed rank: every row takes a step, then every column.
+"""One refinement at a fixed rank: every row takes a step, then every column.
 
 With one factor orthonormal and held still, the penalty lies below a quadratic that touches it at
 the current spectrum. Each row of the other factor is then a small ridge regression, and one search
@@ -11,8 +11,8 @@ import numpy as np
 
 from boxnorm.completion.solving import passes
 from boxnorm.completion.solving.objective import Objective
-from boxnorm.completion.solving.orthogonalize import Gauge, Settled, settle
-from boxnorm.completion.solving.point import COL, OFFSETS, ROW, Point, Side
+from boxnorm.completion.solving.orthogonalize import Gauge, Orthogonalized, orthogonalize
+from boxnorm.completion.solving.point import COL, OFFSETS, ROW, FactorGram, Point
 from boxnorm.completion.solving.side_kernels import Moments
 from boxnorm.execution import Sharded
 from boxnorm.linalg import factors
@@ -34,7 +34,7 @@ STIFFENING = 2.0
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Refinement:
     """Two rounds on the blocks. Only the short side's factor and small matrices travel."""
 
     objective: Objective
@@ -45,13 +45,13 @@ class Sweep:
         objective, kernel = self.objective, self.objective.col_kernel
 
         # 1. The rows move, and hand back the gradient for the columns.
-        left, (pulled, moments, squares) = self.move_rows(point)
+        left, (negative_gradient, moments, squares) = self.move_rows(point)
 
         # 2. The left factor becomes the orthonormal one, and the right one carries the spectrum.
         rows = objective.row_side(moments, point.width)
-        first = self._settle(ROW, rows, point.cols, point.spectrum)
-        to_unit, to_scale = first.turn_moved(0), first.turn_other(1)
-        rows, right = rows.turned(to_unit), factors.product(point.right, to_scale)
+        first = self._orthogonalize(ROW, rows, point.cols, point.spectrum)
+        to_unit, to_scale = first.rotation_of_moved(0), first.rotation_of_other(1)
+        rows, right = rows.rotated(to_unit), factors.product(point.right, to_scale)
 
         # 3. The columns move. Their step lengths are one more sum over the blocks.
         ridge = vector.Ridge(
@@ -60,43 +60,47 @@ class Sweep:
             kernel.weights,
             *self._coordinates(COL, first.spectrum, squares[: point.width] @ to_unit**2),
         )
-        directions = factors.product(pulled, to_unit)
+        directions = factors.product(negative_gradient, to_unit)
         terms = np.zeros((len(right), vector.TERMS), objective.dtype)
         vector.column_directions(ridge, directions, terms)
         plane = to_unit[:, ridge.anchor], factors.product(directions, to_unit.T)
-        terms += objective.executor.total(passes.column_curvatures, objective.locals, left, *plane)
+        terms += objective.executor.total(
+            passes.column_curvatures, objective.block_terms, left, *plane
+        )
         vector.move_columns(ridge, right, directions, terms)
 
         # 4. The right factor becomes the orthonormal one again.
         cols = objective.col_side(right, len(rows.gram))
-        second = self._settle(COL, cols, rows, first.spectrum)
+        second = self._orthogonalize(COL, cols, rows, first.spectrum)
         return replace(
             point,
             mean=point.mean + first.gauge.shift + second.gauge.shift,
             spectrum=second.spectrum,
             left=left,
-            turn=to_unit @ second.turn_other(1),
-            right=factors.product(right, second.turn_moved(0)),
-            rows=rows.turned(second.turn_other(1)),
-            cols=cols.turned(second.turn_moved(0)),
+            rotation=to_unit @ second.rotation_of_other(1),
+            right=factors.product(right, second.rotation_of_moved(0)),
+            rows=rows.rotated(second.rotation_of_other(1)),
+            cols=cols.rotated(second.rotation_of_moved(0)),
         )
 
-    def _settle(self, own: int, moved: Side, other: Side, spectrum: Matrix) -> Settled:
+    def _orthogonalize(
+        self, own: int, moved: FactorGram, other: FactorGram, spectrum: Matrix
+    ) -> Orthogonalized:
         objective = self.objective
         gauge = Gauge.fixed(len(moved.gram))
         if objective.has_offsets:
             ridge = objective.penalty.ridge(spectrum) / objective.bias_ridge
             gauge = Gauge.best(own, moved, other, ridge)
-        return settle(moved, gauge, objective.dtype)
+        return orthogonalize(moved, gauge, objective.dtype)
 
     def move_rows(self, point: Point) -> tuple[Sharded[Array], tuple[Array, Moments, Matrix]]:
         objective = self.objective
         squares = objective.col_mass @ (point.right * point.right)
         return objective.executor.update(
             passes.refine_rows,
-            objective.locals,
+            objective.block_terms,
             point.left,
-            point.turn,
+            point.rotation,
             point.right,
             point.mean,
             objective.row_kernel.raw(point.rows.coefficients),

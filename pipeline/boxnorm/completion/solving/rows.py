@@ -58,9 +58,9 @@ class Rows:
         """The summed weight of these cells in each column."""
         return column_sums(self.cols, self.weights, self.n_cols)
 
-    def softened(self, spread: float, row_weights: Array, col_weights: Array) -> "Rows":
+    def softened(self, diffuse_variance: float, row_weights: Array, col_weights: Array) -> "Rows":
         """The cells as the low-rank part sees them, once a diffuse part has taken its share."""
-        ease = (spread / row_weights).astype(self.values.dtype), 1 / col_weights
+        ease = (diffuse_variance / row_weights).astype(self.values.dtype), 1 / col_weights
         return replace(self, weights=soften(self.indptr, self.cols, self.weights, *ease))
 
 

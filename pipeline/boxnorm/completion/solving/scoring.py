@@ -64,7 +64,7 @@ def cell_scorer(
     def predict(point: Point, ranks: list[int]) -> Sharded[list[Array]]:
         units = point.units
         mean, standard = units.origin + units.value * point.mean, of_cells(units.standardization)
-        args = point.left, point.turn, point.right, ranks, mean, units.value, bounds, standard
+        args = point.left, point.rotation, point.right, ranks, mean, units.value, bounds, standard
         return executor.derive(block_predictions, blocks, *args)
 
     return Scorer(executor, executor.derive(block_targets, blocks, of_cells(balance)), predict)
@@ -77,7 +77,7 @@ def block_targets(block: Block, balance: CentersAndScales | None) -> Targets:
 def block_predictions(
     block: Block,
     left: Array,
-    turn: Matrix,
+    rotation: Matrix,
     right: Array,
     ranks: list[int],
     mean: float,
@@ -85,7 +85,7 @@ def block_predictions(
     bounds: Bounds,
     standard: CentersAndScales | None,
 ) -> list[Array]:
-    left, rows = factors.product(left, turn), block.rows()
+    left, rows = factors.product(left, rotation), block.rows()
     scores, products = np.full(len(rows), mean), np.empty(len(rows), right.dtype)
     predictions = []
     for start, stop in pairwise([0, *(OFFSETS + rank for rank in ranks)]):

@@ -43,7 +43,7 @@ class Units:
 
 
 @dataclass
-class Census(Summed):
+class Statistics(Summed):
     """What one pass over the blocks finds. The lists have an entry for each block with cells."""
 
     measurements: int
@@ -70,18 +70,18 @@ class Training:
         self.n_rows, self.n_cols = data.shape
         solved = standardization.applied_to(data) if standardization else data
         sources = executor.scatter(solved.blocks)
-        census = executor.total(take_census, sources, self.n_cols)
-        if not census.measurements:
+        statistics = executor.total(statistics_of, sources, self.n_cols)
+        if not statistics.measurements:
             raise NothingToTrainOn("no cells are left to train on")
-        self.n_observed, self.hidden_loss = census.measurements, census.hidden_loss
-        self.col_counts = census.col_counts
+        self.n_observed, self.hidden_loss = statistics.measurements, statistics.hidden_loss
+        self.col_counts = statistics.col_counts
         self.n_cells = int(self.col_counts.sum())
-        self._row_histograms = census.row_histogram
+        self._row_histograms = statistics.row_histogram
 
-        self.weight_cap = weight_cap(census.weight_histogram)
-        mass, mean, variance = pooled(census.moments)
-        self._extremes = census.extremes
-        self.low, self.high = min(census.extremes)[0], max(census.extremes)[0]
+        self.weight_cap = weight_cap(statistics.weight_histogram)
+        mass, mean, variance = pooled(statistics.moments)
+        self._extremes = statistics.extremes
+        self.low, self.high = min(statistics.extremes)[0], max(statistics.extremes)[0]
         self.mean, self.spread = float(np.clip(mean, self.low, self.high)), float(variance**0.5)
         origin = 0.0 if center == "none" else self.mean
         size = float(np.hypot(self.spread, self.mean - origin))
@@ -120,7 +120,7 @@ class Training:
         return counts, frequency
 
 
-def take_census(source: BlockSource, n_cols: int) -> Census:
+def statistics_of(source: BlockSource, n_cols: int) -> Statistics:
     measured = source.load()
     block, hidden_loss = measured.merged()
     moments, extremes = [], []
@@ -132,7 +132,7 @@ def take_census(source: BlockSource, n_cols: int) -> Census:
     histogram = np.array(np.unique(np.diff(block.indptr), return_counts=True))
     weights = weight_histogram(block.weights, len(block.values))
     counts = len(measured.values), hidden_loss, col_counts, [histogram]
-    return Census(*counts, moments, extremes, weights)
+    return Statistics(*counts, moments, extremes, weights)
 
 
 def count_rows(rows: Rows) -> list[NDArray[np.int64]]:

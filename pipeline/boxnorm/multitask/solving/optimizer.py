@@ -59,7 +59,7 @@ class MultitaskOptimizer:
     def inspect(self, point: TaskPoint, careful: bool = False) -> Inspection[TaskPoint]:
         """The residuals are a dual point only once the mean task and intercepts are solved for."""
         state, slope = self.executor.update(
-            passes.score, self.examples, point.tasks, point.turn, point.directions, 1
+            passes.score, self.examples, point.tasks, point.rotation, point.directions, 1
         )
         at, ridge = (state, slope, point.directions), np.array([self.mean_ridge])
         # A step on a quadratic leaves about accuracy^2 of what it gains.
@@ -69,7 +69,7 @@ class MultitaskOptimizer:
             if not gain > enough * at[1].loss + 1e-30 * (self.energy or 0.0):
                 break
         state, slope, directions = at
-        point = replace(point, tasks=state, turn=np.eye(1 + point.rank), directions=directions)
+        point = replace(point, tasks=state, rotation=np.eye(1 + point.rank), directions=directions)
         value = self._value(point, slope.loss)
         gradient = Gradient(state, *self.executor.update(passes.gradient, self.examples, state))
         gap = relative_gap(value, self._dual_value(point, gradient), self.energy)
@@ -101,7 +101,7 @@ class MultitaskOptimizer:
             moved = replace(
                 point,
                 tasks=tasks,
-                turn=np.eye(1 + len(shrink)),
+                rotation=np.eye(1 + len(shrink)),
                 directions=directions,
                 spectrum=spectrum[kept],
             )
@@ -111,13 +111,12 @@ class MultitaskOptimizer:
         return replace(moved or point, step=step, value=np.inf)
 
     def refine(self, point: TaskPoint) -> TaskPoint:
-        """A sweep. Every third starts from where the last two were heading, if that ends lower.
-
-        Sweeps are an EM algorithm, and crawl like one while a component fades. This is Varadhan and
-        Roland's SQUAREM (2008), on the small side alone.
+        """Solve the tasks, and then the directions. This is an EM algorithm, which is slow while a
+        component fades. So every third step starts from where the last two were heading, if that
+        ends lower: Varadhan and Roland's SQUAREM (2008), on the small side alone.
         """
         if len(point.trail) < 2 or point.value == np.inf:
-            new = self._sweep(point)
+            new = self._alternate(point)
             return replace(new, trail=(*point.trail[-1:], new.modulus - point.modulus))
         first, bend = point.trail[0], point.trail[1] - point.trail[0]
         reach = float(np.linalg.norm(first) / (np.linalg.norm(bend) or np.inf))
@@ -125,22 +124,22 @@ class MultitaskOptimizer:
             ahead = point.modulus + 2 * (reach - 1) * first + (reach**2 - 1) * bend
             values, axes = np.linalg.eigh(ahead)
             kept = np.flatnonzero(values > RESOLUTION * values[-1])[::-1][: point.rank]
-            turn = point.turn @ block_diagonal(ONE, point.right.T @ axes[:, kept])
+            rotation = point.rotation @ block_diagonal(ONE, point.right.T @ axes[:, kept])
             directions = np.column_stack([point.mean, axes[:, kept]])
-            new = self._sweep(
-                replace(point, turn=turn, directions=directions, spectrum=values[kept])
+            new = self._alternate(
+                replace(point, rotation=rotation, directions=directions, spectrum=values[kept])
             )
             if len(kept) and new.value <= point.value:
                 return replace(new, trail=())
             reach /= 4
-        return replace(self._sweep(point), trail=())
+        return replace(self._alternate(point), trail=())
 
-    def _sweep(self, point: TaskPoint) -> TaskPoint:
+    def _alternate(self, point: TaskPoint) -> TaskPoint:
         """Solve every task on the current directions, and then the directions for those tasks."""
         if not point.rank:
             return point
         ridge = self.penalty.ridge(point.spectrum)
-        args = point.tasks, point.turn, point.directions, ridge
+        args = point.tasks, point.rotation, point.directions, ridge
         tasks, gram = self.executor.update(passes.solve_tasks, self.examples, *args)
 
         # What the tasks have in common moves to the mean task, as far as that lowers the penalty.
@@ -149,24 +148,24 @@ class MultitaskOptimizer:
             pull = ridge * gram[0, 1:] - self.mean_ridge * point.mean @ point.right
             gauge[0, 1:] = -pull / (ridge * gram[0, 0] + self.mean_ridge)
         spectrum, axes = principal_axes((gauge.T @ gram @ gauge)[1:, 1:], RESOLUTION)
-        turn = gauge @ block_diagonal(ONE, axes / spectrum)
+        rotation = gauge @ block_diagonal(ONE, axes / spectrum)
         mean = point.mean - point.right @ gauge[0, 1:]
         directions = np.column_stack([mean, point.right @ (axes * spectrum)])
 
         state, slope = self.executor.update(
-            passes.score, self.examples, tasks, turn, directions, 1 + len(spectrum)
+            passes.score, self.examples, tasks, rotation, directions, 1 + len(spectrum)
         )
         ridge = np.append(self.mean_ridge, self.penalty.ridge(spectrum))
         (state, slope, directions), _ = self.directions.step(
             (state, slope, directions), ridge, 0.1, most=10
         )
-        new = self._settled(point, state, directions)
+        new = self._orthogonalized(point, state, directions)
         return replace(new, value=self._value(new, slope.loss))
 
     def extrapolate(self, point: TaskPoint, previous: TaskPoint, momentum: float) -> TaskPoint:
         shares, points = [1 + momentum, -momentum], (point, previous)
         mixes = [
-            share * p.turn @ block_diagonal(ONE, p.right.T)
+            share * p.rotation @ block_diagonal(ONE, p.right.T)
             for share, p in zip(shares, points, strict=True)
         ]
         tasks, gram = self.executor.update(passes.mix, mixes, shares, point.tasks, previous.tasks)
@@ -175,7 +174,7 @@ class MultitaskOptimizer:
         return replace(
             point,
             tasks=tasks,
-            turn=block_diagonal(ONE, axes),
+            rotation=block_diagonal(ONE, axes),
             directions=directions,
             spectrum=spectrum,
         )
@@ -186,7 +185,7 @@ class MultitaskOptimizer:
     def recover(self, outline: Outline) -> TaskPoint:
         if len(outline.directions) != self.training.size + 1:  # as of a fold with other landmarks
             return self.start(None)
-        return self._sweep(self._blank(outline))
+        return self._alternate(self._blank(outline))
 
     def _blank(self, outline: Outline) -> TaskPoint:
         """The point with these directions, on which no task has a loading yet."""
@@ -208,14 +207,16 @@ class MultitaskOptimizer:
         ridges = self.mean_ridge * (mean @ mean) + self.loss.least_ridge * common**2
         return loss + self.penalty.value(point.spectrum) + float(ridges) / 2
 
-    def _settled(self, point: TaskPoint, tasks: Sharded[Scored], directions: Array) -> TaskPoint:
+    def _orthogonalized(
+        self, point: TaskPoint, tasks: Sharded[Scored], directions: Array
+    ) -> TaskPoint:
         """The SVD, when the loadings are orthonormal and the directions carry the spectrum."""
         right, spectrum, mixing = np.linalg.svd(directions[:, 1:], full_matrices=False)
         kept = spectrum > max(RESOLUTION * spectrum.max(initial=0.0), 1e-100)
-        turn = block_diagonal(ONE, mixing[kept].T * spectrum[kept])
+        rotation = block_diagonal(ONE, mixing[kept].T * spectrum[kept])
         directions = np.column_stack([directions[:, 0], right[:, kept]])
         return replace(
-            point, tasks=tasks, turn=turn, directions=directions, spectrum=spectrum[kept]
+            point, tasks=tasks, rotation=rotation, directions=directions, spectrum=spectrum[kept]
         )
 
     def _dual_value(self, point: TaskPoint, gradient: Gradient) -> float:

@@ -1,4 +1,8 @@
-"""What a block of tasks does in each round. These change no argument."""
+"""What a block of tasks does in each round. These change no argument.
+
+Task t's coefficients are directions @ loadings[t]. `directions` is (features + 1, width), with the
+mean task first, and `loadings` is (tasks, width). A residual is minus the loss's slope in a score.
+"""
 
 from dataclasses import dataclass
 
@@ -47,7 +51,7 @@ def blank(examples: Examples, width: int) -> tuple[Tasks, None]:
 def mix(mixes: list[Array], shares: list[float], *parts: Tasks) -> tuple[Tasks, Array]:
     """The sum of some points' tasks on new directions, and the Gram matrix of their loadings."""
     loadings = np.sum(
-        [part.loadings @ turn for part, turn in zip(parts, mixes, strict=True)], axis=0
+        [part.loadings @ rotation for part, rotation in zip(parts, mixes, strict=True)], axis=0
     )
     return Tasks(
         loadings, shares @ np.array([part.intercepts for part in parts])
@@ -55,14 +59,14 @@ def mix(mixes: list[Array], shares: list[float], *parts: Tasks) -> tuple[Tasks, 
 
 
 def solve_tasks(
-    examples: Examples, tasks: Tasks, turn: Array, directions: Array, ridge: Array
+    examples: Examples, tasks: Tasks, rotation: Array, directions: Array, ridge: Array
 ) -> tuple[Tasks, Array]:
     """A Newton step for each task's intercept and loadings, which is exact for the squared loss.
 
     Also returns the Gram matrix of the new loadings.
     """
     loss, y, c, task = examples.loss, examples.y, examples.c, examples.task
-    at, x = tasks.loadings @ turn, examples.x @ directions
+    at, x = tasks.loadings @ rotation, examples.x @ directions
     shared = x[:, 0].copy()
     at[:, 0], x[:, 0] = tasks.intercepts, examples.has_intercept
     ridge = np.append(examples.intercept_ridge, ridge)
@@ -88,10 +92,10 @@ def solve_tasks(
 
 
 def score(
-    examples: Examples, tasks: Tasks, turn: Array, directions: Array, width: int
+    examples: Examples, tasks: Tasks, rotation: Array, directions: Array, width: int
 ) -> tuple[Scored, Slope]:
     """The slope is in the first `width` directions."""
-    loadings = tasks.loadings @ turn
+    loadings = tasks.loadings @ rotation
     scores = examples.scores(loadings @ directions.T) + tasks.intercepts[examples.task]
     return scored(examples, loadings, tasks.intercepts, scores, width)
 
@@ -99,6 +103,7 @@ def score(
 def scored(
     examples: Examples, loadings: Array, intercepts: Array, scores: Array, width: int
 ) -> tuple[Scored, Slope]:
+    """The state at these scores, and the slope in the first `width` directions."""
     loss, c, ridge = examples.loss, examples.c, examples.intercept_ridge
     residual, curvature = loss.derivatives(scores, examples.y)
     state = Scored(loadings, intercepts, scores, c * residual, c * curvature)
@@ -116,6 +121,7 @@ def scored(
 def intercept_steps(
     examples: Examples, state: Scored, residual: Array, pull: Array | float
 ) -> Array:
+    """Each intercept's Newton step: (sum residual + pull) / (sum curvature + ridge)."""
     if not examples.has_intercept:
         return np.zeros(len(examples))
     stiffness = examples.sums(state.curvature) + examples.intercept_ridge
@@ -157,6 +163,7 @@ class DualSums(Summed):
 
 
 def gradient(examples: Examples, state: Scored) -> tuple[Array, DualSums]:
+    """M, (tasks, features + 1), whose row t is X_t' times its residuals; and the dual's sums."""
     residual = state.residual
     m, totals = examples.per_task(residual), 0.0
     common, m[:, -1] = float(m[:, -1].sum()), 0
@@ -167,6 +174,7 @@ def gradient(examples: Examples, state: Scored) -> tuple[Array, DualSums]:
 
 
 def entropy(examples: Examples, state: Scored, scale: float) -> float:
+    """The logistic loss's part of the dual value, sum c H(scale |residual| / c)."""
     assert isinstance(examples.loss, Logistic)
     p = np.minimum(scale * np.abs(state.residual) / examples.c, 1.0)
     return float(examples.c @ examples.loss.entropy(p))

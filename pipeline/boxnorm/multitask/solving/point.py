@@ -12,24 +12,24 @@ from boxnorm.solver.optimizer import Outline
 
 @dataclass(frozen=True)
 class TaskPoint:
-    """The loadings times `turn` are [1, U diag(spectrum)], and `directions` is [mean, right].
+    """The loadings times `rotation` are [1, U diag(spectrum)], and `directions` is [mean, right].
 
     `directions` has a row for each feature, and a last one that is [the common intercept, 0].
     """
 
     tasks: Sharded[Any]  # of `Tasks`
-    turn: Array
+    rotation: Array
     directions: Array
     spectrum: Array
     step: float  # the length of prox step to try next
     owner: object  # the training examples, in whose standardised features all of this is
     examples: Sharded[Any]  # the same, under the ridge on the intercepts that was solved with
-    trail: tuple[Array, ...] = ()  # how the latest sweeps have moved `modulus`
-    value: float = np.inf  # the objective, after a sweep
+    trail: tuple[Array, ...] = ()  # how the latest refinements have moved `modulus`
+    value: float = np.inf  # the objective, after a refinement
 
     @property
     def modulus(self) -> Array:
-        """(W'W)^(1/2), which is all that a sweep's result depends on, apart from the mean task."""
+        """(W'W)^(1/2), which with the mean task is all that a refinement depends on."""
         return (self.right * self.spectrum) @ self.right.T
 
     @property
@@ -51,7 +51,7 @@ class TaskPoint:
         kept = np.s_[:, : 1 + rank]
         return replace(
             self,
-            turn=self.turn[kept],
+            rotation=self.rotation[kept],
             directions=self.directions[kept],
             spectrum=self.spectrum[:rank],
         )

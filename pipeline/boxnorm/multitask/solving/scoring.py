@@ -32,7 +32,7 @@ def example_scorer(training: TaskTraining, data: Dataset, validates: bool) -> Sc
     usual = 0.0 if training.classes or not training.has_intercept else training.mean
 
     def predict(point: TaskPoint, ranks: list[int]) -> Sharded[list[Array]]:
-        args = point.tasks, point.turn, point.directions, ranks, usual
+        args = point.tasks, point.rotation, point.directions, ranks, usual
         return executor.derive(block_predictions, held, point.examples, *args)
 
     targets = executor.derive(block_targets, held, training.examples, seen_cap, unseen_cap)
@@ -53,13 +53,13 @@ def block_predictions(
     held: Examples,
     trained: Examples,
     tasks: Tasks,
-    turn: Array,
+    rotation: Array,
     directions: Array,
     ranks: list[int],
     usual: float,
 ) -> list[Array]:
     """Where there is no common intercept, a task with no training examples has the `usual` one."""
-    loadings, predictions = tasks.loadings @ turn, []
+    loadings, predictions = tasks.loadings @ rotation, []
     for rank in ranks:
         coefficients = loadings[:, : 1 + rank] @ directions[:, : 1 + rank].T
         intercepts = trained.intercepts(tasks.intercepts, coefficients)

@@ -21,7 +21,7 @@ Classes = tuple[float, float] | None  # the two values of a target under the log
 
 
 @dataclass
-class Census(Summed):
+class Statistics(Summed):
     """The lists are by block. Moments are of the target, and then the features."""
 
     measurements: int
@@ -53,24 +53,24 @@ class TaskTraining:
         self.n_tasks, self.has_intercept = len(data.row_ids), settings.fit_intercept
         self.shrinks = shrinks
         sources = executor.scatter(data.blocks)
-        census = executor.total(
-            take_census, sources, settings.landmarks if settings.kernel else None, seed
+        statistics = executor.total(
+            statistics_of, sources, settings.landmarks if settings.kernel else None, seed
         )
-        if not census.measurements:
+        if not statistics.measurements:
             raise NothingToTrainOn("no examples are left to train on")
-        self.n_observed, self.n_seen_tasks = census.measurements, census.tasks
-        self.weight_cap = weight_cap(census.weight_histogram)
-        self.low, self.high = min(census.extremes), max(census.extremes)
-        self.mass, mean, variance = pooled(census.moments)
+        self.n_observed, self.n_seen_tasks = statistics.measurements, statistics.tasks
+        self.weight_cap = weight_cap(statistics.weight_histogram)
+        self.low, self.high = min(statistics.extremes), max(statistics.extremes)
+        self.mass, mean, variance = pooled(statistics.moments)
         self.mean, self.spread = float(mean[0]), float(variance[0] ** 0.5)
         self.classes = None if self.loss.is_quadratic else classes or (self.low, self.high)
-        if self.classes and len({*census.extremes, *self.classes}) != 2:
+        if self.classes and len({*statistics.extremes, *self.classes}) != 2:
             raise InputError("the logistic loss needs a target with two values")
 
         center = settings.standardize if settings.kernel else settings.fit_intercept
         self.map = FeatureMap.standardising(mean[1:], variance[1:], center, settings.standardize)
         if settings.kernel:
-            landmarks = distinct_sample(np.vstack(census.sample), settings.landmarks, seed)
+            landmarks = distinct_sample(np.vstack(statistics.sample), settings.landmarks, seed)
             self.map = self.map.with_kernel(settings.kernel, settings.kernel_gamma, landmarks)
         self.size = self.map(mean[None, 1:]).shape[1]
         if self.size > MAX_FEATURES:
@@ -87,11 +87,11 @@ class TaskTraining:
         self.feature_energy, self.target_energy = executor.total(sum_squares, self.examples)
 
 
-def take_census(source: BlockSource, landmarks: int | None, seed: int) -> Census:
+def statistics_of(source: BlockSource, landmarks: int | None, seed: int) -> Statistics:
     block = source.load()
     histogram = weight_histogram(block.weights, len(block.values))
     if not len(block.values):
-        return Census(0, 0, [], [], [], histogram)
+        return Statistics(0, 0, [], [], [], histogram)
     assert block.features is not None
     c, columns = weights_of(block), np.column_stack([block.values, block.features])
     mean = c @ columns / c.sum()
@@ -100,7 +100,7 @@ def take_census(source: BlockSource, landmarks: int | None, seed: int) -> Census
     sample = [distinct_sample(block.features, landmarks, seed)] if landmarks else []
     moments = float(c.sum()), mean, c @ np.square(columns, out=columns) / c.sum()
     extremes = distinct[[0, len(distinct) // 2, -1]].tolist()
-    return Census(
+    return Statistics(
         len(c), int(np.count_nonzero(np.diff(block.indptr))), [moments], extremes, sample, histogram
     )
 
