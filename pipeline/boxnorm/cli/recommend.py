@@ -8,10 +8,10 @@ from boxnorm.cli.common import aligned, show
 from boxnorm.cli.grammar.flags import settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.tables import print_tables
+from boxnorm.completion.loading import load_completion
 from boxnorm.completion.model.fold_in import with_new_rows
 from boxnorm.completion.model.ranking_metrics import ranking_scores
 from boxnorm.completion.model.recommending import Recommender, Request, similar
-from boxnorm.fitting.persistence import load_completion
 from boxnorm.io.model_inputs import read_id_list, read_like, read_pairs_like
 from boxnorm.io.options import check_options
 from boxnorm.settings import CompletionSettings, Layout

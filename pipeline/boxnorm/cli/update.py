@@ -10,11 +10,12 @@ from boxnorm.cli.grammar.flags import names, settings_from
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import describe
+from boxnorm.completion.loading import load_completion
 from boxnorm.completion.model.priors import tables_of
 from boxnorm.completion.update import Update
 from boxnorm.errors import InputError
 from boxnorm.experiments.single_fit import Saver
-from boxnorm.fitting.persistence import Outdated, check_updates_held, load_completion, seal_at
+from boxnorm.fitting.persistence import Outdated, check_updates_held, seal_at
 from boxnorm.io.model_inputs import read_like
 from boxnorm.io.options import check_options
 from boxnorm.settings import CompletionSettings, Layout

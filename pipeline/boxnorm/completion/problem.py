@@ -38,6 +38,7 @@ from boxnorm.metrics.scorer import Scorer
 from boxnorm.norms import Penalty
 from boxnorm.search.sampled import sample_share
 from boxnorm.settings import AUTO, CompletionSettings
+from boxnorm.settings.recipe import Data
 from boxnorm.solver.optimizer import Optimizer
 
 log = logging.getLogger("boxnorm")
@@ -187,4 +188,23 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         return Objective(self._sides[key], strengths, penalty, choice.bias_ridge, choice.rank)
 
 
-ENTRY = Entry(CompletionProblem, CompletionChoice, FactoredModel, lifted)
+def unused_settings(settings: CompletionSettings, data: Data) -> dict[str, str]:
+    reasons = {}
+    if settings.center != "biases":
+        reasons["bias_ridge"] = "only a center of biases has offsets"
+    for side, features in (("row", data.row_features), ("col", data.col_features)):
+        if not features:
+            reasons[f"{side}_feature_strength"] = f"no {side} features are given"
+        if settings.pattern in (0, [0]):
+            reasons[f"{side}_pattern_strength"] = "a pattern of 0 draws no features"
+    return reasons
+
+
+ENTRY = Entry(
+    CompletionProblem,
+    CompletionChoice,
+    FactoredModel,
+    lifted,
+    predictor="boxnorm.completion.serving:CompletionPredictor",
+    unused=unused_settings,
+)

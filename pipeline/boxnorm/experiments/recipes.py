@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from boxnorm.errors import InputError
+from boxnorm.fitting.registry import entry_for
 from boxnorm.io.sources import holds_tasks, is_published, listed
 from boxnorm.norms import NORMS
 from boxnorm.settings import CompletionSettings, FitSettings, Settings, TaskSettings
@@ -177,7 +178,7 @@ def read_models(kind: type[FitSettings], data: Data, shared: Table, listed: Tabl
             fitting = {n: v for n, v in shared.items() if n not in UNSET or n in NORMS[norm].shape}
             figure = None if published is None else POSITIVE.check("published", published)
             settings = checked(kind, fitting | own)
-            unused = unused_settings(settings, data)
+            unused = unused_in(settings, data)
             refuse_unused(own, unused)
             models.append(Model(label, settings, figure))
         replaced = {name for name in own if own[name] != shared.get(name)}
@@ -189,6 +190,11 @@ def read_models(kind: type[FitSettings], data: Data, shared: Table, listed: Tabl
     with inside("[settings]"):
         refuse_unused(shared, unused_shared)
     return models
+
+
+def unused_in(settings: FitSettings, data: Data) -> dict[str, str]:
+    """Each setting that cannot change a fit to these data, with the reason."""
+    return unused_settings(settings, entry_for(settings.problem).unused(settings, data))
 
 
 def checked(kind: type[FitSettings], table: Table) -> FitSettings:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.upsert import Amended, Updated, amended, count_absent
-from boxnorm.errors import InputError, StorageError
+from boxnorm.errors import StorageError
 from boxnorm.execution.base import identity
 from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit
@@ -158,15 +158,6 @@ def read_fit(archive: Archive, lasting: bool) -> Fit[Any]:
         {str(archive.folder): archive.seal},
     )
     return entry.lift(fit)
-
-
-def load_completion(path: str | os.PathLike[str]) -> Fit[Any]:
-    fit = load_fit(path, lasting=True)
-    if fit.model.problem != "completion":
-        raise InputError(
-            f"{path} is a {fit.model.problem} model, and this needs one fitted to cells"
-        )
-    return fit
 
 
 def write_training_cells(writer: ArchiveWriter, cells: Dataset) -> None:

@@ -3,12 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.fitting.problem import Context, Problem
 from boxnorm.fitting.result import Fit, Model
 from boxnorm.search.choice import Choice
+from boxnorm.settings.recipe import Data
+
+if TYPE_CHECKING:
+    from boxnorm.fitting.serving import Predictor
 
 AnyProblem = Problem[Any, Any, Any]
 MakeProblem = Callable[[Context[Any], Dataset], AnyProblem]
@@ -24,14 +29,25 @@ MODULES = {
 
 @dataclass(frozen=True)
 class Entry:
-    """`lift` completes a fit that was read from an older format."""
+    """`lift` completes a fit that was read from an older format. `predictor` names the class that
+    serves the models, which is imported only then. `unused` gives each of the problem's own
+    settings that cannot change a fit to some data, with the reason.
+    """
 
     problem: MakeProblem | None  # None if it takes more than the data, so that callers make it
     choice: type[Choice]
     model: type[Model]
     lift: Callable[[Fit[Any]], Fit[Any]] = lambda fit: fit
+    predictor: str | None = None
+    unused: Callable[[Any, Data], dict[str, str]] = lambda settings, data: {}
 
 
 def entry_for(name: str) -> Entry:
     entry: Entry = import_module(MODULES[name]).ENTRY
     return entry
+
+
+def predictor_for(name: str) -> "type[Predictor[Any]] | None":
+    """None if this problem's models predict in Python alone."""
+    path = entry_for(name).predictor
+    return resolve_name(path) if path else None

@@ -72,6 +72,10 @@ class Model(Protocol):
     def read(cls, archive: Archive, cells: Callable[[], Dataset] | None) -> Self:
         """`cells` opens the training data, which a published model lacks."""
 
+    def portrait(self) -> dict[str, Any] | None:
+        """Coefficients for a report's heat map, if it has any to show."""
+        return None
+
     def loaded(self) -> Self:
         """The model with nothing left to read from its folder, but for the training data."""
         return self

@@ -26,6 +26,7 @@ from boxnorm.multitask.solving.training import Classes, TaskTraining
 from boxnorm.norms import Penalty
 from boxnorm.search.space import following_lam
 from boxnorm.settings import AUTO, TaskSettings
+from boxnorm.settings.recipe import Data
 from boxnorm.solver.optimizer import Optimizer
 
 
@@ -139,4 +140,19 @@ def block_tasks(
     return [(loadings, intercepts, examples.masses > 0)]
 
 
-ENTRY = Entry(MultitaskProblem, TaskChoice, TaskModel)
+def unused_settings(settings: TaskSettings, data: Data) -> dict[str, str]:
+    reasons = {}
+    if not settings.center:
+        reasons["bias_ridge"] = "there is no mean task"
+    if not settings.kernel:
+        reasons["landmarks"] = "there is no kernel"
+    return reasons
+
+
+ENTRY = Entry(
+    MultitaskProblem,
+    TaskChoice,
+    TaskModel,
+    predictor="boxnorm.multitask.serving:MultitaskPredictor",
+    unused=unused_settings,
+)

@@ -7,11 +7,8 @@ not, since a grid search mixes them; nor are a stored job's, which include every
 from collections.abc import Callable, Iterable
 
 from boxnorm.errors import InputError
-from boxnorm.settings.completion import CompletionSettings
 from boxnorm.settings.fields import AUTO
-from boxnorm.settings.recipe import Data
 from boxnorm.settings.shared import UNSET, FitSettings, norms
-from boxnorm.settings.supervised import MultitaskSettings
 
 # For these, "auto" is settled without validation.
 NEVER_SEARCHED = ("cv", "clip", "loss")
@@ -30,27 +27,15 @@ def refuse_unused(
         raise ignored(spelled(unused[0]), reasons[unused[0]])
 
 
-def unused_settings(settings: FitSettings, data: Data) -> dict[str, str]:
-    """Each setting that cannot change this fit, with the reason."""
+def unused_settings(settings: FitSettings, own: dict[str, str]) -> dict[str, str]:
+    """Each setting that cannot change this fit, with the reason. `own` are the problem's."""
     shape = norms()[settings.norm].shape
     reasons = {
         name: f"the {settings.norm} norm has no setting {name}"
         for name in UNSET
         if name not in shape
     }
-    if isinstance(settings, CompletionSettings):
-        if settings.center != "biases":
-            reasons["bias_ridge"] = "only a center of biases has offsets"
-        for side, features in (("row", data.row_features), ("col", data.col_features)):
-            if not features:
-                reasons[f"{side}_feature_strength"] = f"no {side} features are given"
-            if settings.pattern in (0, [0]):
-                reasons[f"{side}_pattern_strength"] = "a pattern of 0 draws no features"
-    if isinstance(settings, MultitaskSettings):
-        if not settings.center:
-            reasons["bias_ridge"] = "there is no mean task"
-        if not settings.kernel:
-            reasons["landmarks"] = "there is no kernel"
+    reasons |= own
     searches = any(
         value == AUTO or isinstance(value, list)
         for name, value in settings.values().items()

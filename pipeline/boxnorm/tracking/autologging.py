@@ -2,7 +2,7 @@
 
 from boxnorm.fitting.estimator import observers
 from boxnorm.tracking.standalone import Standalone
-from boxnorm.tracking.tracker import BY_ID, Tracking, import_mlflow
+from boxnorm.tracking.tracker import BY_ID, Tracking, chosen_uri, import_mlflow
 
 
 def autolog(disable: bool = False, experiment: str | None = None) -> None:
@@ -14,8 +14,7 @@ def autolog(disable: bool = False, experiment: str | None = None) -> None:
 
     def start(estimator: str) -> Standalone:
         mlflow = import_mlflow()
-        uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-        parent = mlflow.active_run()
+        uri, parent = chosen_uri(), mlflow.active_run()
         # `mlflow.set_experiment` leaves its choice in the environment.
         chosen = mlflow.environment_variables.MLFLOW_EXPERIMENT_ID.get()
         number = parent.info.experiment_id if parent else None if experiment else chosen

@@ -5,22 +5,31 @@ import re
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from boxnorm.errors import InputError, StorageError
 from boxnorm.fitting.persistence import load_fit
-from boxnorm.fitting.result import Fit, Model
+from boxnorm.fitting.registry import predictor_for
+from boxnorm.fitting.serving import Predictor
 from boxnorm.storage.archive import writing
 from boxnorm.storage.filesystem import is_url
 from boxnorm.tracking import serving
-from boxnorm.tracking.tracker import OURS, Tracker, import_mlflow
+from boxnorm.tracking.tracker import OURS, Tracker, chosen_uri, import_mlflow
 from boxnorm.version import __version__
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.models import ModelSignature
+
+    from boxnorm.fitting.estimator import Estimator
 
 PACKAGE = Path(__file__).parents[1]
 
 
 def publish(
-    model: Any,
+    model: "Estimator | str | os.PathLike[str]",
     name: str | None = None,
     out: str | os.PathLike[str] | None = None,
     *,
@@ -37,37 +46,38 @@ def publish(
     fit = load_fit(model) if isinstance(model, str | os.PathLike) else getattr(model, "_fit", None)
     if fit is None:
         raise InputError("only a fitted estimator, or a saved model's folder, can be published")
-    publishable(fit, landmarks)
+    if not (predictor := predictor_for(fit.model.problem)):
+        raise InputError(
+            f"completions and multitask models can be published, and no {fit.model.problem}"
+        )
+    server = predictor(predictor.publishable(fit.model, landmarks))
     if name and re.search("[/:]", name):  # they separate the parts of a model's URI
         raise InputError(f"a model's name cannot hold '/' or ':'; got {name!r}")
     if out is not None:
         if name or experiment or run_id:
             raise InputError("a model that is written to a folder has no name, experiment or run")
-        write_model(fit, out, landmarks)
+        write_model(server, out)
         return str(out)
-    mlflow = import_mlflow()
-    tracker = Tracker(
-        mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None, experiment
-    )
+    tracker = Tracker(chosen_uri(), experiment)
     client, status = tracker.client, "FAILED"
+    params = {key: str(value) for key, value in fit.choice.described(fit.model.rank).items()}
     with tracker.errors():
         if run_id:
-            return log_model(fit, client, run_id, name, landmarks)
+            return log_model(server, params, client, run_id, name)
         tags, title = {f"{OURS}kind": "publish"}, f"publish {name or fit.model.problem}"
         run = client.create_run(tracker.experiment_id, tags=tags, run_name=title).info.run_id
         try:
-            uri, status = log_model(fit, client, run, name, landmarks), "FINISHED"
+            uri, status = log_model(server, params, client, run, name), "FINISHED"
         finally:
             client.set_terminated(run, status)
     return uri
 
 
 def log_model(
-    fit: Fit, client: Any, run_id: str, name: str | None = None, landmarks: bool = False
+    server: Predictor, params: dict[str, str], client: "MlflowClient", run_id: str, name: str | None
 ) -> str:
     """Log the model as an output of a run, and register it if it has a `name`. Returns its URI."""
     mlflow = import_mlflow()
-    publishable(fit, landmarks)
     experiment = client.get_run(run_id).info.experiment_id
     try:
         if name:
@@ -75,13 +85,12 @@ def log_model(
     except mlflow.MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    params = {key: str(value) for key, value in fit.choice.described(fit.model.rank).items()}
     logged = client.create_logged_model(experiment, "model", run_id, params=params)
     model_id, status = logged.model_id, "FAILED"
     try:
         with TemporaryDirectory(prefix="boxnorm-") as scratch:
             folder = Path(scratch, "model")
-            write_model(fit, folder, landmarks, run_id=run_id, model_id=model_id)
+            write_model(server, folder, run_id=run_id, model_id=model_id)
             client.log_model_artifacts(model_id, str(folder))
         status = "READY"
     finally:
@@ -94,17 +103,15 @@ def log_model(
     return uri
 
 
-def write_model(
-    fit: Fit, path: str | os.PathLike[str], landmarks: bool = False, **origin: str
-) -> None:
+def write_model(server: Predictor, path: str | os.PathLike[str], **origin: str) -> None:
     """Write the MLflow model, which appears whole or not at all, to a new or empty local folder.
 
     It carries this package's source, so that a server needs only the libraries that it lists.
     """
-    model, target = publishable(fit, landmarks), Path(path)
+    model, target = server.model, Path(path)
     if is_url(path) or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
         raise StorageError(f"{path} is not a new or empty folder on this machine; choose another")
-    mlflow, server = import_mlflow(), serving.SERVED[model.problem](model)
+    mlflow = import_mlflow()
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
         arrays, draft = Path(scratch, "arrays"), Path(scratch, "model")
@@ -118,45 +125,26 @@ def write_model(
             code_paths=[str(PACKAGE)],
             mlflow_model=mlflow.models.Model(**origin),
             signature=signature(server),
-            input_example=server.example(),
+            input_example=pd.DataFrame([server.inputs]),
             pip_requirements=requirements(),
             metadata={"boxnorm": __version__},
         )
         draft.rename(target)
 
 
-def publishable(fit: Fit, landmarks: bool = False) -> Model:
-    """The part of a fit that may leave: what predicts, and none of the training data."""
-    model = fit.model
-    if model.problem == "completion":
-        return model.without_cells()
-    if model.problem != "multitask":
-        raise InputError(
-            f"completions and multitask models can be published, and no {model.problem}"
-        )
-    if model.map.kernel and not landmarks:
-        raise InputError(
-            "a kernel model holds the features of training examples as its landmarks; "
-            "to publish those too, pass --landmarks, or landmarks=True"
-        )
-    return model
-
-
-def signature(model: Any) -> Any:
+def signature(server: Predictor) -> "ModelSignature":
     """A column that is not text may be of any type, and the model converts it.
 
     MLflow would refuse integers or booleans for a double.
     """
     mlflow = import_mlflow()
     types = mlflow.types
-    kinds = {n: "string" if n in model.text else types.schema.AnyType() for n in model.inputs}
-    inputs = types.Schema([types.ColSpec(kind, name) for name, kind in kinds.items()])
-    outputs = [types.ColSpec("double", "prediction")]
-    if classes := getattr(model.model, "classes", None):
-        label = (model.model.schema.classes or [str(classes[0])])[0]
-        kind = {bool: "boolean", int: "long", float: "double", str: "string"}[type(label)]
-        outputs = [types.ColSpec(kind, "prediction"), types.ColSpec("double", "probability")]
-    return mlflow.models.ModelSignature(inputs, types.Schema(outputs))
+    kinds = {n: "string" if n in server.text else types.schema.AnyType() for n in server.inputs}
+    inputs, outputs = (
+        types.Schema([types.ColSpec(kind, name) for name, kind in columns.items()])
+        for columns in (kinds, server.outputs)
+    )
+    return mlflow.models.ModelSignature(inputs, outputs)
 
 
 def requirements() -> list[str]:

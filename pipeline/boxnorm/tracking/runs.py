@@ -113,8 +113,8 @@ class Recorder(Listener):
         )
         facts = {n: v for n, v in summary.items() if n == "rank" or not METRICS.fullmatch(n)}
         run.describe(fit.settings | facts | {"version": __version__})
-        if self.portrait and fit.model.problem == "multitask":
-            run.files[PORTRAIT] = json.dumps(fit.model.portrait())
+        if self.portrait and (portrait := fit.model.portrait()):
+            run.files[PORTRAIT] = json.dumps(portrait)
         run.end()
         self.post(run)
 

@@ -36,6 +36,12 @@ def default_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').resolve()}"
 
 
+def chosen_uri() -> str | None:
+    """The store that the user's own program has chosen through MLflow, if any."""
+    mlflow = import_mlflow()
+    return mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+
+
 def sqlite_file(uri: str) -> Path | None:
     is_sqlite = uri.startswith("sqlite:///")
     return Path(uri.removeprefix("sqlite:///").partition("?")[0]).resolve() if is_sqlite else None

@@ -1,0 +1,73 @@
+"""What a problem provides to answer requests: those of `boxnorm predict`, and a server's."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Generic
+
+import pandas as pd
+from pandas._libs.parsers import STR_NA_VALUES
+
+from boxnorm.data.cells import Floats
+from boxnorm.data.ids import UNKNOWN, IdMap, as_labels
+from boxnorm.errors import InputError
+from boxnorm.fitting.result import M
+from boxnorm.settings import Layout
+
+Answers = tuple[dict[str, Any], int]  # columns by name, and how many lines have an unknown id
+
+
+@dataclass(frozen=True)
+class Query:
+    """A file to predict. `model` is where the model lies, for messages."""
+
+    model: str
+    file: str
+    layout: Layout
+    task_column: str | None
+    every_task: bool
+
+
+class Predictor(ABC, Generic[M]):
+    """A model that answers a server's requests.
+
+    `inputs` gives each column of a request, with a made-up value for it. Those in `text` are
+    declared as text, or MLflow would read "007" in a CSV request as 7.
+    """
+
+    inputs: dict[str, str | float]
+    text: set[str]
+
+    def __init__(self, model: M) -> None:
+        self.model = model
+        self.outputs = {"prediction": "double"}  # MLflow's type for each column of an answer
+
+    @abstractmethod
+    def predict(self, frame: pd.DataFrame, params: object = None) -> Floats | pd.DataFrame: ...
+
+    @staticmethod
+    @abstractmethod
+    def predict_file(model: M, query: Query) -> Answers: ...
+
+    @staticmethod
+    @abstractmethod
+    def publishable(model: M, landmarks: bool) -> M:
+        """The model without its training data. With `landmarks`, a kernel may keep those."""
+
+
+class Spellings:
+    """MLflow reads a CSV request with pandas, which turns `NA`, `null` and the like into NaN."""
+
+    def __init__(self, ids: IdMap) -> None:
+        words = sorted(STR_NA_VALUES)
+        self.lost = [w for w, at in zip(words, ids.positions(words), strict=True) if at != UNKNOWN]
+
+    def of(self, column: pd.Series, missing: str = "NA") -> Any:
+        if not column.hasnans:
+            return column
+        if column.dtype.kind == "f":
+            as_labels(column.dropna())  # refuses ids that have lost digits as floats
+        if len(self.lost) > 1:
+            raise InputError(
+                f"a missing {column.name} could be any of {self.lost}; spell it out in JSON"
+            )
+        return column.astype(object).where(column.notna(), (*self.lost, missing)[0])
