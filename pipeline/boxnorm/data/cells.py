@@ -153,7 +153,7 @@ def column_names(pairs: Any) -> list[str | None]:
 
 def id_columns(pairs: Any, names: Sequence[str | None] = ()) -> tuple[Any, Any]:
     """The two columns of a frame, array or list of pairs: by their `names`, or in order."""
-    pairs = frames.in_memory(pairs)
+    pairs = frames.computed(pairs)
     if not hasattr(pairs, "shape"):
         pairs = np.array(pairs, dtype=object)
     if len(pairs.shape) != 2 or pairs.shape[1] != 2:

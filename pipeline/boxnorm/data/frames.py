@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 
-def in_memory(data: Any) -> Any:
+def computed(data: Any) -> Any:
     """Lazy data computed, and whatever speaks Arrow as an Arrow table or column.
 
     Arrays, lists and pandas objects stay as they are.
@@ -28,7 +28,7 @@ def in_memory(data: Any) -> Any:
 
 def as_pandas(data: Any) -> Any:
     """Any frame or column as one of pandas. Arrays and lists stay as they are."""
-    held = in_memory(data)
+    held = computed(data)
     if isinstance(held, pa.ChunkedArray):
         return held.to_pandas().rename(getattr(data, "name", None) or None)
     return held.to_pandas() if isinstance(held, pa.Table) else held

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from boxnorm.compiling import jit
-from boxnorm.data.frames import in_memory, plain
+from boxnorm.data.frames import computed, plain
 from boxnorm.errors import InputError
 
 UNKNOWN = -1
@@ -142,7 +142,7 @@ def as_labels(ids: Any) -> Labels:
             raise InputError(f"ids must be one column; got shape {ids.shape}")
         return of_numbers(ids)
     try:
-        array = in_memory(ids)
+        array = computed(ids)
         if not isinstance(array, pa.ChunkedArray):
             array = pa.chunked_array(pa.array(array, from_pandas=True))
     except (pa.ArrowException, OverflowError):  # numbers among text, or numbers past 64 bits

@@ -67,7 +67,7 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
     return cells
 
 
-def read_questions(
+def read_unlabelled(
     path: Place, layout: Layout, schema: Schema, has_tasks: bool = True
 ) -> tuple[pa.ChunkedArray | None, Floats]:
     """The task, if the table `has_tasks`, and the features on each line, to predict from."""

@@ -16,7 +16,7 @@ from boxnorm.fitting.serving import Answers, Predictor, Query, Spellings
 from boxnorm.io.model_inputs import read_stored_examples
 from boxnorm.io.options import EXAMPLES, refuse_ignored
 from boxnorm.io.sources import is_store
-from boxnorm.io.task_tables import read_questions
+from boxnorm.io.task_tables import read_unlabelled
 from boxnorm.losses.pointwise import LOSSES
 from boxnorm.multitask.model import TaskModel
 from boxnorm.settings import AUTO
@@ -65,7 +65,7 @@ class MultitaskPredictor(Predictor[TaskModel]):
         if is_stored:
             tasks, features = read_stored_examples(file, schema)
         else:
-            tasks, features = read_questions(file, layout, schema, has_tasks=not query.every_task)
+            tasks, features = read_unlabelled(file, layout, schema, has_tasks=not query.every_task)
         asked = {"task": tasks}
         if query.every_task:
             whose, lines = np.indices((len(model.ids), len(features))).reshape(2, -1)
