@@ -81,7 +81,9 @@ def encode_category(
     """As `one_hot`, for entries in any spelling of a level. New levels are pointed out."""
     known = {spell(one): [one] for spell in (amount, level) for one in levels}
     texts = list(map(level, column))
-    matrix = one_hot([known.get(text) or known.get(amount(text), []) for text in texts], levels)
+    distinct = {text: n for n, text in enumerate(dict.fromkeys(texts))}
+    entries = [known.get(text) or known.get(amount(text), []) for text in distinct]
+    matrix = one_hot(entries, levels)[[distinct[text] for text in texts]]
     if len(unseen := np.flatnonzero(~matrix.any(axis=1))):
         log.warning(
             f"{len(unseen):,} of {len(column):,} examples have a new level of {name!r}, "
