@@ -12,7 +12,7 @@ import pytest
 from boxnorm import InputError, load
 from boxnorm.experiments import sweep_fit
 from boxnorm.experiments.recipes import Recipe, read_recipe
-from boxnorm.experiments.single_fit import Keeper
+from boxnorm.experiments.single_fit import Checkpointer
 from samples import planted, related_tasks, wait_until, write_ratings
 
 FLAGS = ["--norm", "trace", "--lam", "30,10,3", "--rank", "none", "--pattern", "0", "--cv", "0.2"]
@@ -45,7 +45,7 @@ def interrupted(run, monkeypatch, event, *arguments):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patched:
-        patched.setattr(Keeper, event, interrupt)
+        patched.setattr(Checkpointer, event, interrupt)
         status, _, err = run("fit", *arguments)
     assert status == 130
     return re.search(r"`boxnorm resume (\S+)`", err)[1]
@@ -93,7 +93,7 @@ def test_overwrite_spares_an_update_that_comes_during_the_fit(run, monkeypatch):
         if trial.index == 0:
             load("model").partial_fit([["new", 1]], [4]).save("model")
 
-    monkeypatch.setattr(Keeper, "on_trial", update)
+    monkeypatch.setattr(Checkpointer, "on_trial", update)
     assert "has been updated" in run(*command, "--overwrite")[2]
     assert "new" in load("model").row_ids_
 
@@ -142,8 +142,8 @@ def test_a_stopped_sweep_goes_on_without_mlflow(run, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr("boxnorm.cli.progress.Status.on_path", interrupt)
         job = re.search(r"resume (\S+)`", run("sweep", "sweep.toml", "--no-tracking")[2])[1]
-    walk, walked = sweep_fit.walk, []
-    monkeypatch.setattr(sweep_fit, "walk", lambda path: walked.append(path) or walk(path))
+    walk, walked = sweep_fit.run_fit, []
+    monkeypatch.setattr(sweep_fit, "run_fit", lambda path: walked.append(path) or walk(path))
     study = json.loads(run("resume", job, "--json")[1])
     assert len(walked) == 1
     assert study["lines"][0]["error"] == whole["lines"][0]["error"]

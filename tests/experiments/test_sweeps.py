@@ -9,7 +9,7 @@ import pytest
 from boxnorm import InputError
 from boxnorm.experiments import sweep_fit
 from boxnorm.experiments.recipes import read_recipe
-from boxnorm.experiments.results import line_of
+from boxnorm.experiments.results import model_result
 from boxnorm.tracking.runs import Run
 from samples import planted, related_tasks, write_ratings
 
@@ -75,7 +75,7 @@ def test_a_sweep_is_tracked_and_reported(run, mlflow_client):
 
 
 def test_a_stopped_sweep_goes_on_where_it_stopped(run, mlflow_client, monkeypatch):
-    walk, walked = sweep_fit.walk, []
+    walk, walked = sweep_fit.run_fit, []
 
     def stop_at_the_third(path):
         if len(walked) == 2:
@@ -83,10 +83,10 @@ def test_a_stopped_sweep_goes_on_where_it_stopped(run, mlflow_client, monkeypatc
         walked.append(path.key)
         return walk(path)
 
-    monkeypatch.setattr(sweep_fit, "walk", stop_at_the_third)
+    monkeypatch.setattr(sweep_fit, "run_fit", stop_at_the_third)
     assert run("sweep", "study.toml", "--n-jobs", 1)[0] == 130
     logged = len(mlflow_client.search_runs(["1"])) - 1
-    monkeypatch.setattr(sweep_fit, "walk", lambda path: walked.append(path.key) or walk(path))
+    monkeypatch.setattr(sweep_fit, "run_fit", lambda path: walked.append(path.key) or walk(path))
     study = json.loads(run("sweep", "study.toml", "--json")[1])
     assert logged > 0
     assert len(walked) == 2 + 6 - logged
@@ -145,7 +145,7 @@ def test_a_table_shows_the_settings_of_one_fit():
     runs = {str(n): Run("box", {}) for n in range(2)}
     for tracked, fit in zip(runs.values(), fits, strict=True):
         tracked.describe(fit)
-    line = line_of("box", runs, {}, "rmse", None)
+    line = model_result("box", runs, {}, "rmse", None)
     assert {name: getattr(line, name) for name in fits[0]} == fits[0]
 
 

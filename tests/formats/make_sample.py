@@ -17,7 +17,7 @@ import pandas as pd
 
 from boxnorm import Imputer, KSupportRegressor, MatrixCompletion, MultitaskRegressor
 from boxnorm.cli import main
-from boxnorm.experiments.single_fit import Keeper
+from boxnorm.experiments.single_fit import Checkpointer
 from boxnorm.storage.archive import FORMATS
 
 HERE = Path(__file__).resolve().parent
@@ -68,7 +68,7 @@ def others():
 def jobs():
     """A fit that met Ctrl-C in its solve, and the run of one whose MLflow server was away."""
     main([*FIT, "--no-tracking", "--out", "undisturbed"])
-    with patch.object(Keeper, "on_round", side_effect=KeyboardInterrupt):
+    with patch.object(Checkpointer, "on_round", side_effect=KeyboardInterrupt):
         main([*FIT, "--no-tracking", "--out", "resumed", "--jobs", "jobs"])
     with patch.dict(os.environ, MLFLOW_TRACKING_URI="http://127.0.0.1:1"):
         main([*FIT, "--jobs", "undelivered"])

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from boxnorm.errors import TrackingError
-from boxnorm.tracking.outbox import backlog, deliver, jobs_home
-from boxnorm.tracking.standalone import Standalone
+from boxnorm.tracking.outbox import FitTracker, backlog, deliver, jobs_home
 from boxnorm.tracking.tracker import Tracker, Tracking, default_uri, sqlite_file
 
 
@@ -30,10 +29,10 @@ def tracking_from(args: Namespace) -> Tracking | None:
     return None if args.no_tracking else Tracking.of(args.experiment)
 
 
-def standalone(args: Namespace, name: str) -> Standalone | None:
+def standalone(args: Namespace, name: str) -> FitTracker | None:
     """A listener that tracks a fit, unless the flags say not to."""
     tracking = tracking_from(args)
-    return Standalone(name, tracking, home=jobs_home(args.jobs)) if tracking else None
+    return FitTracker(name, tracking, home=jobs_home(args.jobs)) if tracking else None
 
 
 def deliver_waiting(args: Namespace, patient: bool = True) -> None:

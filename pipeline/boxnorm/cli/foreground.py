@@ -10,7 +10,7 @@ from boxnorm.cli.progress import status
 from boxnorm.cli.summaries import summary
 from boxnorm.errors import InputError
 from boxnorm.experiments.jobs.attempt import Attempt
-from boxnorm.experiments.jobs.control import carry_out
+from boxnorm.experiments.jobs.control import run_attempt
 from boxnorm.experiments.jobs.folder import Job, State
 from boxnorm.experiments.recipes import Recipe
 from boxnorm.fitting.persistence import seal_at
@@ -46,15 +46,15 @@ def run_here(job: Job, last: State | None, args: Namespace, notes: Notes) -> Non
     where = partial(client_for, args.workers, args.scheduler, args.worker_memory)
     try:
         with status("reading", notes) as progress:
-            result = carry_out(attempt, where, [progress])
+            result = run_attempt(attempt, where, [progress])
     except BaseException as error:
-        if attempt.kept:
+        if attempt.has_folder:
             home = f" --jobs {args.jobs}" * bool(args.jobs)
             error.add_note(f"`boxnorm resume {job.id}{home}` goes on from here")
         raise
     finally:
-        if attempt.courier:
-            attempt.courier.close()
+        if attempt.outbox:
+            attempt.outbox.close()
     show(args, result, summary(result))
-    if attempt.courier and not attempt.courier.waiting:
+    if attempt.outbox and not attempt.outbox.waiting:
         deliver(earlier)

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from boxnorm.experiments.results import Line, Study
+from boxnorm.experiments.results import ModelResult, Study
 from boxnorm.tracking.runs import PORTRAIT
 from boxnorm.tracking.tracker import Tracker
 
@@ -89,7 +89,7 @@ def titled(heading: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def curves(tracker: Tracker, lines: list[Line], heading: str, draw: Draw) -> Figure | None:
+def curves(tracker: Tracker, lines: list[ModelResult], heading: str, draw: Draw) -> Figure | None:
     figure, axes = titled(heading)
     for n, line in enumerate(lines):
         style = {"color": f"C{n}", "marker": MARKERS[n], "ms": 4, "label": f" {line.model}"}

@@ -11,29 +11,29 @@ from boxnorm.errors import InputError
 from boxnorm.fitting.registry import entry_for
 from boxnorm.io.sources import holds_tasks, is_published, listed
 from boxnorm.norms import NORMS
-from boxnorm.settings import CompletionSettings, FitSettings, Settings, TaskSettings
+from boxnorm.settings import FitSettings, Settings, settings_for
 from boxnorm.settings.fields import POSITIVE, refuse_unknown
-from boxnorm.settings.recipe import Data, Simulation, SingleFit, Split, Sweep
+from boxnorm.settings.recipe import Data, Simulation, SingleFitSettings, Split, SweepSettings
 from boxnorm.settings.shared import UNSET, USUAL_NORMS
 from boxnorm.settings.toml_text import rebuilt
 from boxnorm.settings.unused import ignored, refuse_unused, unused_settings
 from boxnorm.storage.filesystem import located
 
-Table = dict[str, Any]
+TomlTable = dict[str, Any]
 
 TABLES = ("data", "simulation", "split", "fit", "settings", "models")
 GROUPS: dict[str, type[Settings]] = {
-    "sweep": Sweep,
+    "sweep": SweepSettings,
     "data": Data,
     "simulation": Simulation,
     "split": Split,
-    "fit": SingleFit,
+    "fit": SingleFitSettings,
 }
 RUN_BY_THE_SWEEP = {"random_state": "set `seed` at the top", "n_jobs": "pass --n-jobs to the sweep"}
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelSpec:
     label: str
     settings: FitSettings
     published: float | None  # a figure to print beside ours
@@ -46,12 +46,12 @@ class Recipe:
     `text` is TOML that is safe to record: it has the file's values, and none of its comments.
     """
 
-    sweep: Sweep
+    sweep: SweepSettings
     data: Data
-    models: list[Model]
+    models: list[ModelSpec]
     split: Split = field(default_factory=Split)
     simulation: Simulation | None = None
-    fit: SingleFit | None = None
+    fit: SingleFitSettings | None = None
     text: str | None = None
 
     def places(self) -> list[str]:
@@ -72,7 +72,7 @@ class Recipe:
     def restored(cls, stored: dict[str, Any]) -> "Recipe":
         groups: Any = {n: kind.parse(stored[n]) for n, kind in GROUPS.items() if n in stored}
         models = [
-            Model(label, (TaskSettings if "loss" in own else CompletionSettings).parse(own), figure)
+            ModelSpec(label, settings_for(has_tasks="loss" in own).parse(own), figure)
             for label, own, figure in stored["models"]
         ]
         return cls(models=models, text=stored["text"], **groups)
@@ -99,11 +99,13 @@ def parse(
     text: str, path: Path, source: str | None, repeats: int | None, out: str | None
 ) -> Recipe:
     document = tomllib.loads(text)
-    refuse_unknown(document, [*TABLES, *(field.name for field in Sweep.declared())])
+    refuse_unknown(document, [*TABLES, *(field.name for field in SweepSettings.declared())])
     tables = {name: as_table(name, document.pop(name)) for name in TABLES if name in document}
-    sweep = Sweep.parse({"name": path.stem} | document | ({"repeats": repeats} if repeats else {}))
+    sweep = SweepSettings.parse(
+        {"name": path.stem} | document | ({"repeats": repeats} if repeats else {})
+    )
     groups: dict[str, Any] = {"sweep": sweep}
-    for name in sorted(GROUPS.keys() & {"data", *tables, *["fit"] * bool(out)}):
+    for name in sorted(GROUPS.keys() & {"data", *tables, *(["fit"] if out else [])}):
         with inside(f"[{name}]"):
             groups[name] = GROUPS[name].parse(tables.get(name, {}))
     recipe = anchored(Recipe(models=[], text=rebuilt(text), **groups), path.parent)
@@ -124,7 +126,7 @@ def parse(
     has_tasks = simulation.kind == "clusters" if simulation else holds_tasks(data.source, data)
     if sweep.error in ("task_rmse", "error_rate") and not has_tasks:
         raise InputError(f"the error {sweep.error} is for multitask data")
-    kind = TaskSettings if has_tasks else CompletionSettings
+    kind = settings_for(has_tasks)
     models = read_models(kind, data, tables.get("settings", {}), tables.get("models", {}))
     if recipe.fit:
         if len(models) > 1 or sweep.repeats > 1 or simulation or "split" in tables:
@@ -160,7 +162,9 @@ def anchored(recipe: Recipe, folder: Path) -> Recipe:
     return replace(recipe, data=data, fit=within(recipe.fit, "test", "out"))
 
 
-def read_models(kind: type[FitSettings], data: Data, shared: Table, listed: Table) -> list[Model]:
+def read_models(
+    kind: type[FitSettings], data: Data, shared: TomlTable, listed: TomlTable
+) -> list[ModelSpec]:
     """A model named after a norm has that norm. It takes the shared settings that fit it."""
     with inside("[settings]"):
         usual = checked(kind, {n: v for n, v in shared.items() if n not in UNSET}).norm
@@ -180,7 +184,7 @@ def read_models(kind: type[FitSettings], data: Data, shared: Table, listed: Tabl
             settings = checked(kind, fitting | own)
             unused = unused_in(settings, data)
             refuse_unused(own, unused)
-            models.append(Model(label, settings, figure))
+            models.append(ModelSpec(label, settings, figure))
         replaced = {name for name in own if own[name] != shared.get(name)}
         for name in unused_shared.keys() - replaced:
             if name in unused:
@@ -197,7 +201,7 @@ def unused_in(settings: FitSettings, data: Data) -> dict[str, str]:
     return unused_settings(settings, entry_for(settings.problem).unused(settings, data))
 
 
-def checked(kind: type[FitSettings], table: Table) -> FitSettings:
+def checked(kind: type[FitSettings], table: TomlTable) -> FitSettings:
     refuse_unknown(table, [*(field.name for field in kind.declared()), "published"])
     for name, advice in RUN_BY_THE_SWEEP.items():
         if name in table:
@@ -213,7 +217,7 @@ def inside(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
-def as_table(name: str, value: Any) -> Table:
+def as_table(name: str, value: Any) -> TomlTable:
     if not isinstance(value, dict):
         raise InputError(f"{name} must be a table, written [{name}]")
     return value

@@ -27,7 +27,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Line:
+class ModelResult:
     """One model. `difference` is from the study's first model, split by split.
 
     rank, lam, k and a are those of one fit, whose rank is the median. `seconds` is a median, and
@@ -56,7 +56,7 @@ class Study:
 
     name: str
     error: str
-    lines: list[Line]
+    lines: list[ModelResult]
     run_id: str | None
     finished: bool = True
     is_sweep: bool = True
@@ -65,9 +65,9 @@ class Study:
     def restored(cls, stored: dict[str, Any]) -> "Study":
         """From `asdict`."""
 
-        def line(own: dict[str, Any]) -> Line:
+        def line(own: dict[str, Any]) -> ModelResult:
             error, difference = (own[n] and Estimate(**own[n]) for n in ("error", "difference"))
-            return replace(Line(**own), error=error, difference=difference)
+            return replace(ModelResult(**own), error=error, difference=difference)
 
         return replace(cls(**stored), lines=list(map(line, stored["lines"])))
 
@@ -85,36 +85,38 @@ def find_studies(tracker: Tracker, names: list[str]) -> list[Study]:
     if not names:
         fits = finished(tracker.runs(kind="fit"))[:MAX_FITS]
         uses = Counter(run.name for run in fits)
-        labels = (run.name + f" ({str(run.id)[:6]})" * (uses[run.name] > 1) for run in fits)
+        labels = (r.name if uses[r.name] == 1 else f"{r.name} ({str(r.id)[:6]})" for r in fits)
         lines = [
-            line_of(label, {"": run}, {}, "rmse", None)
+            model_result(label, {"": run}, {}, "rmse", None)
             for label, run in zip(labels, fits, strict=True)
         ]
         studies.append(Study("single fits", "rmse", lines, None, is_sweep=False))
     return [study for study in studies if study.lines]
 
 
-def sweep_study(parent: Run, paths: list[Run]) -> Study:
+def sweep_study(parent: Run, fits: list[Run]) -> Study:
     by_model: dict[str, dict[str, Run]] = {}
-    for run in sorted(paths, key=path_key):
+    for run in sorted(fits, key=fit_key):
         by_model.setdefault(run.tags["model"], {})[run.tags["split"]] = run
     published = json.loads(parent.tags.get("models", "{}"))
     labels = [label for label in published if label in by_model]
     error = parent.tags.get("error", "rmse")
     lines = [
-        line_of(label, by_model[label], by_model[labels[0]] if n else {}, error, published[label])
+        model_result(
+            label, by_model[label], by_model[labels[0]] if n else {}, error, published[label]
+        )
         for n, label in enumerate(labels)
     ]
     return Study(parent.name, error, lines, parent.id, parent.status == "FINISHED")
 
 
-def path_key(run: Run) -> tuple[str, str]:
+def fit_key(run: Run) -> tuple[str, str]:
     return run.tags["model"], run.tags["split"]
 
 
-def line_of(
+def model_result(
     label: str, runs: dict[str, Run], baseline: dict[str, Run], error: str, published: float | None
-) -> Line:
+) -> ModelResult:
     """Both dictionaries hold a run for each split."""
 
     def errors(of: dict[str, Run]) -> dict[str, float]:
@@ -128,7 +130,7 @@ def line_of(
     typical = in_order[(len(in_order) - 1) // 2]
     seconds = [value for run in in_order if (value := fact(run, "seconds")) is not None]
     own, other = errors(runs), errors(baseline)
-    return Line(
+    return ModelResult(
         label,
         len(runs),
         Estimate.of(list(own.values())),

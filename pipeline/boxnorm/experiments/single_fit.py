@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boxnorm.completion.model.priors import Tables, tables_of
 from boxnorm.data.blocks import Dataset
@@ -29,10 +29,13 @@ from boxnorm.storage.archive import Archive, check_replaceable
 from boxnorm.storage.filesystem import located
 from boxnorm.tracking.runs import Recorder
 
+if TYPE_CHECKING:
+    from boxnorm.execution.dask.connect import Client
+
 log = logging.getLogger("boxnorm")
 
 
-class FitWork:
+class SingleFit:
     def __init__(self, recipe: Recipe, replaces: str | None) -> None:
         """`replaces` is the seal of a model that may be replaced even if it holds updates."""
         assert recipe.fit
@@ -59,7 +62,7 @@ class FitWork:
         self,
         attempt: Attempt,
         checkpoint: Archive | None,
-        client: Any,
+        client: "Client | None",
         listeners: Sequence[Listener],
     ) -> dict[str, Any]:
         settings = replace(self.recipe.models[0].settings, client=client)
@@ -70,7 +73,11 @@ class FitWork:
             attempt.run.tags["saved"] = str(located(self.out))
         progress = read_progress(checkpoint, choice_type) if checkpoint else None
         saver = Saver(self.out, self.replaces)
-        own = Keeper(attempt, progress or Progress(0)), saver, Recorder(attempt.run, attempt.post)
+        own = (
+            Checkpointer(attempt, progress or Progress(0)),
+            saver,
+            Recorder(attempt.run, attempt.post),
+        )
         fit = fit_model(settings, self.inputs, [*listeners, *own], progress)
         return fit.summary() | {"run_id": None, "model": self.out}
 
@@ -91,7 +98,7 @@ class Saver(Listener):
             log.warning(shortfall)
 
 
-class Keeper(Listener):
+class Checkpointer(Listener):
     """Keeps a fit's log and checkpoints. An `earlier` attempt's records are logged already."""
 
     def __init__(self, attempt: Attempt, earlier: Progress) -> None:

@@ -1,11 +1,11 @@
-"""One path of a sweep: one model's search and fit on one split. It runs whole on one thread."""
+"""One fit of a sweep: one model's search and solution on one split. It runs whole on one thread."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from boxnorm.data.cells import Cells
 from boxnorm.data.protocols import divide
-from boxnorm.experiments.recipes import Model
+from boxnorm.experiments.recipes import ModelSpec
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.problem import Inputs
 from boxnorm.io.side_features import Features
@@ -14,19 +14,13 @@ from boxnorm.tracking.runs import Recorder, Run
 
 
 @dataclass(frozen=True)
-class Material:
-    """What all paths share. `cells` takes a seed, which only a simulation heeds."""
+class SweepFit:
+    """`cells` takes the seed, which only a simulation heeds."""
 
     cells: Callable[[int], Cells]
-    row_features: Features | None
-    col_features: Features | None
+    side_features: tuple[Features | None, Features | None]
     split: Split
-
-
-@dataclass(frozen=True)
-class Path:
-    material: Material
-    model: Model
+    model: ModelSpec
     repeat: int
     fold: int
     seed: int
@@ -37,13 +31,12 @@ class Path:
         return self.model.label, f"{self.repeat}.{self.fold}"
 
 
-def walk(path: Path) -> Run:
-    material = path.material
-    train, test = divide(material.cells(path.seed), material.split, path.seed, path.fold)
-    settings = replace(path.model.settings, random_state=path.seed, n_jobs=1)
-    inputs = Inputs(train, material.row_features, material.col_features, test)
-    label, split = path.key
-    name = f"{label} {split if material.split.by == 'folds' else path.repeat}"
+def run_fit(fit: SweepFit) -> Run:
+    train, test = divide(fit.cells(fit.seed), fit.split, fit.seed, fit.fold)
+    settings = replace(fit.model.settings, random_state=fit.seed, n_jobs=1)
+    inputs = Inputs(train, *fit.side_features, test)
+    label, split = fit.key
+    name = f"{label} {split if fit.split.by == 'folds' else fit.repeat}"
     run = Run(name, {"kind": "path", "model": label, "split": split})
     fit_model(settings, inputs, [Recorder(run, portrait=split == "0.0")])
     return run

@@ -1,7 +1,7 @@
 """A recipe's sweep, as the work of a job: every model on every split, under one parent run.
 
-A path that is done is in the job's checkpoint and in MLflow. A later sweep of the same recipe and
-data leaves out the paths that it finds there.
+A fit that is done is in the job's checkpoint and in MLflow. A later sweep of the same recipe and
+data leaves out the fits that it finds there.
 """
 
 import hashlib
@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
@@ -21,9 +21,9 @@ from boxnorm.execution import open_executor
 from boxnorm.experiments import sweep_fit
 from boxnorm.experiments.jobs.attempt import Attempt
 from boxnorm.experiments.recipes import Recipe
-from boxnorm.experiments.results import finished, path_key, sweep_study
+from boxnorm.experiments.results import finished, fit_key, sweep_study
 from boxnorm.experiments.single_fit import fingerprint_of, side_features
-from boxnorm.experiments.sweep_fit import Material, Path
+from boxnorm.experiments.sweep_fit import SweepFit
 from boxnorm.fitting.driver import stores_of
 from boxnorm.fitting.listeners import Listener
 from boxnorm.io.options import check_options
@@ -33,11 +33,14 @@ from boxnorm.storage.archive import Archive, ArchiveWriter
 from boxnorm.tracking.runs import Run
 from boxnorm.tracking.tracker import Tracker
 
+if TYPE_CHECKING:
+    from boxnorm.execution.dask.connect import Client
+
 LOOKING_BACK = 20  # seconds that a server is given to find an earlier sweep
 DRAWING = 60  # and to take the plots
 
 
-class SweepWork:
+class Sweep:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         sweep, split, tables = recipe.sweep, recipe.split, side_features(recipe.data)
@@ -58,12 +61,12 @@ class SweepWork:
         divide(sample, split, sweep.seed, 0)
         losses = {getattr(model.settings, "loss", None) for model in recipe.models}
         has_classes = sample.schema and sample.schema.classes
-        if sweep.error == "error_rate" and losses - {"logistic", *[AUTO] * bool(has_classes)}:
+        classifying = {"logistic", AUTO} if has_classes else {"logistic"}
+        if sweep.error == "error_rate" and losses - classifying:
             raise InputError('the error rate is a classifier\'s; set loss = "logistic"')
-        material = Material(cells, *tables, split)
         folds = range(split.folds if split.by == "folds" else 1)
-        self.paths = [
-            Path(material, model, repeat, fold, sweep.seed + repeat)
+        self.fits = [
+            SweepFit(cells, tables, split, model, repeat, fold, sweep.seed + repeat)
             for repeat, fold, model in product(range(sweep.repeats), folds, recipe.models)
         ]
 
@@ -74,44 +77,44 @@ class SweepWork:
         self,
         attempt: Attempt,
         checkpoint: Archive | None,
-        client: Any,
+        client: "Client | None",
         listeners: Sequence[Listener],
     ) -> dict[str, Any]:
-        parent, courier = self._described(attempt.run), attempt.courier
+        parent, outbox = self._described(attempt.run), attempt.outbox
         own = [Run(**stored) for stored in checkpoint.facts["paths"]] if checkpoint else []
         looking = partial(self._earlier, parent, is_settled=attempt.job.fresh or bool(own))
-        parent.key, found = (courier and courier.ask(looking, LOOKING_BACK)) or (parent.key, [])
-        done = {path_key(run): run for run in (*own, *found)}
+        parent.key, found = (outbox and outbox.ask(looking, LOOKING_BACK)) or (parent.key, [])
+        done = {fit_key(run): run for run in (*own, *found)}
         for run in (parent, *(run for run in done.values() if not run.id)):
             attempt.post(run)
 
         def report() -> None:
-            count = sum(path.key in done for path in self.paths)
-            attempt.say(f"{count} of {len(self.paths)} fits done")
+            count = sum(fit.key in done for fit in self.fits)
+            attempt.say(f"{count} of {len(self.fits)} fits done")
             for listener in listeners:
-                listener.on_path(count, len(self.paths))
+                listener.on_path(count, len(self.fits))
 
         report()
-        todo = [path for path in self.paths if path.key not in done]
+        todo = [fit for fit in self.fits if fit.key not in done]
         with open_executor(client, self.recipe.models[0].settings.n_jobs, self.places) as executor:
-            for run in executor.each(sweep_fit.walk, todo):
-                name = hashlib.sha256(json.dumps([parent.key, path_key(run)]).encode()).hexdigest()
-                done[path_key(run)] = run = replace(run, key=name[:32], parent=parent.key)
+            for run in executor.each(sweep_fit.run_fit, todo):
+                key = key_of(parent.key, fit_key(run))
+                done[fit_key(run)] = run = replace(run, key=key, parent=parent.key)
                 own.append(run)
                 attempt.post(run)
-                attempt.offer(partial(write_paths, tuple(own)))
+                attempt.offer(partial(write_fits, tuple(own)))
                 report()
         parent.end()
         attempt.post(parent)
-        if courier:
-            courier.flush()
+        if outbox:
+            outbox.flush()
             for run in (parent, *done.values()):
-                run.id = courier.ids.get(run.key, run.id)
+                run.id = outbox.ids.get(run.key, run.id)
         study = sweep_study(parent, list(done.values()))
-        if courier and not courier.waiting:
+        if outbox and not outbox.waiting:
             from boxnorm.experiments.plots import draw_plots  # Matplotlib is slow to import
 
-            courier.ask(partial(draw_plots, study=study), DRAWING)
+            outbox.ask(partial(draw_plots, study=study), DRAWING)
         return asdict(study)
 
     def _described(self, parent: Run) -> Run:
@@ -128,25 +131,27 @@ class SweepWork:
         return parent
 
     def _earlier(self, parent: Run, tracker: Tracker, is_settled: bool) -> tuple[str, list[Run]]:
-        """The key of the sweep to go on with, and the paths that it has."""
+        """The key of the sweep to go on with, and the fits that it has."""
         same = [] if is_settled else tracker.runs(kind="sweep", identity=parent.tags["identity"])
         found = tracker.find(parent.key) or next(iter(same), None)
         return (found.key, finished(tracker.runs(found.id))) if found else (parent.key, [])
 
     def _identity(self) -> str:
-        """A hash of all that decides a path's result. More repeats extend a sweep."""
+        """A hash of all that decides a fit's result. More repeats extend a sweep."""
         recipe = self.recipe
         models = {m.label: m.settings.recorded() | {"n_jobs": -1} for m in recipe.models}
         parts = recipe.sweep.name, recipe.sweep.seed, self._fingerprint, recipe.split.values()
-        return hashlib.sha256(json.dumps([*parts, models], sort_keys=True).encode()).hexdigest()[
-            :32
-        ]
+        return key_of(*parts, models)
 
 
-def write_paths(runs: Sequence[Run], writer: ArchiveWriter) -> None:
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def write_fits(runs: Sequence[Run], writer: ArchiveWriter) -> None:
     writer.facts["paths"] = [vars(run) for run in runs]
 
 
 def cells_of(data: Cells | Dataset, seed: int) -> Cells:
-    """A store is read where the path runs."""
+    """A store is read where the fit runs."""
     return in_memory(data)

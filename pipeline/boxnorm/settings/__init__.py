@@ -13,4 +13,10 @@ __all__ = [
     "Layout",
     "Settings",
     "TaskSettings",
+    "settings_for",
 ]
+
+
+def settings_for(has_tasks: bool) -> type[FitSettings]:
+    """The settings of a fit to examples of tasks, or else to cells."""
+    return TaskSettings if has_tasks else CompletionSettings

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields, replace
 from difflib import get_close_matches
 from inspect import cleandoc
 from typing import Any, Self
@@ -40,7 +40,9 @@ class Kind:
             raise InputError(f"{name} must be {self.described}; got {value!r}") from None
 
 
-def satisfying(described: str, test: Callable[[Any], bool], convert: Any = lambda x: x) -> Kind:
+def satisfying(
+    described: str, test: Callable[[Any], bool], convert: Callable[[Any], Any] = lambda x: x
+) -> Kind:
     def parse(value: Any) -> Any:
         converted = convert(value)
         if not test(converted):
@@ -63,7 +65,7 @@ def to_int(value: Any) -> int:
 
 
 def number(least: float = -math.inf) -> Kind:
-    described = "a number" + f" from {least:g} up" * (least > -math.inf)
+    described = f"a number from {least:g} up" if least > -math.inf else "a number"
     return satisfying(described, lambda x: math.isfinite(x) and x >= least, to_float)
 
 
@@ -112,7 +114,7 @@ class Settings:
     """A group of settings. The constructor stores them as given, as scikit-learn requires."""
 
     @classmethod
-    def declared(cls) -> list[Any]:
+    def declared(cls) -> list[Field[Any]]:
         """The fields that are flags and recipe keys."""
         return [f for f in fields(cls) if f.metadata["flag"]]
 

@@ -23,7 +23,7 @@ ERRORS = ("rmse", "mae", "nmae", "relative_error", "task_rmse", "error_rate")
 
 
 @dataclass(eq=False, repr=False)
-class Sweep(Settings):
+class SweepSettings(Settings):
     name: str | None = setting(None, TEXT | NONE, "What the runs and the report call it.")
     repeats: int = setting(1, whole(1), "How many times to draw the split, and fit every model.")
     seed: int = setting(0, whole(0), "The first repeat's seed. Each further one adds 1.")
@@ -45,7 +45,7 @@ class Data(Layout):
 
 
 @dataclass(eq=False, repr=False)
-class SingleFit(Settings):
+class SingleFitSettings(Settings):
     """In place of a sweep: one model, fitted by all the workers together, and kept."""
 
     test: str | None = setting(None, TEXT | NONE, "Test on the cells of this file.", "FILE")

@@ -1,7 +1,7 @@
 """Tracking for estimators."""
 
 from boxnorm.fitting.estimator import observers
-from boxnorm.tracking.standalone import Standalone
+from boxnorm.tracking.outbox import FitTracker
 from boxnorm.tracking.tracker import BY_ID, Tracking, chosen_uri, import_mlflow
 
 
@@ -12,14 +12,14 @@ def autolog(disable: bool = False, experiment: str | None = None) -> None:
     `mlflow.db` in the current folder. Inside `mlflow.start_run` they become its children.
     """
 
-    def start(estimator: str) -> Standalone:
+    def start(estimator: str) -> FitTracker:
         mlflow = import_mlflow()
         uri, parent = chosen_uri(), mlflow.active_run()
         # `mlflow.set_experiment` leaves its choice in the environment.
         chosen = mlflow.environment_variables.MLFLOW_EXPERIMENT_ID.get()
         number = parent.info.experiment_id if parent else None if experiment else chosen
         name = mlflow.get_experiment(number).name if number else experiment
-        return Standalone(
+        return FitTracker(
             estimator, Tracking.of(name, uri), uri, parent and BY_ID + parent.info.run_id
         )
 

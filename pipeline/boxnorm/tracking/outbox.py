@@ -1,6 +1,6 @@
 """Taking runs to MLflow on a thread of their own, so that a slow or dead server harms no fit.
 
-What has not arrived by the end waits in an *outbox*, a JSON file for each run, for a later command.
+What has not arrived by the end waits in a folder, a JSON file for each run, for a later command.
 """
 
 import logging
@@ -19,8 +19,7 @@ from uuid import uuid4
 from boxnorm.errors import StorageError, TrackingError
 from boxnorm.storage.documents import read_document, write_document
 from boxnorm.storage.filesystem import located, reaching, remove
-from boxnorm.tracking.delivery import Delivery
-from boxnorm.tracking.runs import Run
+from boxnorm.tracking.runs import Recorder, Run
 from boxnorm.tracking.tracker import Tracker, Tracking, default_uri, import_mlflow, sqlite_file
 
 log = logging.getLogger("boxnorm")
@@ -28,12 +27,15 @@ log = logging.getLogger("boxnorm")
 R = TypeVar("R")
 
 OUTBOX = "outbox"  # in a job's folder
-TRIP_EVERY = 2.0  # seconds
+SEND_EVERY = 2.0  # seconds
 GRACE, GRACE_PER_RUN = 5.0, 0.2  # seconds that a server is given at the end
 
 
-class Courier:
-    """`uri` is this machine's way to the store, with any login. `ids` holds MLflow's, by key."""
+class Outbox:
+    """The runs that wait to be sent to one experiment.
+
+    `uri` is this machine's way to the store, with any login. `ids` holds MLflow's ids, by key.
+    """
 
     def __init__(
         self, tracking: Tracking, uri: str | None = None, warn: Callable[[str], None] = log.warning
@@ -43,14 +45,16 @@ class Courier:
         self.ids: dict[str, str] = {}
         self.waiting: dict[str, Run] = {}
         self._files: dict[str, Path] = {}
-        self._deliveries: dict[str, Delivery] = {}
-        self._errands: SimpleQueue[Any] = SimpleQueue()
+        self._mirrors: dict[str, Run] = {}  # what MLflow has of the runs that go on
+        self._requests: SimpleQueue[tuple[Callable[[Tracker], Any], Future[Any] | None]] = (
+            SimpleQueue()
+        )
         self._lock, self._thread = Lock(), Thread(target=self._work, daemon=True)
         self._tracker: Tracker | None = None
         self._warned = self._closed = False
 
     def post(self, run: Run, file: Path | None = None) -> None:
-        """Replaces any earlier state of the run that waits. `file` is its copy in an outbox."""
+        """Replaces any earlier state of the run that waits. `file` is its copy on disk."""
         with self._lock:
             self.waiting[run.key] = run.copy()
             self._files |= {run.key: file} if file else {}
@@ -59,45 +63,48 @@ class Courier:
     def ask(self, question: Callable[[Tracker], R], seconds: float | None = GRACE) -> R | None:
         """The answer, or None if MLflow fails or a server takes too long. A file is waited for."""
         answer: Future[R] = Future()
-        self._errands.put((question, answer))
+        self._requests.put((question, answer))
         self._start()
         try:
             return answer.result(None if sqlite_file(self.uri) else seconds)
         except (TrackingError, TimeoutError) as error:
-            self._complain(error)
+            self._warn_once(error)
             return None
 
-    def flush(self, outbox: Path | None = None, patient: bool = False) -> None:
-        """Deliver now. What is left goes into the `outbox`, and the courier keeps trying."""
+    def flush(self, folder: Path | None = None, patient: bool = False) -> None:
+        """Deliver now. What is left goes into the `folder`, and the thread keeps trying."""
         if self.waiting:
-            self.ask(self._trip, None if patient else GRACE + GRACE_PER_RUN * len(self.waiting))
-        if not (outbox and self.waiting):
+            self.ask(
+                self._send_waiting, None if patient else GRACE + GRACE_PER_RUN * len(self.waiting)
+            )
+        if not (folder and self.waiting):
             return
         try:
             for key, run in dict(self.waiting).items():
-                file = outbox / f"{key}.json"
+                file = folder / f"{key}.json"
                 write_document(file, asdict(self.tracking) | {"run": asdict(run)})
                 self._files[key] = file
-            self.warn(f"MLflow's records wait in {outbox}; a later command delivers them")
+            self.warn(f"MLflow's records wait in {folder}; a later command delivers them")
         except StorageError as error:
             self.warn(f"MLflow's records are lost: {error}")
 
     def close(self) -> None:
         self._closed = True
-        self._errands.put((self._trip, None))
+        self._requests.put((self._send_waiting, None))
 
     def _start(self) -> None:
         if self._thread.ident is None:
             import_mlflow()  # imports and a new database would fight the fit for the interpreter
             self._thread.start()
             if sqlite_file(self.uri):
-                self.ask(self._trip)
+                self.ask(self._send_waiting)
 
     def _work(self) -> None:
         while not self._closed:
-            question, answer = self._trip, None
-            with suppress(Empty):
-                question, answer = self._errands.get(timeout=TRIP_EVERY)
+            try:
+                question, answer = self._requests.get(timeout=SEND_EVERY)
+            except Empty:
+                question, answer = self._send_waiting, None
             if self._closed or not (answer or self.waiting):
                 continue
             try:
@@ -105,28 +112,28 @@ class Courier:
                 if answer:
                     answer.set_result(result)
             except Exception as error:
-                (answer.set_exception if answer else self._complain)(error)
+                (answer.set_exception if answer else self._warn_once)(error)
 
     def _open(self) -> Tracker:
         self._tracker = self._tracker or Tracker(self.uri, self.tracking.experiment)
         return self._tracker
 
-    def _trip(self, _: Tracker) -> None:
+    def _send_waiting(self, _: Tracker) -> None:
         """Parents go first. A run that MLflow refuses does not hold up the others."""
         for run in sorted(dict(self.waiting).values(), key=lambda run: run.parent is not None):
             if self._closed:
                 return
             tracker = self._open()
             try:
-                delivery = self._deliveries.pop(run.key, None) or Delivery(tracker, run)
-                self.ids[run.key] = delivery.id
-                delivery.send(run)
+                there = self._mirrors.pop(run.key, None) or tracker.mirror(run)
+                self.ids[run.key] = str(there.id)
+                tracker.update(there, run)
             except TrackingError as error:
-                self._tracker = None  # if it cannot be opened again, the trip ends
-                self._complain(error)
+                self._tracker = None  # if it cannot be opened again, this pass ends
+                self._warn_once(error)
                 continue
             if run.status == "RUNNING":
-                self._deliveries[run.key] = delivery
+                self._mirrors[run.key] = there
             with self._lock:
                 if self.waiting[run.key] is run:
                     del self.waiting[run.key]
@@ -134,10 +141,38 @@ class Courier:
                 with suppress(StorageError):
                     remove(file)
 
-    def _complain(self, error: Exception) -> None:
+    def _warn_once(self, error: Exception) -> None:
         if not self._warned:
             self._warned = True
             self.warn(str(error) or f"MLflow at {self.tracking.uri} is slow to answer")
+
+
+class FitTracker(Recorder):
+    """Records a fit that is not a job's, through an outbox of its own.
+
+    `uri` is as for an `Outbox`, `parent` is a run's key, and `home` is the folder of jobs.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        tracking: Tracking,
+        uri: str | None = None,
+        parent: str | None = None,
+        home: Path | None = None,
+    ) -> None:
+        super().__init__(Run(name, {"kind": "fit"}, parent=parent), self._send)
+        self.outbox, self.home = Outbox(tracking, uri), home
+
+    @property
+    def id(self) -> str | None:
+        return self.outbox.ids.get(self.run.key)
+
+    def _send(self, run: Run) -> None:
+        self.outbox.post(run)
+        if run.ended:
+            self.outbox.flush((self.home or jobs_home()) / new_id() / OUTBOX)
+            self.outbox.close()
 
 
 def jobs_home(given: str | None = None) -> Path:
@@ -169,12 +204,12 @@ def read_outbox(files: Iterable[Path]) -> Iterator[tuple[Tracking, Run, Path]]:
 
 def deliver(files: Iterable[Path], patient: bool = False) -> None:
     """Outbox files, to their stores. This machine's login goes to no server but its own."""
-    couriers: dict[Tracking, Courier] = {}
+    outboxes: dict[Tracking, Outbox] = {}
     for tracking, run, file in read_outbox(files):
         unset = not os.environ.get("MLFLOW_TRACKING_URI")
         local = sqlite_file(tracking.uri)
         if local.parent.is_dir() if local else unset or tracking.is_at(default_uri()):
-            couriers.setdefault(tracking, Courier(tracking)).post(run, file)
-    for courier in couriers.values():
-        courier.flush(patient=patient)
-        courier.close()
+            outboxes.setdefault(tracking, Outbox(tracking)).post(run, file)
+    for outbox in outboxes.values():
+        outbox.flush(patient=patient)
+        outbox.close()

@@ -10,13 +10,16 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from filelock import FileLock
 
 from boxnorm.errors import LOGIN, TrackingError, without_login, without_secrets
-from boxnorm.tracking.runs import Run
+from boxnorm.tracking.runs import Run, now
+
+if TYPE_CHECKING:
+    from mlflow import entities
 
 EXPERIMENT = "boxnorm"
 OURS, PARENT = "boxnorm.", "mlflow.parentRunId"  # tags
@@ -76,7 +79,7 @@ class Tracking:
         return Tracking.of(self.experiment, uri) == self
 
 
-def as_run(tracked: Any) -> Run:
+def as_run(tracked: "entities.Run") -> Run:
     """With each metric's last value alone."""
     info, data = tracked.info, tracked.data
     tags = {name[len(OURS) :]: text for name, text in data.tags.items() if name.startswith(OURS)}
@@ -87,11 +90,12 @@ def as_run(tracked: Any) -> Run:
 
 
 class Tracker:
-    """One experiment in one MLflow store."""
+    """One experiment in one MLflow store. Sending a run twice, or from two machines, is safe."""
 
     def __init__(self, uri: str | None, experiment: str | None, create: bool = True) -> None:
         self.mlflow, self.uri = import_mlflow(), with_escaped_login(uri or default_uri())
         self._file = sqlite_file(self.uri)
+        self._created: set[str] = set()  # keys of runs that no earlier attempt has written to
         name = Tracking.of(experiment).experiment
         # Processes that create one SQLite store together crash in its migrations.
         with self.errors(), FileLock(f"{self._file}.lock") if self._file else nullcontext():
@@ -123,6 +127,46 @@ class Tracker:
             for spare in copies[1:]:
                 self.client.delete_run(spare.id)
         return copies[0] if copies else None
+
+    def mirror(self, run: Run) -> Run:
+        """MLflow's copy of a run, with the metrics' histories. It is made if there is none."""
+        self._created.discard(run.key)
+        if not (there := self.find(run.key)):
+            there = self._create(run)
+            self._created.add(run.key)
+        for name in there.metrics:
+            there.metrics[name] = [(*at, 0) for at in self.history(str(there.id), name).items()]
+        return there
+
+    def update(self, there: Run, run: Run) -> None:
+        """Send what `run` has and `there`, which mirrors MLflow's copy, lacks."""
+        entities, run_id = self.mlflow.entities, str(there.id)
+        if there.status == "FINISHED" and run.status in ("FAILED", "KILLED"):
+            return  # late news of an attempt that another has made good
+        sent = {name: {point[0] for point in own} for name, own in there.metrics.items()}
+        points = [
+            entities.Metric(name, value, time, step)
+            for name, own in run.metrics.items()
+            for step, value, time in own
+            if step not in sent.get(name, ())
+        ]
+        params = [entities.Param(n, v) for n, v in run.params.items() if n not in there.params]
+        tags = [entities.RunTag(OURS + n, v) for n, v in run.tags.items() if there.tags.get(n) != v]
+        with self.errors():
+            if points or params or tags:
+                self.client.log_batch(run_id, points, params, tags)
+            for point in points:
+                there.measure({point.key: point.value}, point.step)
+            for name in run.files.keys() - there.files.keys():
+                self.client.log_text(run_id, run.files[name], name)
+            if "failure" in there.tags.keys() - run.tags.keys():
+                self.client.delete_tag(run_id, f"{OURS}failure")
+            if run.status == "FINISHED" and there.key not in self._created:
+                self._show_final_values(there, run)
+            if run.status != there.status:
+                self.client.set_terminated(run_id, run.status, run.ended)
+        there.tags, there.files, there.status = run.tags, run.files, run.status
+        there.params |= run.params
 
     def runs(self, parent: str | None = None, **tags: str) -> list[Run]:
         """The runs with this parent's id and these tags of ours, newest first."""
@@ -162,6 +206,28 @@ class Tracker:
             failure = TrackingError(f"MLflow at {address} failed: {cause_of(error)}")
             # A traceback would show the library's own message, which has the whole URI.
             raise failure from (error if address == self.uri else None)
+
+    def _create(self, run: Run) -> Run:
+        """An empty run, as MLflow then has it."""
+        tags = {OURS + name: text for name, text in (run.tags | {"key": run.key}).items()}
+        tags["mlflow.source.name"] = "boxnorm"
+        if run.parent:
+            if not (parent := self.find(run.parent)):
+                raise TrackingError(f"the run {run.name!r} has no parent in MLflow")
+            tags[PARENT] = str(parent.id)
+        with self.errors():
+            self.client.create_run(self.experiment_id, run.began, tags, run.name)
+        if not (made := self.find(run.key)):
+            raise TrackingError(f"MLflow has lost the run {run.name!r}")
+        return made
+
+    def _show_final_values(self, there: Run, run: Run) -> None:
+        """MLflow shows a metric's highest step, which a lost attempt may have written."""
+        shown = self.client.get_run(there.id).data.metrics
+        for name, value in run.latest.items():
+            if shown.get(name) != value:
+                last_step = max(point[0] for point in there.metrics[name])
+                self.client.log_metric(there.id, name, value, now(), last_step)
 
     def _probe(self) -> None:
         """Fail at once if the server is down, where MLflow would retry for four minutes.

@@ -14,7 +14,7 @@ from boxnorm.cli.grammar.flags import (
 )
 from boxnorm.settings import CompletionSettings, FitSettings, Layout, TaskSettings
 from boxnorm.settings.fields import whole
-from boxnorm.settings.recipe import Data, SingleFit
+from boxnorm.settings.recipe import Data, SingleFitSettings
 
 
 def declare(command: Command) -> None:
@@ -47,7 +47,7 @@ def declare(command: Command) -> None:
 
     fit = command("fit", "fit a model, choosing whatever is not given on validation cells")
     fit.add_argument("data", nargs="+", metavar="DATA", help=f"Several files, or {DATA}.")
-    add_settings(fit, SingleFit, "testing and saving")
+    add_settings(fit, SingleFitSettings, "testing and saving")
     add_cluster(fit)
     add_job(fit)
     add_settings(

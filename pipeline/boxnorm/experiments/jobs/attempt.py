@@ -10,9 +10,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from os import getpid
+from pathlib import Path
 from threading import Event, Lock, Thread, get_ident
 from time import gmtime, monotonic, strftime
-from typing import Any
 
 from boxnorm.errors import (
     BoxnormError,
@@ -27,7 +27,7 @@ from boxnorm.experiments.jobs import checkpoints
 from boxnorm.experiments.jobs.folder import BEAT, Job, State
 from boxnorm.storage.archive import Archive
 from boxnorm.storage.filesystem import is_url, remove
-from boxnorm.tracking.outbox import Courier, backlog, read_outbox
+from boxnorm.tracking.outbox import Outbox, backlog, read_outbox
 from boxnorm.tracking.runs import Run, reason
 
 log = logging.getLogger("boxnorm")
@@ -39,18 +39,18 @@ SAVING_SHARE = 0.05  # of the time, at most
 class Attempt(logging.Handler):
     """`last` is the state of the attempt before, if the job has a folder already.
 
-    The work fills in and posts `run`, and `offer`s checkpoints. `uri` is as for a `Courier`.
+    The work fills in and posts `run`, and `offer`s checkpoints. `uri` is as for an `Outbox`.
     """
 
     def __init__(self, job: Job, last: State | None, uri: str | None = None) -> None:
         super().__init__()
-        self.job, self.kept, self.passing = job, last is not None, last is None
+        self.job, self.has_folder, self.is_temporary = job, last is not None, last is None
         self.state = (last or State("0000", "")).next(
             "running", process=(platform.node(), getpid())
         )
         tags = {"kind": "fit" if job.recipe.fit else "sweep", "job": job.id}
         self.run = Run(str(job.recipe.sweep.name), tags, self.state.run_key or job.id)
-        self.courier = Courier(job.tracking, uri, self._warn) if job.tracking else None
+        self.outbox = Outbox(job.tracking, uri, self._warn) if job.tracking else None
         self._thread, self._lock, self._over = get_ident(), Lock(), Event()
         self._stop: str | None = None
         self._fingerprint: Callable[[], str] | None = None
@@ -58,15 +58,15 @@ class Attempt(logging.Handler):
         self._due, self._posted = monotonic() + job.checkpoint_every, False
 
     @contextmanager
-    def under_way(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         log.addHandler(self)
         try:
             self.say(f"attempt on {platform.node()}")
-            if self.kept:
+            if self.has_folder:
                 self._beat()
             Thread(target=self._keep_beating, daemon=True).start()
             for _, run, file in read_outbox(
-                backlog(self.job.outbox, "*.json") if self.kept else []
+                backlog(self.job.outbox_folder, "*.json") if self.has_folder else []
             ):
                 self.post(run, file)
             with stopping_when(lambda: self._stop):
@@ -82,7 +82,7 @@ class Attempt(logging.Handler):
     def resume(self, fingerprint: Callable[[], str]) -> Archive | None:
         """The checkpoint to go on from, if there is one and the data are what they were."""
         self._fingerprint = fingerprint
-        if not self.kept:
+        if not self.has_folder:
             return None
         refuse_changed(self.job, self.state, found := fingerprint())
         self.state.fingerprint = found
@@ -100,10 +100,10 @@ class Attempt(logging.Handler):
             every = self.job.checkpoint_every
             self._due = monotonic() + (every and max(every, (monotonic() - began) / SAVING_SHARE))
 
-    def post(self, run: Run, file: Any = None) -> None:
-        if self.courier and self._stop != REPLACED:
+    def post(self, run: Run, file: Path | None = None) -> None:
+        if self.outbox and self._stop != REPLACED:
             self._posted = True
-            self.courier.post(run, file)
+            self.outbox.post(run, file)
 
     def say(self, line: str) -> None:
         self.state.log.append(f"{strftime('%Y-%m-%d %H:%M:%SZ', gmtime())} {without_secrets(line)}")
@@ -121,10 +121,10 @@ class Attempt(logging.Handler):
         write, self._offered = self._offered, None
         try:
             if write and self._stop != REPLACED:
-                if not self.kept:
+                if not self.has_folder:
                     self.state.fingerprint = self._fingerprint and self._fingerprint()
                     self.job.write()
-                    self.kept = True
+                    self.has_folder = True
                 if self.state.run_key != self.run.key:
                     self._beat()
                 checkpoints.save(self.job.folder / "checkpoints", write)
@@ -134,7 +134,7 @@ class Attempt(logging.Handler):
     def _keep_beating(self) -> None:
         while not self._over.wait(BEAT):
             with suppress(StorageError):  # the store may be back for the next
-                if self.kept:
+                if self.has_folder:
                     self._beat()
 
     def _beat(self) -> None:
@@ -147,32 +147,32 @@ class Attempt(logging.Handler):
                 self._stop = CANCELLED
 
     def _end(self, error: BaseException | None) -> None:
-        state, courier = self.state, self.courier
-        if self.kept:
+        state, outbox = self.state, self.outbox
+        if self.has_folder:
             with suppress(StorageError):
                 self._beat()
         if error and not isinstance(error, InputError):
             self._save()
-        if error and (self._posted or not self.passing):
+        if error and (self._posted or not self.is_temporary):
             self.run.end(error)
             self.post(self.run)
-        if courier and self._stop == REPLACED:
-            courier.close()
-        elif courier:
-            courier.flush(self.job.outbox)
+        if outbox and self._stop == REPLACED:
+            outbox.close()
+        elif outbox:
+            outbox.flush(self.job.outbox_folder)
             if state.result is not None:
-                state.result["run_id"] = courier.ids.get(self.run.key)
+                state.result["run_id"] = outbox.ids.get(self.run.key)
         if not isinstance(error, BoxnormError | KeyboardInterrupt | None):
             self.say("".join(traceback.format_exception(error)))
         state.reason = None if error is None else reason(error)
-        self.say(ending(error) + f": {state.reason}" * bool(error))
+        self.say(f"{final_status(error)}: {state.reason}" if error else final_status(error))
         self._over.set()
         try:
             with self._lock:
-                state.status = ending(error)
-                if self.kept:
+                state.status = final_status(error)
+                if self.has_folder:
                     self._leave(finished=error is None)
-                self.kept &= error is not None or not self.passing
+                self.has_folder &= error is not None or not self.is_temporary
         except StorageError as trouble:
             log.warning(trouble)
 
@@ -180,14 +180,14 @@ class Attempt(logging.Handler):
         folder = self.job.folder
         self.job.record(self.state)
         if finished:
-            for name in ("job.json", "attempts", "checkpoints")[0 if self.passing else 2 :]:
+            for name in ("job.json", "attempts", "checkpoints")[0 if self.is_temporary else 2 :]:
                 remove(folder / name)
             for empty in () if is_url(folder) else (folder, folder.parent):
                 with suppress(OSError):
                     empty.rmdir()
 
 
-def ending(error: BaseException | None) -> str:
+def final_status(error: BaseException | None) -> str:
     if error is None:
         return "finished"
     if isinstance(error, Stopped) and str(error) == CANCELLED:

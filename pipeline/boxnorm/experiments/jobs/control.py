@@ -9,47 +9,49 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from time import monotonic, sleep
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from boxnorm.errors import ClusterError, InputError, Stopped
 from boxnorm.experiments.jobs.attempt import CANCELLED, Attempt, refuse_changed
 from boxnorm.experiments.jobs.folder import BEAT, QUIET, Job
-from boxnorm.experiments.single_fit import FitWork
-from boxnorm.experiments.sweeps import SweepWork
+from boxnorm.experiments.single_fit import SingleFit
+from boxnorm.experiments.sweeps import Sweep
 from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.persistence import holds_updates, seal_at
 from boxnorm.storage.archive import check_replaceable
 from boxnorm.storage.filesystem import is_there, is_url, located, reaching, remove
-from boxnorm.tracking.outbox import Courier
-from boxnorm.tracking.runs import Run
 from boxnorm.tracking.tracker import Tracking, default_uri, sqlite_file
+
+if TYPE_CHECKING:
+    from boxnorm.execution.dask.connect import Client
 
 log = logging.getLogger("boxnorm")
 
+ENDED = ("finished", "failed", "cancelled")
 LINGER = 600  # seconds for which a finished driver keeps trying a dead MLflow
 
 
-def work_of(job: Job) -> FitWork | SweepWork:
+def load_work(job: Job) -> SingleFit | Sweep:
     """Reads and checks the data."""
-    return FitWork(job.recipe, job.replaces) if job.recipe.fit else SweepWork(job.recipe)
+    return SingleFit(job.recipe, job.replaces) if job.recipe.fit else Sweep(job.recipe)
 
 
-def carry_out(
+def run_attempt(
     attempt: Attempt,
-    where: Callable[[], AbstractContextManager[Any]],
+    where: Callable[[], AbstractContextManager["Client | None"]],
     listeners: Sequence[Listener] = (),
 ) -> dict[str, Any]:
     """`where` gives a Dask client, or None for threads. It is called once the data are read."""
-    with attempt.under_way():
-        work = work_of(attempt.job)
+    with attempt.running():
+        work = load_work(attempt.job)
         checkpoint = attempt.resume(work.fingerprint)
         with where() as client:
             attempt.state.result = work.run(attempt, checkpoint, client, listeners)
     return attempt.state.result
 
 
-def submit(job: Job, client: Any, is_new: bool) -> None:
+def submit(job: Job, client: "Client", is_new: bool) -> None:
     """Check the cluster, and leave the job to it."""
     from boxnorm.execution.dask import detached  # Dask is slow to import
 
@@ -61,7 +63,7 @@ def submit(job: Job, client: Any, is_new: bool) -> None:
     for out in written:
         check_replaceable(out, "model")
         if is_new and holds_updates(out) and sees_data(job):
-            work_of(job)  # which refuses to lose them
+            load_work(job)  # which refuses to lose them
     if job.tracking and (database := sqlite_file(job.tracking.uri)):
         written.append(str(database))
     if is_new:
@@ -82,22 +84,22 @@ def submit(job: Job, client: Any, is_new: bool) -> None:
     detached.detach(client, drive, str(job.folder), login, platform.node())
 
 
-def drive(client: Any, folder: str, uri: str | None, sender: str) -> None:
+def drive(client: "Client", folder: str, uri: str | None, sender: str) -> None:
     """A job's driver, on a worker. Dask may start it again, also when it has ended."""
     job = Job.open(located(folder))
-    if (last := job.state()).status in ("finished", "failed", "cancelled"):
+    if (last := job.state()).status in ENDED:
         return
     if job.tracking and is_loopback(job.tracking.uri) and sender != platform.node():
         uri = os.environ.get("MLFLOW_TRACKING_URI") or uri  # "localhost" was another machine
     log.setLevel(logging.INFO)
     attempt = Attempt(job, last, uri)
     with suppress(Exception):  # the attempt has recorded it
-        carry_out(attempt, lambda: nullcontext(client))
-    if courier := attempt.courier:
+        run_attempt(attempt, lambda: nullcontext(client))
+    if outbox := attempt.outbox:
         deadline = monotonic() + LINGER
-        while courier.waiting and client.status == "running" and monotonic() < deadline:
+        while outbox.waiting and client.status == "running" and monotonic() < deadline:
             sleep(BEAT / 4)
-        courier.close()
+        outbox.close()
 
 
 def prepare_resume(job: Job, overwrite: bool = False) -> None:
@@ -114,7 +116,7 @@ def prepare_resume(job: Job, overwrite: bool = False) -> None:
         job.replaces = seal_at(job.recipe.fit.out)
         job.write()
     if last.fingerprint and sees_data(job):
-        refuse_changed(job, last, work_of(job).fingerprint())
+        refuse_changed(job, last, load_work(job).fingerprint())
     job.mark_cancelled(False)
 
 
@@ -125,27 +127,21 @@ def sees_data(job: Job) -> bool:
 
 def cancel(job: Job) -> str:
     """Returns the job's status once it has stopped."""
-    if (last := job.state()).status in ("finished", "failed", "cancelled"):
+    if (last := job.state()).status in ENDED:
         return last.status
     job.mark_cancelled(True)
     deadline = monotonic() + 4 * QUIET
     while job.is_alive() and monotonic() < deadline:
         pass
-    if (last := job.state()).status not in ("finished", "failed", "cancelled"):
+    if (last := job.state()).status not in ENDED:
         job.record(last.next("cancelled", reason=CANCELLED))  # no driver is there to say so
-        if job.tracking:
-            run = Attempt(job, last).run
-            run.end(Stopped(CANCELLED))
-            announce(job, run)
+        attempt = Attempt(job, last)
+        if outbox := attempt.outbox:
+            attempt.run.end(Stopped(CANCELLED))
+            outbox.post(attempt.run)
+            outbox.flush(job.outbox_folder)
+            outbox.close()
     return job.state().status
-
-
-def announce(job: Job, run: Run) -> None:
-    assert job.tracking
-    courier = Courier(job.tracking)
-    courier.post(run)
-    courier.flush(job.outbox)
-    courier.close()
 
 
 @contextmanager

@@ -90,7 +90,7 @@ class Job:
         return self.folder.name
 
     @property
-    def outbox(self) -> Path:
+    def outbox_folder(self) -> Path:
         return self.folder / OUTBOX
 
     def write(self) -> None:
