@@ -38,7 +38,7 @@ COMMANDS = {
 
 # A child starts with all this imported, so that the kills fall in the work and not in the imports.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["boxnorm.cli.fit", "boxnorm.cli.ingest", "zarr"])
+processes.set_forkserver_preload(["boxnorm.cli.foreground", "boxnorm.io.ingest", "zarr"])
 
 
 def child(folder: Path, command: str, started) -> None:

@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the docstrings and the commands' grammar.
+"""Write docs/reference.md from the docstrings and the commands' parser.
 
 python jobs/reference.py
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import boxnorm
-from boxnorm.cli.grammar import build_parser
+from boxnorm.cli.parser import build_parser
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.M)

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from boxnorm import MatrixCompletion
-from boxnorm.cli.grammar import build_parser
+from boxnorm.cli.parser import build_parser
 from boxnorm.norms import box
 from samples import FIXED, planted, related_tasks, write_ratings
 

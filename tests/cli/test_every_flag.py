@@ -21,8 +21,8 @@ import pytest
 from cryptography import x509
 
 from boxnorm.cli import main
-from boxnorm.cli.grammar import build_parser
-from boxnorm.cli.grammar.flags import names
+from boxnorm.cli.flags import names
+from boxnorm.cli.parser import build_parser
 from boxnorm.experiments.recipes import GROUPS, RUN_BY_THE_SWEEP
 from boxnorm.settings import CompletionSettings, TaskSettings
 from boxnorm.storage.store import open_store
@@ -164,9 +164,8 @@ def outcome(prepared, run, monkeypatch):
 
         monkeypatch.setattr(target, noting)
 
-    note("boxnorm.cli.submit.connect", lambda _: nullcontext())
     note(
-        "boxnorm.cli.submit.submit",
+        "boxnorm.experiments.jobs.control.submit",
         lambda *_: None,
         lambda job, *_: (job.recipe.stored(), job.tracking, job.fresh, bool(job.replaces)),
     )
@@ -174,11 +173,11 @@ def outcome(prepared, run, monkeypatch):
     note("boxnorm.execution.dask.connect.local_cluster", lambda *_: nullcontext())
     note("boxnorm.execution.dask.detached.jobs_folders", lambda _: ["boxnorm-jobs"])
     note("boxnorm.execution.thread_count")
-    note("boxnorm.cli.common.jobs_home")
+    note("boxnorm.cli.connections.jobs_home")
     note("boxnorm.cli.foreground.Attempt", noted=lambda job, _: job.folder.parent)
     note("boxnorm.cli.foreground.Job", noted=lambda folder, *rest: (folder.parent, rest[3]))
     note(
-        "boxnorm.cli.ui.serving",
+        "boxnorm.tracking.ui.serving",
         lambda *_: nullcontext(("url", None)),
         lambda tracker, port: (tracker.experiment_id, port),
     )

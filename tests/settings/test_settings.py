@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from boxnorm import InputError, MatrixCompletion
-from boxnorm.cli.grammar import build_parser
-from boxnorm.cli.grammar.flags import settings_from
+from boxnorm.cli.flags import settings_from
+from boxnorm.cli.parser import build_parser
 from boxnorm.settings import CompletionSettings
 
 

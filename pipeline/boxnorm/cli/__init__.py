@@ -1,4 +1,4 @@
-"""The `boxnorm` command. Each subcommand's module is imported only when it runs."""
+"""The `boxnorm` command. `parser` has the subcommands."""
 
 import io
 import logging
@@ -7,11 +7,10 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 
-from boxnorm.cli.grammar import build_parser
+from boxnorm.cli.flags import check_flags
 from boxnorm.cli.notes import Notes
-from boxnorm.cli.unused import check_flags
+from boxnorm.cli.parser import build_parser
 from boxnorm.errors import BoxnormError, without_secrets
 
 QUIET_MLFLOW = {
@@ -34,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         check_flags(args)
         with quiet_mlflow():
-            import_module(f"boxnorm.cli.{args.command}").run(args, notes)
+            args.handler(args, notes)
         notes.show()
         sys.stdout.flush()
     except BrokenPipeError:  # as in `boxnorm predict ... | head`

@@ -3,16 +3,13 @@
 from argparse import Namespace
 from typing import Any
 
-from boxnorm.cli.common import client_for, show, standalone
-from boxnorm.cli.notes import Notes
-from boxnorm.cli.progress import status
-from boxnorm.datasets.simulated import star_ratings
-from boxnorm.experiments.tables import as_columns
-from boxnorm.fitting.driver import fit_model
-from boxnorm.fitting.listeners import Listener
-from boxnorm.fitting.problem import Inputs
+from boxnorm.cli.flags import (
+    Command,
+    add_tracking,
+)
+from boxnorm.cli.notes import Notes, status
+from boxnorm.cli.output import show
 from boxnorm.settings import CompletionSettings
-from boxnorm.storage.store import ingest, open_store
 
 STORE = "boxnorm-demo.zarr"
 PLAIN = {"pattern": 0, "rank": None, "cv": 0.1}
@@ -42,7 +39,20 @@ NEXT = f"""Next:
   boxnorm fit ml-1m --holdout 0.1     MovieLens 1M, downloaded"""
 
 
-def run(args: Namespace, notes: Notes) -> None:
+def declare(command: Command) -> None:
+    demo = command(run_demo, "compare the norms on made-up ratings, through Zarr, Dask and MLflow")
+    add_tracking(demo, optional=True)
+
+
+def run_demo(args: Namespace, notes: Notes) -> None:
+    from boxnorm.cli.connections import client_for, fit_tracker
+    from boxnorm.datasets.simulated import star_ratings
+    from boxnorm.experiments.tables import as_columns
+    from boxnorm.fitting.driver import fit_model
+    from boxnorm.fitting.listeners import Listener
+    from boxnorm.fitting.problem import Inputs
+    from boxnorm.storage.store import ingest, open_store
+
     results: dict[str, dict[str, Any]] = {}
     with status("writing the store") as progress:
         facts = ingest(star_ratings(users=1500, items=400, per_user=50, seed=0), STORE, None)
@@ -54,7 +64,7 @@ def run(args: Namespace, notes: Notes) -> None:
                 progress.say(
                     "starting (the first run compiles the loops)" if not results else "starting"
                 )
-                tracked = standalone(args, f"demo: {label}")
+                tracked = fit_tracker(args, f"demo: {label}")
                 listeners: list[Listener] = [progress, tracked] if tracked else [progress]
                 settings = CompletionSettings.parse({**given, "client": client})
                 fit = fit_model(settings, inputs, listeners)

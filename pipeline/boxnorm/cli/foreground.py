@@ -1,13 +1,12 @@
 """Running a job in this process, as `fit`, `sweep` and `resume` do."""
 
-import logging
 from argparse import Namespace
 from functools import partial
 
-from boxnorm.cli.common import client_for, show, tracking_from
-from boxnorm.cli.notes import Notes
-from boxnorm.cli.progress import status
-from boxnorm.cli.summaries import summary
+from boxnorm.cli.connections import client_for, tracking_from
+from boxnorm.cli.flags import job_arguments
+from boxnorm.cli.notes import Notes, status
+from boxnorm.cli.output import show, summary
 from boxnorm.errors import InputError
 from boxnorm.experiments.jobs.attempt import Attempt
 from boxnorm.experiments.jobs.control import run_attempt
@@ -16,8 +15,6 @@ from boxnorm.experiments.recipes import Recipe
 from boxnorm.fitting.persistence import seal_at
 from boxnorm.settings.unused import ignored
 from boxnorm.tracking.outbox import backlog, deliver, jobs_home, new_id
-
-log = logging.getLogger("boxnorm")
 
 
 def new_job(args: Namespace, recipe: Recipe, always_saves: bool = False) -> Job:
@@ -49,8 +46,7 @@ def run_here(job: Job, last: State | None, args: Namespace, notes: Notes) -> Non
             result = run_attempt(attempt, where, [progress])
     except BaseException as error:
         if attempt.has_folder:
-            home = f" --jobs {args.jobs}" * bool(args.jobs)
-            error.add_note(f"`boxnorm resume {job.id}{home}` goes on from here")
+            error.add_note(f"`boxnorm resume {job_arguments(job.id, args)}` goes on from here")
         raise
     finally:
         if attempt.outbox:

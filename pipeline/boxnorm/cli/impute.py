@@ -1,35 +1,48 @@
 """`boxnorm impute`."""
 
-import logging
+from __future__ import annotations
+
 import math
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from boxnorm.cli.common import show
-from boxnorm.cli.grammar.flags import settings_from
-from boxnorm.cli.notes import Notes
-from boxnorm.cli.progress import status
-from boxnorm.data.cells import Floats
-from boxnorm.imputation.fitting import fit_imputer
-from boxnorm.imputation.model import TableModel
-from boxnorm.imputation.table_files import TextTable, open_table
-from boxnorm.imputation.tables import Table
-from boxnorm.io.options import HOLES, refuse_ignored
-from boxnorm.io.writers import TYPED, check_target, delimited, write_text
+from boxnorm.cli.flags import Command, add_settings, settings_from
+from boxnorm.cli.notes import Notes, status
+from boxnorm.cli.output import show
 from boxnorm.settings.imputation import ImputeSettings, TableLayout
 
-log = logging.getLogger("boxnorm")
+if TYPE_CHECKING:
+    from boxnorm.data.cells import Floats
+    from boxnorm.imputation.model import TableModel
+    from boxnorm.imputation.tables import Table
 
 USEFUL = 0.95  # of the error of the column's mean
 SAME = 1e-3  # errors this close may look alike in the report's four digits
 
 
-def run(args: Namespace, notes: Notes) -> None:
+def declare(command: Command) -> None:
+    impute = command(run_impute, "fill the holes in a table, and say how far to trust each column")
+    impute.add_argument("table", metavar="TABLE", help="Delimited text, a spreadsheet or Parquet.")
+    impute.add_argument(
+        "--out",
+        metavar="FILE",
+        help="Write a .csv, .xlsx or .parquet file. Without it, the table goes to stdout.",
+    )
+    add_settings(impute, TableLayout, "reading the table")
+    add_settings(impute, ImputeSettings, "the model (auto is chosen on held-out cells)")
+
+
+def run_impute(args: Namespace, notes: Notes) -> None:
+    import numpy as np
+
+    from boxnorm.imputation.fitting import fit_imputer
+    from boxnorm.imputation.table_files import open_table
+    from boxnorm.io.options import HOLES, refuse_ignored
+    from boxnorm.io.writers import TYPED, check_target, write_text
+
     settings, layout = settings_from(args, ImputeSettings), settings_from(args, TableLayout)
     out = Path(args.out) if args.out else None
     if out:
@@ -64,6 +77,9 @@ def run(args: Namespace, notes: Notes) -> None:
 
 def as_text(table: Table, estimates: Floats, delimiter: str) -> Iterator[str]:
     """A file of text keeps its own delimiter."""
+    from boxnorm.imputation.table_files import TextTable
+    from boxnorm.io.writers import delimited
+
     if isinstance(table, TextTable):
         return table.filled_text(estimates)
     return delimited(table.filled(estimates), delimiter)
@@ -74,7 +90,7 @@ def column_reports(model: TableModel, table: Table) -> list[dict[str, Any]]:
     scores = {key: values.tolist() for key, values in vars(model.scores).items()}
     return [
         {"name": name, "left_out": table.left_out.get(n), "filled": bool(model.fillable[n])}
-        | {key: None if np.isnan(values[n]) else values[n] for key, values in scores.items()}
+        | {key: None if math.isnan(values[n]) else values[n] for key, values in scores.items()}
         for n, name in enumerate(names)
     ]
 
@@ -83,7 +99,7 @@ def describe(result: dict[str, Any]) -> str:
     rows: list[tuple[str, ...]] = [("column", "holes", "held out", "RMSE", "mean's RMSE", "")]
     for column in result["columns"]:
         name = "".join(c if c.isprintable() else " " for c in column["name"][:40])
-        counts = f"{column['holes']:,}", f"{column['held_out']:,}" * column["filled"]
+        counts = f"{column['holes']:,}", f"{column['held_out']:,}" if column["filled"] else ""
         errors = ("" if column[k] is None else f"{column[k]:.4g}" for k in ("rmse", "mean_rmse"))
         rows.append((name, *counts, *errors, remark(column)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -92,10 +108,11 @@ def describe(result: dict[str, Any]) -> str:
         for name, *numbers, note in rows
     )
     total = "filled {n_filled:,} of {n_holes:,} holes in {n_rows:,} rows".format(**result)
-    total += "; {n_other_holes:,} in other columns stay".format(**result) * bool(
-        result["n_other_holes"]
-    )
-    return "\n".join([*lines, total + f"; wrote {result['out']}" * bool(result["out"])])
+    if result["n_other_holes"]:
+        total += "; {n_other_holes:,} in other columns stay".format(**result)
+    if result["out"]:
+        total += f"; wrote {result['out']}"
+    return "\n".join([*lines, total])
 
 
 def remark(column: dict[str, Any]) -> str:

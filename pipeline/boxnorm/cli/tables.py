@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from boxnorm.cli.common import show
 from boxnorm.cli.notes import Notes
+from boxnorm.cli.output import show
 from boxnorm.io.writers import csv_text
 
 

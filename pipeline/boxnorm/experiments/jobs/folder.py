@@ -6,6 +6,7 @@ processes write one file, and a driver that comes back from the dead sees that i
 
 import platform
 import re
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from time import sleep, time
@@ -116,6 +117,19 @@ class Job:
     def record(self, state: State) -> None:
         state.beat = time()
         write_document(self.folder / "attempts" / f"{state.attempt}.json", asdict(state))
+
+    def log_lines(self, follow: bool) -> Iterator[str]:
+        """Every attempt's lines in turn and, to `follow`, those to come until the job ends."""
+        seen: dict[str, int] = {}
+        while True:
+            attempts, state = self.attempts(), None
+            for attempt in attempts[max(len(seen) - 1, 0) :]:
+                state = self.state(attempt)
+                yield from state.log[seen.get(attempt, 0) :]
+                seen[attempt] = len(state.log)
+            if not (follow and state and state.may_go_on):
+                return
+            sleep(BEAT / 2)
 
     def is_alive(self) -> bool:
         """Whether a driver is at work, told by watching and not by any clock."""

@@ -1,20 +1,41 @@
-"""What a finished fit or sweep prints."""
+"""What the commands print as their result."""
 
+import json
+from argparse import Namespace
+from collections.abc import Mapping
 from typing import Any
 
-from boxnorm.cli.common import aligned, sizes
-from boxnorm.experiments.results import Study
-from boxnorm.experiments.tables import as_text
+
+def show(args: Namespace, result: Mapping[str, Any], text: str) -> None:
+    print(json.dumps(result, allow_nan=False) if args.json else text, flush=True)
+
+
+def sizes(facts: Mapping[str, Any], n_features: int | None) -> str:
+    if n_features:
+        return (
+            "{n_observed:,} examples of {n_rows:,} tasks".format(**facts)
+            + f", with {n_features:,} features"
+        )
+    return "{n_observed:,} values of a {n_rows:,} x {n_cols:,} matrix".format(**facts)
+
+
+def aligned(lines: Mapping[str, str | None]) -> str:
+    shown = {name: text for name, text in lines.items() if text}
+    width = max(map(len, shown)) + 2
+    return "\n".join(f"{name:{width}}{text}" for name, text in shown.items())
 
 
 def summary(result: dict[str, Any]) -> str:
+    from boxnorm.experiments.results import Study
+    from boxnorm.experiments.tables import as_text
+
     if "lines" not in result:
-        return describe(result)
-    advice = "\n\nNext: `boxnorm report` or `boxnorm ui`" * bool(result["run_id"])
+        return describe_fit(result)
+    advice = "\n\nNext: `boxnorm report` or `boxnorm ui`" if result["run_id"] else ""
     return as_text(Study.restored(result)) + advice
 
 
-def describe(result: dict[str, Any]) -> str:
+def describe_fit(result: dict[str, Any]) -> str:
     def listing(*names: str, prefix: str = "") -> str:
         values = ((name, result.get(prefix + name.lower())) for name in names)
         return ", ".join(
@@ -40,6 +61,7 @@ def describe(result: dict[str, Any]) -> str:
     saved_note = ", after solving on the holdout too" if result.get("holdout_kept") is False else ""
     errors = ("error_rate", "RMSE") if result.get("loss") == "logistic" else ("RMSE", "MAE", "NMAE")
     unknown = result.get("n_test_unknown")
+    unknown_note = f" ({unknown:,} with an unknown id)" if unknown else ""
     return aligned(
         {
             "data": sizes(result, result["n_cols"] if "loss" in result else None),
@@ -55,8 +77,7 @@ def describe(result: dict[str, Any]) -> str:
             and f"{listing('RMSE', prefix='validation_')}, after {result['trials']} trials",
             "features": f"RMSE {', '.join(new_ids)}, by leaving out whole ids" if new_ids else None,
             "test": result.get("n_test")
-            and f"{listing(*errors, prefix='test_')}, on {result['n_test']:,} values"
-            + f" ({unknown or 0:,} with an unknown id)" * bool(unknown),
+            and f"{listing(*errors, prefix='test_')}, on {result['n_test']:,} values{unknown_note}",
             "time": f"{result['seconds']:.1f} s",
             "saved": result["model"] and result["model"] + saved_note,
             "run": result["run_id"] and f"{result['run_id']} (see it with `boxnorm ui`)",

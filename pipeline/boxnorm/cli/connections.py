@@ -1,20 +1,24 @@
-"""What several commands share: where to run, and how to print."""
+"""The cluster, the MLflow store and the folders of jobs that a command's flags name."""
 
-import json
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from boxnorm.errors import TrackingError
+from boxnorm.storage.filesystem import is_there, located
 from boxnorm.tracking.outbox import FitTracker, backlog, deliver, jobs_home
 from boxnorm.tracking.tracker import Tracker, Tracking, default_uri, sqlite_file
+
+if TYPE_CHECKING:
+    from boxnorm.execution.dask.connect import Client
 
 
 @contextmanager
 def client_for(
     workers: int | None, scheduler: str | None = None, memory: str | None = None
-) -> Iterator[Any]:
+) -> Iterator["Client | None"]:
     """A Dask client, or None for threads."""
     if workers is None and scheduler is None:
         yield None
@@ -29,7 +33,7 @@ def tracking_from(args: Namespace) -> Tracking | None:
     return None if args.no_tracking else Tracking.of(args.experiment)
 
 
-def standalone(args: Namespace, name: str) -> FitTracker | None:
+def fit_tracker(args: Namespace, name: str) -> FitTracker | None:
     """A listener that tracks a fit, unless the flags say not to."""
     tracking = tracking_from(args)
     return FitTracker(name, tracking, home=jobs_home(args.jobs)) if tracking else None
@@ -51,20 +55,19 @@ def existing_tracker(args: Namespace) -> Tracker:
     return Tracker(uri, args.experiment, create=False)
 
 
-def show(args: Namespace, result: Mapping[str, Any], text: str) -> None:
-    print(json.dumps(result, allow_nan=False) if args.json else text, flush=True)
+def homes_from(args: Namespace) -> list[Path]:
+    """This machine's folder of jobs and, if a scheduler is named, those that it knows of."""
+    homes = [jobs_home(args.jobs)]
+    if args.scheduler:
+        from boxnorm.execution.dask.connect import connect  # Dask is slow to import
+        from boxnorm.execution.dask.detached import jobs_folders
+
+        with connect(args.scheduler) as client:
+            homes += map(located, jobs_folders(client))
+    return list({str(home): home for home in homes}.values())
 
 
-def sizes(facts: Mapping[str, Any], n_features: int | None) -> str:
-    if n_features:
-        return (
-            "{n_observed:,} examples of {n_rows:,} tasks".format(**facts)
-            + f", with {n_features:,} features"
-        )
-    return "{n_observed:,} values of a {n_rows:,} x {n_cols:,} matrix".format(**facts)
-
-
-def aligned(lines: Mapping[str, str | None]) -> str:
-    shown = {name: text for name, text in lines.items() if text}
-    width = max(map(len, shown)) + 2
-    return "\n".join(f"{name:{width}}{text}" for name, text in shown.items())
+def job_folder(args: Namespace) -> Path:
+    here = jobs_home(args.jobs) / args.job
+    folders = [here] if is_there(here) else [home / args.job for home in homes_from(args)]
+    return next(filter(is_there, folders), here)

@@ -1,10 +1,15 @@
-"""The commands and their flags. All of it is quick to import, for `--help`."""
+"""The parser of all the commands.
+
+A command's module declares its flags and holds its handler. A handler imports what it needs when
+it runs, so that `--help` and Tab completion do without NumPy.
+"""
 
 import os
 from argparse import Action, ArgumentParser
 from typing import Any, NoReturn
 
-from boxnorm.cli.grammar import fitting, imputing, jobs, simulating, studies, using
+from boxnorm.cli import demo, fit, impute, jobs, models, stores, sweeps
+from boxnorm.cli.flags import Handler
 from boxnorm.version import __version__
 
 
@@ -44,18 +49,17 @@ def build_parser() -> Parser:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> ArgumentParser:
-        sub = commands.add_parser(
-            name,
-            help=summary,
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            allow_abbrev=False,
-        )
+    def command(run: Handler, summary: str) -> ArgumentParser:
+        """The handler `run_fit` makes the command `fit`."""
+        name = run.__name__.removeprefix("run_")
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        sub = commands.add_parser(name, help=summary, description=sentence, allow_abbrev=False)
+        sub.set_defaults(handler=run)
         sub.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
         return sub
 
-    for group in (fitting, simulating, using, imputing, studies, jobs):
-        group.declare(command)
+    for module in (demo, stores, fit, models, impute, sweeps, jobs):
+        module.declare(command)
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking what Tab should offer
         from argcomplete import autocomplete
 

@@ -1,22 +1,36 @@
 """Flags that several commands have. A setting's flag comes from its declaration."""
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import (
+    SUPPRESS,
+    ArgumentParser,
+    ArgumentTypeError,
+    BooleanOptionalAction,
+    Namespace,
+    _ActionsContainer,
+)
 from collections.abc import Callable, Collection
+from dataclasses import Field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from boxnorm.errors import InputError
-from boxnorm.settings import CompletionSettings, FitSettings, Settings, TaskSettings
+from boxnorm.settings import Settings
 from boxnorm.settings.fields import Kind, number, whole
+from boxnorm.settings.unused import ignored
+
+if TYPE_CHECKING:
+    from boxnorm.cli.notes import Notes
 
 S = TypeVar("S", bound=Settings)
-Command = Callable[[str, str], ArgumentParser]  # adds one, from its name and summary
+Group = _ActionsContainer  # a parser, or a group of its flags
+Handler = Callable[[Namespace, "Notes"], None]
+Command = Callable[[Handler, str], ArgumentParser]  # adds one, from its handler and summary
 
 DATA = "a file, a store, or a data set's name, such as ml-100k, ml-1m, ml-32m or jester1"
 
 
-def add_cluster(parser: ArgumentParser, default: str = "threads") -> Any:
+def add_cluster(parser: ArgumentParser, default: str = "threads") -> Group:
     group = parser.add_argument_group(f"where to run (default: {default})")
     where = group.add_mutually_exclusive_group()
     where.add_argument(
@@ -46,7 +60,7 @@ def add_tracking(parser: ArgumentParser, optional: bool = False, jobs: bool = Tr
         add_jobs_folder(group)
 
 
-def add_jobs_folder(group: Any) -> None:
+def add_jobs_folder(group: Group) -> None:
     group.add_argument(
         "--jobs",
         metavar="FOLDER",
@@ -67,14 +81,6 @@ def add_job(parser: ArgumentParser) -> None:
     add_tracking(parser, optional=True)
 
 
-def add_overwrite(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--overwrite",
-        action="store_true",
-        help="Replace a model even if it holds updates that these data lack.",
-    )
-
-
 def add_recipe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "recipe", type=Path, metavar="RECIPE", help="A TOML file, like those in conf/."
@@ -91,23 +97,34 @@ def add_recipe(parser: ArgumentParser) -> None:
 
 def add_settings(
     parser: ArgumentParser, settings: type[Settings], title: str, only: Collection[str] = ()
-) -> Any:
+) -> Group:
+    """A group of flags. Those that are not given stay out of the arguments."""
     group = parser.add_argument_group(title)
     for field in settings.declared():
-        if only and field.name not in only:
-            continue
-        default, doc = field.default, field.metadata["doc"]
-        how: dict[str, Any] = {"metavar": field.metadata["flag"]}
-        if isinstance(default, bool) or field.metadata["kind"].is_switch:
-            how = {"action": BooleanOptionalAction if default else "store_true"}
-        elif isinstance(default, tuple):
-            how["action"], doc = "append", f"{doc} Repeatable."
-        if default:
-            doc = f"{doc} [{'on' if default is True else default}]"
-        action: Any = group.add_argument(flag(field.name), default=SUPPRESS, help=doc, **how)
-        if how.get("metavar") not in ("FILE", "MODEL"):  # for those the shell offers paths
-            action.completer = partial(offer, field.metadata["kind"].words)
+        if not only or field.name in only:
+            add_flag(group, field, SUPPRESS)
     return group
+
+
+def add_flags(group: Group, settings: type[Settings], *only: str) -> None:
+    """The flags of a few settings, which have their defaults if they are not given."""
+    for field in settings.declared():
+        if field.name in only:
+            add_flag(group, field, field.default)
+
+
+def add_flag(group: Group, field: Field[Any], if_absent: object) -> None:
+    default, doc = field.default, field.metadata["doc"]
+    how: dict[str, Any] = {"metavar": field.metadata["flag"]}
+    if isinstance(default, bool) or field.metadata["kind"].is_switch:
+        how = {"action": BooleanOptionalAction if default else "store_true"}
+    elif isinstance(default, tuple):
+        how["action"], doc = "append", f"{doc} Repeatable."
+    if default:
+        doc = f"{doc} [{'on' if default is True else default}]"
+    action: Any = group.add_argument(flag(field.name), default=if_absent, help=doc, **how)
+    if how.get("metavar") not in ("FILE", "MODEL"):  # for those the shell offers paths
+        action.completer = partial(offer, field.metadata["kind"].words)
 
 
 def offer(words: tuple[str, ...], **_: Any) -> tuple[str, ...]:
@@ -127,18 +144,6 @@ def settings_from(args: Namespace, settings: type[S]) -> S:
     return settings.parse({name: getattr(args, name) for name in names(settings) if name in args})
 
 
-def fit_settings_from(args: Namespace, has_tasks: bool) -> FitSettings:
-    own, other = (
-        (TaskSettings, CompletionSettings) if has_tasks else (CompletionSettings, TaskSettings)
-    )
-    foreign = sorted((names(other) - names(own)) & vars(args).keys())
-    if foreign:
-        raise InputError(
-            f"{flag(foreign[0])} is for {'completion' if has_tasks else 'multitask data'} alone"
-        )
-    return settings_from(args, own)
-
-
 def checked(kind: Kind) -> Callable[[str], Any]:
     def convert(text: str) -> Any:
         try:
@@ -147,3 +152,27 @@ def checked(kind: Kind) -> Callable[[str], Any]:
             raise ArgumentTypeError(str(error)) from None
 
     return convert
+
+
+def job_arguments(job_id: str, args: Namespace) -> str:
+    """How a later command names a job."""
+    return f"{job_id} --jobs {args.jobs}" if args.jobs else job_id
+
+
+def check_flags(args: Namespace) -> None:
+    """Before any work. What depends on a model, a recipe or a file is the command's to check."""
+    given = {name for name, value in vars(args).items() if value is not None and value is not False}
+    if "worker_memory" in given and "workers" not in given:
+        raise InputError("--worker-memory goes with --workers")
+    if "relevant" in given and "test" not in given:
+        raise InputError("--relevant goes with --test")
+    if {"similar", "include_rated"} <= given:
+        raise ignored("--include-rated", "--similar lists columns for no row")
+    if {"similar", "exclude_pairs"} <= given:
+        raise ignored("--exclude-pairs", "--similar lists columns for no row")
+    if {"run", "experiment"} <= given:
+        raise ignored("--experiment", "a run has its experiment already")
+    if {"no_tracking", "fresh"} <= given:
+        raise ignored("--fresh", "an untracked sweep always starts again")
+    if {"no_tracking", "jobs"} <= given and args.command in ("demo", "update"):
+        raise ignored("--jobs", f"`{args.command}` keeps only undelivered runs there")

@@ -1,0 +1,91 @@
+"""The commands that write stores: `ingest`, `prune` and `simulate`."""
+
+from argparse import Namespace
+
+from boxnorm.cli.flags import (
+    Command,
+    add_settings,
+    checked,
+    settings_from,
+)
+from boxnorm.cli.notes import Notes, status
+from boxnorm.cli.output import show, sizes
+from boxnorm.settings import Layout
+from boxnorm.settings.fields import whole
+from boxnorm.settings.planted import PlantedSettings
+
+STORE = "The folder to write. Only a store is replaced."
+
+
+def declare(command: Command) -> None:
+    ingest = command(run_ingest, "write a table to a Zarr store")
+    ingest.add_argument("files", nargs="+", metavar="FILE", help="A file, or a data set's name.")
+    ingest.add_argument("store", metavar="STORE", help=STORE)
+    ingest.add_argument(
+        "--block-cells",
+        type=checked(whole(1)),
+        metavar="N",
+        help="Cells in a block (default: up to 4 million).",
+    )
+    add_settings(ingest, Layout, "reading files")
+
+    prune = command(run_prune, "delete the earlier versions that a store keeps for their models")
+    prune.add_argument("store", metavar="STORE", help="A folder from `ingest`.")
+    prune.add_argument(
+        "--keep",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="MODEL",
+        help="Keep the versions that these models were fitted to.",
+    )
+
+    simulate = command(run_simulate, "write a synthetic store of any size, with a planted rank")
+    simulate.add_argument("store", metavar="STORE", help=STORE)
+    add_settings(simulate, PlantedSettings, "the matrix")
+
+
+def run_ingest(args: Namespace, notes: Notes) -> None:
+    from boxnorm.io.ingest import ingest_sources
+
+    layout = settings_from(args, Layout)
+    with status("reading") as progress:
+        facts = ingest_sources(args.files, layout, args.store, args.block_cells, progress.say)
+    notes.show()
+    text = sizes(facts, facts["n_features"])
+    if facts["n_repeats"]:
+        text += f"; {facts['n_repeats']:,} repeat a cell, and each one counts"
+    show(args, {"store": args.store, **facts}, f"{args.store}: {text}")
+
+
+def run_prune(args: Namespace, notes: Notes) -> None:
+    from rich.filesize import decimal
+
+    from boxnorm.storage.archive import Archive
+    from boxnorm.storage.store import prune
+
+    models = [Archive.open(model, "model").facts for model in args.keep]
+    result = prune(args.store, [facts["store"] for facts in models if "store" in facts])
+    n_earlier = result["n_removed"] + result["n_kept"]
+    text = f"{args.store} has no earlier versions"
+    if n_earlier:
+        text = (
+            f"{args.store}: removed {result['n_removed']:,} of {n_earlier:,} earlier versions, "
+            f"and freed {decimal(result['bytes'])}"
+        )
+    if result["n_removed"]:
+        text += (
+            "\nA model that was fitted to a removed version needs it to recommend, to be updated "
+            "and, with a > 0, to predict: fit it again."
+        )
+    show(args, {"store": args.store, **result}, text)
+
+
+def run_simulate(args: Namespace, notes: Notes) -> None:
+    from boxnorm.datasets.simulated import plant
+
+    settings = settings_from(args, PlantedSettings)
+    with status("drawing") as progress:
+        facts = plant(args.store, settings, progress.say)
+    planted = f"rank {settings.rank}, with noise of spread {settings.noise:g}"
+    show(args, {"store": args.store, **facts}, f"{args.store}: {sizes(facts, None)}; {planted}")

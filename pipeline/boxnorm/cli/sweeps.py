@@ -1,0 +1,104 @@
+"""The commands that compare runs: `sweep`, `report` and `ui`."""
+
+import sys
+from argparse import Namespace
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from boxnorm.cli.flags import (
+    Command,
+    add_cluster,
+    add_recipe,
+    add_settings,
+    add_tracking,
+    checked,
+    settings_from,
+)
+from boxnorm.cli.notes import Notes, status
+from boxnorm.cli.output import show
+from boxnorm.errors import TrackingError
+from boxnorm.settings import FitSettings
+from boxnorm.settings.fields import whole
+from boxnorm.settings.unused import ignored
+
+
+def declare(command: Command) -> None:
+    sweep = command(run_sweep, "run a recipe's models on its splits, or go on with a stopped sweep")
+    add_recipe(sweep)
+    add_cluster(sweep)
+    add_settings(sweep, FitSettings, "threads", only=("n_jobs",))
+
+    report = command(run_report, "tabulate and plot the tracked runs")
+    report.add_argument(
+        "sweeps",
+        nargs="*",
+        metavar="SWEEP",
+        help="A name or run id (default: all, and single fits).",
+    )
+    report.add_argument(
+        "--out",
+        type=Path,
+        default=Path("report.html"),
+        metavar="FILE",
+        help="The page to write (default: report.html).",
+    )
+    add_tracking(report)
+
+    ui = command(run_ui, "open the tracked runs in the MLflow UI, on this machine alone")
+    ui.add_argument("--port", type=checked(whole(0)), help="Default: 5000, or any that is free.")
+    ui.add_argument("--no-browser", action="store_true", help="Only print the address.")
+    add_tracking(ui)
+
+
+def run_sweep(args: Namespace, notes: Notes) -> None:
+    from boxnorm.cli.foreground import new_job, run_here
+    from boxnorm.experiments.recipes import read_recipe
+
+    recipe = read_recipe(args.recipe, args.data, args.repeats)
+    if "n_jobs" in args and (args.workers or args.scheduler) and not recipe.fit:
+        raise ignored("--n-jobs", "a sweep's fits run on the cluster's threads")
+    for model in recipe.models:
+        model.settings.n_jobs = settings_from(args, FitSettings).n_jobs
+    run_here(new_job(args, recipe), None, args, notes)
+
+
+def run_report(args: Namespace, notes: Notes) -> None:
+    from boxnorm.cli.connections import existing_tracker
+    from boxnorm.experiments.page import write_page
+    from boxnorm.experiments.results import find_studies
+    from boxnorm.experiments.tables import as_text
+
+    with status("reading the runs") as progress:
+        tracker = existing_tracker(args)
+        studies = find_studies(tracker, args.sweeps)
+        if not studies:
+            raise TrackingError("there are no finished runs to report on")
+        progress.say("drawing")
+        write_page(tracker, studies, args.out)
+    result = {"page": str(args.out), "studies": [asdict(study) for study in studies]}
+    show(args, result, "\n\n".join([*map(as_text, studies), f"The page, with plots: {args.out}"]))
+
+
+def run_ui(args: Namespace, notes: Notes) -> None:
+    import webbrowser
+
+    from boxnorm.cli.connections import existing_tracker
+    from boxnorm.tracking.ui import page, serving
+
+    with ExitStack() as stack:
+        with status("starting the MLflow UI"):
+            tracker = existing_tracker(args)
+            if tracker.uri.startswith(("http://", "https://")):  # a server has its own UI
+                if args.port is not None:
+                    raise ignored("--port", "the tracking server has a UI of its own")
+                url, server = page(tracker.uri, tracker), None
+            else:
+                url, server = stack.enter_context(serving(tracker, args.port))
+        advice = "\nCtrl-C stops it." if server else ""
+        show(args, {"url": url}, f"The MLflow UI is at {url}{advice}")
+        if sys.stdout.isatty() and not args.no_browser:
+            webbrowser.open(url)
+        if server:
+            with suppress(KeyboardInterrupt):
+                server.wait()
