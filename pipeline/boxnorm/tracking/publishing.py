@@ -86,15 +86,15 @@ def log_model(
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     logged = client.create_logged_model(experiment, "model", run_id, params=params)
-    model_id, status = logged.model_id, "FAILED"
+    model_id, is_written = logged.model_id, False
     try:
         with TemporaryDirectory(prefix="boxnorm-") as scratch:
             folder = Path(scratch, "model")
             write_model(server, folder, run_id=run_id, model_id=model_id)
             client.log_model_artifacts(model_id, str(folder))
-        status = "READY"
+        is_written = True
     finally:
-        client.finalize_logged_model(model_id, status)
+        client.finalize_logged_model(model_id, "READY" if is_written else "FAILED")
     client.log_outputs(run_id, [mlflow.entities.LoggedModelOutput(model_id, step=0)])
     uri = f"models:/{model_id}"
     if name:
