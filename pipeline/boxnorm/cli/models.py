@@ -1,7 +1,6 @@
 """The commands that put a saved model to use, from `predict` to `publish`."""
 
 import logging
-import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import PurePath
 from typing import Any
@@ -285,6 +284,8 @@ def publish_flags(parser: ArgumentParser) -> None:
 
 
 def run_publish(args: Namespace, notes: Notes) -> None:
+    import shlex
+
     from boxnorm.fitting.persistence import load_fit
     from boxnorm.tracking.publishing import publish
     from boxnorm.tracking.tracker import Tracking

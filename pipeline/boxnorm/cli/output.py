@@ -1,12 +1,13 @@
 """What the commands print as their result."""
 
-import json
 from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
 
 def show(args: Namespace, result: Mapping[str, Any], text: str) -> None:
+    import json  # which `--help` does without
+
     print(json.dumps(result, allow_nan=False) if args.json else text, flush=True)
 
 

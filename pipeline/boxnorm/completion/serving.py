@@ -12,7 +12,7 @@ from boxnorm.io.options import check_options
 
 class CompletionPredictor(Predictor[FactoredModel]):
     def __init__(self, model: FactoredModel) -> None:
-        super().__init__(model)
+        super().__init__(model.without_cells())
         names = model.id_names
         self.inputs = dict.fromkeys(
             map(str, names) if all(names) and len(set(names)) == 2 else ("row", "col"), "1"
@@ -34,7 +34,3 @@ class CompletionPredictor(Predictor[FactoredModel]):
         rows, cols = read_pairs_like(query.file, query.layout, model.id_names)
         predictions, unknown = model.predict(rows, cols, n_jobs=-1)
         return {"row": rows, "col": cols, "prediction": predictions}, unknown
-
-    @staticmethod
-    def publishable(model: FactoredModel, landmarks: bool) -> FactoredModel:
-        return model.without_cells()

@@ -28,7 +28,7 @@ class Query:
 
 
 class Predictor(ABC, Generic[M]):
-    """A model that answers a server's requests.
+    """A model that answers a server's requests. Its `model` is without the training data.
 
     `inputs` gives each column of a request, with a made-up value for it. Those in `text` are
     declared as text, or MLflow would read "007" in a CSV request as 7.
@@ -36,6 +36,7 @@ class Predictor(ABC, Generic[M]):
 
     inputs: dict[str, str | float]
     text: set[str]
+    has_landmarks = False  # features of training examples, which a kernel needs
 
     def __init__(self, model: M) -> None:
         self.model = model
@@ -47,11 +48,6 @@ class Predictor(ABC, Generic[M]):
     @staticmethod
     @abstractmethod
     def predict_file(model: M, query: Query) -> Answers: ...
-
-    @staticmethod
-    @abstractmethod
-    def publishable(model: M, landmarks: bool) -> M:
-        """The model without its training data. With `landmarks`, a kernel may keep those."""
 
 
 class Spellings:

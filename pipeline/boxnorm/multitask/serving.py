@@ -25,7 +25,7 @@ from boxnorm.settings import AUTO
 class MultitaskPredictor(Predictor[TaskModel]):
     def __init__(self, model: TaskModel) -> None:
         super().__init__(model)
-        self.tasks = Spellings(model.ids)
+        self.tasks, self.has_landmarks = Spellings(model.ids), bool(model.map.kernel)
         features = {name: "1" if levels else 0.0 for name, levels in model.schema.columns}
         self.task = model.schema.task or "task"
         while self.task in features:
@@ -75,15 +75,6 @@ class MultitaskPredictor(Predictor[TaskModel]):
             )
         columns, unknown = answers(model, asked["task"], features)
         return asked | columns, unknown
-
-    @staticmethod
-    def publishable(model: TaskModel, landmarks: bool) -> TaskModel:
-        if model.map.kernel and not landmarks:
-            raise InputError(
-                "a kernel model holds the features of training examples as its landmarks; "
-                "to publish those too, pass --landmarks, or landmarks=True"
-            )
-        return model
 
 
 def answers(model: TaskModel, tasks: Any, features: Floats) -> Answers:

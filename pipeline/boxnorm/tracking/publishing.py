@@ -50,7 +50,12 @@ def publish(
         raise InputError(
             f"completions and multitask models can be published, and no {fit.model.problem}"
         )
-    server = predictor(predictor.publishable(fit.model, landmarks))
+    server = predictor(fit.model)
+    if server.has_landmarks and not landmarks:
+        raise InputError(
+            "a kernel model holds the features of training examples as its landmarks; "
+            "to publish those too, pass --landmarks, or landmarks=True"
+        )
     if name and re.search("[/:]", name):  # they separate the parts of a model's URI
         raise InputError(f"a model's name cannot hold '/' or ':'; got {name!r}")
     if out is not None:
