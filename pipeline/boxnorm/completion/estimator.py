@@ -114,6 +114,10 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator[FactoredMod
         """How many of the pairs have an id that was neither in the cells nor in the features."""
         return self._predict(X)[1]
 
+    def outliers(self) -> pd.DataFrame:
+        """The far-out training cells of a fit under Huber's loss: row, col and value."""
+        return self._outliers(("row", "col"))
+
     def recommend(self, ids: Any = None, n: int = 10, **options: Any) -> pd.DataFrame:
         """The `n` best columns for one row id, for several, or for all: row, col and score.
 

@@ -29,10 +29,11 @@ from boxnorm.data.sampling import sample_rows
 from boxnorm.data.splits import split_by_ids
 from boxnorm.errors import InputError
 from boxnorm.execution.base import add_up
-from boxnorm.fitting.problem import Context, Problem
+from boxnorm.fitting.problem import Context, Problem, suspect_tails
 from boxnorm.fitting.registry import Entry
 from boxnorm.fitting.result import Summary
 from boxnorm.linalg.factors import Array
+from boxnorm.losses.tails import Tails
 from boxnorm.metrics.pointwise import Errors
 from boxnorm.metrics.scorer import Scorer
 from boxnorm.norms import Penalty
@@ -53,7 +54,11 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
     strategy = CompletionStrategy
 
     def __init__(
-        self, context: Context[CompletionSettings], data: Dataset, parent: Self | None = None
+        self,
+        context: Context[CompletionSettings],
+        data: Dataset,
+        parent: Self | None = None,
+        tails: Tails | None = None,
     ) -> None:
         self.context, self.data, self.parent = context, data, parent
         self.executor, self.settings = context.executor, (settings := context.settings)
@@ -70,7 +75,8 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
                 at = slice(None) if own is every else every.positions(own.text)
                 self.features.append(parent.features[side][at])
         self.is_precise = settings.tol < SINGLE_PRECISION_TOL or not settings.refine
-        self.training = Training(self.executor, data, settings.center, self.is_precise)
+        self.tails = tails or (Tails.of(self.executor, data) if settings.loss == "huber" else None)
+        self.training = Training(self.executor, data, settings.center, self.is_precise, self.tails)
         self.n_observed = self.training.n_observed
         self.value_range = self.training.high - self.training.low
         clip = settings.clip if settings.lam == AUTO else bool(settings.clip)
@@ -80,7 +86,11 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         self._sides: dict[tuple[Training, float, int], Sides] = {}
 
     def on(self, data: Dataset) -> Self:
-        return type(self)(self.context, data, self)
+        return type(self)(self.context, data, self, self.tails)
+
+    def with_huber_loss(self, always: bool = False) -> Self | None:
+        tails = suspect_tails(self.context, self.data, always)
+        return type(self)(self.context, self.data, self, tails) if tails else None
 
     def describe(self) -> Summary:
         training = self.training
@@ -93,7 +103,11 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         if repeats := self.n_observed - training.n_cells:
             log.warning(f"{repeats:,} of the training measurements repeat a cell; each one counts")
         return Summary(
-            n_rows=len(self.data.row_ids), n_cols=len(self.data.col_ids), n_repeats=repeats
+            n_rows=len(self.data.row_ids),
+            n_cols=len(self.data.col_ids),
+            n_repeats=repeats,
+            loss="squared",
+            value_range=(training.low, training.high),
         )
 
     def sample(self) -> Dataset | None:
@@ -106,7 +120,9 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
 
     def space(self) -> CompletionSpace:
         has_features = [bool(side.size) for side in self.features]
-        return CompletionSpace(self.settings, self.layout, has_features, self.standardizing)
+        return CompletionSpace(
+            self.settings, self.layout, has_features, self.standardizing, self.tails
+        )
 
     def optimizer(
         self, choice: CompletionChoice, penalty: Penalty | None = None
@@ -118,6 +134,8 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
     def scorer(self, held_out: Dataset, validates: bool = False) -> Scorer[Point]:
         if not validates:
             return cell_scorer(self.executor, held_out, self.bounds)
+        if self.tails:
+            held_out = self.tails.trimmed(held_out)
         solved = self.standardized(*self.standardizing)
         given = solved.units.standardization
         pieces = given.pieces(held_out) if given else [None] * len(held_out.blocks)
@@ -126,7 +144,9 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
             for source, piece in zip(held_out.blocks, pieces, strict=True)
         ]
         balance = None if self.standardizing[1] == "none" else given
-        return cell_scorer(self.executor, replace(held_out, blocks=blocks), self.bounds, balance)
+        return cell_scorer(
+            self.executor, replace(held_out, blocks=blocks), self.bounds, balance, bool(self.tails)
+        )
 
     def model(
         self, optimizer: Optimizer[Point], point: Point, choice: CompletionChoice
@@ -161,9 +181,9 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
     @cached_property
     def standardizing(self) -> tuple[str, str]:
         """The `precenter` to use, and the `scale` to use or to try. All the folds share them."""
-        return (
-            self.parent.standardizing if self.parent else standardizing(self.settings, self.layout)
-        )
+        if self.parent and self.parent.tails is self.tails:
+            return self.parent.standardizing
+        return standardizing(self.settings, self.layout)
 
     def standardized(self, precenter: str, scale: str, precise: bool = False) -> Training:
         """The training cells as the solver sees them under these settings."""
@@ -173,7 +193,9 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
             if (precenter, scale) != ("none", "none"):
                 given = Standardization.of(self.layout, precenter, scale)
             center = self.settings.center
-            self._trainings[key] = Training(self.executor, self.data, center, key[2], given)
+            self._trainings[key] = Training(
+                self.executor, self.data, center, key[2], self.tails, given
+            )
         return self._trainings[key]
 
     def _objective(self, choice: CompletionChoice, penalty: Penalty, precise: bool) -> Objective:
@@ -185,7 +207,9 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
             features = self.data.oriented(*self.features)
             self._sides[key] = Sides(training, choice.weighting, self.patterns.get(size), features)
         strengths = self.data.oriented(*choice.strengths())
-        return Objective(self._sides[key], strengths, penalty, choice.bias_ridge, choice.rank)
+        return Objective(
+            self._sides[key], strengths, penalty, choice.bias_ridge, choice.rank, choice.delta
+        )
 
 
 def unused_settings(settings: CompletionSettings, data: Data) -> dict[str, str]:

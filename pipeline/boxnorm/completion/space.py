@@ -8,6 +8,7 @@ from boxnorm.completion.solving.offsets import TwoWayLayout
 from boxnorm.completion.solving.point import Point
 from boxnorm.completion.solving.sides import Strengths
 from boxnorm.completion.solving.standardization import SIDES, dominant_sides, uneven_side
+from boxnorm.losses.tails import Tails
 from boxnorm.norms import Penalty
 from boxnorm.norms.theta import Vector
 from boxnorm.search.choice import Choice
@@ -66,6 +67,7 @@ class CompletionSpace(Space[CompletionChoice]):
         layout: TwoWayLayout,
         has_features: Sequence[bool],
         standardizing: tuple[str, str],
+        tails: Tails | None,
     ) -> None:
         training, (precenter, scale) = layout.training, standardizing
         self.n_user_cols = len(training.data.col_ids)
@@ -80,6 +82,7 @@ class CompletionSpace(Space[CompletionChoice]):
             settings, settings.center == "biases", self.starts["bias_ridge"] * weight
         )
         settled |= {"precenter": precenter, "scale": scale}
+        settled |= {"delta": settings.delta} if tails else {}
         self.rivals: list[Position] = []  # other ways to standardise, which validation may prefer
         if scale != "none" and settings.scale in (None, AUTO):
             settled["scale"], self.rivals = "none", [{"scale": scale}]
@@ -97,6 +100,7 @@ class CompletionSpace(Space[CompletionChoice]):
             CompletionChoice,
             ProblemScales(n_cols, weight, edge, noise * (n_rows * n_cols) ** 0.5, weight),
             settled,
+            tails,
         )
 
         # The diffuse part softens each weight c to 1 / (1 / c + a / lam). So the least a caps

@@ -13,7 +13,7 @@ from boxnorm.completion.space import (
 )
 from boxnorm.search.line_search import Axis
 from boxnorm.search.space import HIGHEST_LEVEL, Position
-from boxnorm.search.strategy import CLEAR_GAIN, SHAPES, Strategy
+from boxnorm.search.strategy import CLEAR_GAIN, DELTA, SHAPES, Strategy
 
 log = logging.getLogger("boxnorm")
 
@@ -28,6 +28,7 @@ class CompletionStrategy(Strategy):
     axes = (
         *(Axis(name, step=2.0, low=1e-4, high=10.0) for name in PATTERN_STRENGTHS),
         *(Axis(name, step=3.0, low=1e-4, high=1e2) for name in FEATURE_STRENGTHS),
+        DELTA,
         *SHAPES,
         Axis("weighting", step=1.15, low=0.0, high=1.0, origin=1.0),
         BIAS_RIDGE,
@@ -52,7 +53,7 @@ class CompletionStrategy(Strategy):
 
     def find_level_and_rank(self) -> None:
         self.lower_level_until_a_component_shows()
-        self.along(self.level)
+        self.find_level()
         # Clean data need their offsets shrunk as little, or a component would stand in for them.
         is_clean = "lam" in self.auto and self.best.position["lam"] < self.level.slow_below
         if is_clean and self.along(BIAS_RIDGE, shrink=2.0) > CLEAR_GAIN:

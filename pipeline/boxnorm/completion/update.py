@@ -76,10 +76,11 @@ class Update:
         )
         rows, cols = (self._merged(side, table) for side, table in enumerate(tables))
         data = self.cells = earlier.cells()
-        self.n_added = 0
+        self.n_added, self.brings_far_values = 0, False
         if more is not None:
             self.n_added = len(added := more.observed())
             check_belonging(earlier.model, added)
+            self.brings_far_values = lie_far_out(earlier, added.values)
             data = with_cells(data, more, thread_count(self.settings.n_jobs))
         self.inputs = Inputs(data, rows, cols, test)
 
@@ -100,6 +101,10 @@ class Update:
         before, data = self.earlier.facts, problem.data
         chosen_on = before.get("n_chosen_on", before["n_observed"])
         keeps_choice = self.is_same_problem and problem.n_observed < SEARCH_AGAIN * chosen_on
+        if keeps_choice and self.choice.delta:
+            problem = problem.with_huber_loss(always=True) or problem
+        elif keeps_choice and self.brings_far_values and problem.with_huber_loss():
+            keeps_choice = self.is_same_problem = False
         facts = Summary(
             n_added=self.n_added,
             n_replaced=before["n_observed"] + self.n_added - problem.n_observed,
@@ -124,8 +129,8 @@ class Update:
         start = point_of(self.earlier.model, optimizer.objective.training)
         if keeps_choice and self.settings.refine and before["stop_reason"] == "rank_cap":
             start, objective = refined(optimizer, start)
-            return facts, Plan(problem, choice, start, optimizer, objective)
-        return facts, Plan(problem, choice, start, optimizer)
+            return facts, Plan(problem, choice, start, optimizer=optimizer, objective=objective)
+        return facts, Plan(problem, choice, start, optimizer=optimizer)
 
     def _continue_pattern(self, problem: CompletionProblem) -> None:
         pattern, training = self.priors.pattern, problem.training
@@ -144,6 +149,17 @@ class Update:
             problem.patterns[self.choice.pattern] = moved.continued(training)
 
 
+def lie_far_out(earlier: Fit[FactoredModel], values: Array) -> bool:
+    """Whether any value is beyond the earlier ones by more than their range."""
+    low, high = earlier.facts.get("value_range", earlier.model.bounds)
+    far = values[np.abs(values - np.clip(values, low, high)) > high - low]
+    if len(far):
+        log.warning(
+            f"a new value of {far[0]:g} lies far outside the {low:g} to {high:g} seen so far"
+        )
+    return bool(len(far))
+
+
 def refined(optimizer: CompletionOptimizer, start: Point) -> tuple[Point, float]:
     """The point after a schedule of refinements, and the objective two refinements before.
 
@@ -155,7 +171,7 @@ def refined(optimizer: CompletionOptimizer, start: Point) -> tuple[Point, float]
     def enough(point: Point) -> bool:
         nonlocal objective
         if (done := next(refinements)) == len(RELAXATIONS):
-            objective = Gradient(optimizer.objective, point).value * point.units.objective
+            objective = Gradient(optimizer.objective, point).objective_value
         return done > len(RELAXATIONS)
 
     return approach(optimizer, start, enough), objective
@@ -176,12 +192,6 @@ def check_belonging(model: FactoredModel, more: Cells) -> None:
         if rows.numbers is None or cols.numbers is None:  # numbers may meet by chance
             raise InputError(problem)
         log.warning(problem)
-    low, high = model.bounds
-    far = more.values[np.abs(more.values - np.clip(more.values, low, high)) > high - low]
-    if len(far):
-        log.warning(
-            f"a new value of {far[0]:g} lies far outside the {low:g} to {high:g} seen so far"
-        )
 
 
 def point_of(model: FactoredModel, training: Training) -> Point:

@@ -15,8 +15,9 @@ from boxnorm.data.cells import Cells
 from boxnorm.data.splits import TEST, hold_out
 from boxnorm.errors import InputError, NothingToTrainOn
 from boxnorm.execution import StateLost, open_executor
-from boxnorm.execution.base import identity
+from boxnorm.execution.base import add_up, identity
 from boxnorm.fitting.listeners import Listener, Printer, Progress, reporting_end
+from boxnorm.fitting.outliers import far_out, warn_of
 from boxnorm.fitting.problem import Context, Inputs
 from boxnorm.fitting.registry import AnyProblem, MakeProblem, entry_for
 from boxnorm.fitting.result import Fit, Model, Summary
@@ -32,6 +33,9 @@ log = logging.getLogger("boxnorm")
 
 MIN_VALIDATION = 5  # measurements, unless `cv` is given
 SEARCH_SHARE = 0.6  # of max_time
+# Huber's loss is taken up to this multiple of the squared loss's validation MAE. Gross values may
+# all have missed the validation parts' fits, so a tie then goes to Huber's.
+MARGIN, MARGIN_IF_GROSS = 0.98, 1.05
 
 
 @dataclass
@@ -44,6 +48,8 @@ class Plan:
     problem: AnyProblem
     choice: Choice
     start: Start | None = None
+    validation_rmse: float | None = None
+    validation_mae: float = 0.0  # on all the validation values as they are
     optimizer: Optimizer[Any] | None = None
     objective: float | None = None
 
@@ -96,7 +102,7 @@ class Driver:
         make = make or entry_for(settings.problem).problem
         assert make is not None
         with open_executor(settings.client, settings.n_jobs, stores_of(data)) as executor:
-            self.began = perf_counter() - self.progress.seconds
+            self.executor, self.began = executor, perf_counter() - self.progress.seconds
             if isinstance(data, Cells):
                 data = Dataset.from_cells(data, block_count(data, executor.slots))
             context = Context(executor, settings, inputs, self.seed)
@@ -113,8 +119,10 @@ class Driver:
         self.began += perf_counter() - paused  # opening a tracking store is not part of the fit
 
         more, plan = warm_start(problem) if warm_start else (Summary(), None)
-        plan = plan or self._search(problem)
-        self.progress = replace(self.progress, choice=plan.choice)
+        plan = plan or self._plan(problem)
+        self.progress = replace(
+            self.progress, choice=plan.choice, validation_rmse=plan.validation_rmse
+        )
         model, solution, tested = self._solve(plan, test)
         facts |= more | tested
         if isinstance(test, Dataset):
@@ -123,9 +131,10 @@ class Driver:
             # A checkpoint from here on would carry test cells into a resumed fit's test error.
             self.keeps_progress, start = False, solution.point.outline()
             del solution, model
-            plan = Plan(problem := problem.on(data), plan.choice, start)
+            plan = Plan(problem := plan.problem.on(data), plan.choice, start)
             model, solution, _ = self._solve(plan, None)
             facts |= self._describe(problem)
+        facts |= self._outliers(plan.problem)
 
         progress = self.progress
         facts |= model.facts | Summary(
@@ -161,13 +170,32 @@ class Driver:
     def _describe(self, problem: AnyProblem) -> Summary:
         return problem.describe() | Summary(n_observed=problem.n_observed, seed=self.seed)
 
-    def _search(self, problem: AnyProblem) -> Plan:
-        known, space, refit = self.progress, problem.space(), self.settings.refit
+    def _plan(self, problem: AnyProblem) -> Plan:
+        known = self.progress
         if known.choice:
             self._replay()
-            if known.trials and not refit:
+            if known.choice.delta:
+                problem = problem.with_huber_loss(always=True) or problem
+            if known.trials and not self.settings.refit:
                 problem = self._folds(problem, problem.data)[0][0]
-            return Plan(problem, known.choice, next(iter(known.starts), None))
+            return Plan(
+                problem, known.choice, next(iter(known.starts), None), known.validation_rmse
+            )
+        if (robust := problem.with_huber_loss()) is None:
+            return self._search(problem, SEARCH_SHARE)
+        # The two searches are compared by their points, which a checkpoint does not hold.
+        self.progress = replace(known, trials=(), starts=())
+        squared = self._search(problem, SEARCH_SHARE / 2, compares=True)
+        huber = self._search(robust, SEARCH_SHARE, compares=True, after=len(self.progress.trials))
+        assert robust.tails
+        margin = MARGIN_IF_GROSS if robust.tails.has_gross else MARGIN
+        return huber if huber.validation_mae <= margin * squared.validation_mae else squared
+
+    def _search(
+        self, problem: AnyProblem, time_share: float, compares: bool = False, after: int = 0
+    ) -> Plan:
+        """`after` trials have been run already. One that `compares` finds the plan's MAE too."""
+        known, space = self.progress, problem.space()
         if space.is_fixed:
             return Plan(problem, space.choice(space.start)[0])
         sample = problem.sample()
@@ -176,17 +204,26 @@ class Driver:
             log.warning("there are too few values to validate on, so nothing is searched")
             return Plan(problem, space.without_search())
         first = folds[0][0]
-        earlier = [replace(trial, points=list(known.starts)) for trial in known.trials]
-        trials = Trials(first.space(), [fold for _, fold in folds], self._on_trial, earlier)
-        best = problem.strategy.search(trials, self._deadline(SEARCH_SHARE))
-        self.progress = replace(self.progress, validation_rmse=best.validation_rmse)
+        earlier = [replace(trial, points=list(known.starts)) for trial in known.trials[after:]]
+        trials = Trials(
+            first.space(), [fold for _, _, fold in folds], self._on_trial, earlier, after
+        )
+        best = problem.strategy.search(trials, self._deadline(time_share))
+        kept = problem if self.settings.refit else first
+        plan = Plan(kept, best.choice, best.points[0], best.validation_rmse)
+        if compares:
+            errors = add_up(
+                part.scorer(held).errors(point, [len(point.spectrum)])[0]
+                for (part, held, _), point in zip(folds, best.points, strict=True)
+            )
+            plan.validation_mae = errors.absolute / errors.weight
         if sample:
             growth = problem.data.shape[0] / sample.shape[0]
-            return Plan(problem, *carried_over(best, space, problem.optimizer, growth))
-        return Plan(problem if refit else first, best.choice, best.points[0])
+            plan.choice, plan.start = carried_over(best, space, problem.optimizer, growth)
+        return plan
 
-    def _folds(self, problem: AnyProblem, data: Dataset) -> list[tuple[AnyProblem, Fold]]:
-        """For each split of the data: the problem on its training part, and its fold."""
+    def _folds(self, problem: AnyProblem, data: Dataset) -> list[tuple[AnyProblem, Dataset, Fold]]:
+        """For each split of the data: the problem on its training part, the rest, and the fold."""
         settings, given = self.settings, self.inputs.data
         cv = 0.1 if settings.cv == AUTO and not settings.refit else settings.cv
         is_whole = isinstance(given, Cells) and not isinstance(self.inputs.test, float)
@@ -196,8 +233,8 @@ class Driver:
             with suppress(NothingToTrainOn):
                 part = problem.on(train)
                 if (scorer := part.scorer(held, validates=True)).count:
-                    folds.append((part, Fold(part.optimizer, scorer)))
-        too_few = sum(fold.scorer.count for _, fold in folds) < MIN_VALIDATION
+                    folds.append((part, held, Fold(part.optimizer, scorer)))
+        too_few = sum(fold.scorer.count for _, _, fold in folds) < MIN_VALIDATION
         return [] if too_few and settings.cv == AUTO else folds
 
     def _solve(
@@ -222,6 +259,14 @@ class Driver:
                 return model, solution, tested
             except StateLost:
                 plan.start = solution.point.outline()
+
+    def _outliers(self, problem: AnyProblem) -> Summary:
+        if problem.tails is None:
+            return Summary()
+        cells = far_out(self.executor, problem.data, problem.tails.inside)
+        if len(cells):
+            warn_of(cells, are_examples=problem.data.schema is not None)
+        return Summary(loss="huber", n_outliers=len(cells), usual_values=problem.tails.inside)
 
     def _deadline(self, share: float) -> float:
         return self.began + share * (self.settings.max_time or inf)

@@ -15,7 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from boxnorm.data.cells import Floats
 from boxnorm.errors import ConvergenceWarning, InputError
+from boxnorm.execution import open_executor
 from boxnorm.fitting.listeners import Listener
+from boxnorm.fitting.outliers import far_out
 from boxnorm.fitting.persistence import save_fit
 from boxnorm.fitting.result import Fit, M
 
@@ -34,6 +36,14 @@ class Estimator(BaseEstimator, Generic[M]):
         """
         check_is_fitted(self)
         save_fit(self._fit, path, overwrite)
+
+    def _outliers(self, names: tuple[str, str]) -> pd.DataFrame:
+        check_is_fitted(self)
+        with open_executor() as executor:
+            usual = self._fit.facts.get("usual_values", (-np.inf, np.inf))
+            cells = far_out(executor, self._fit.cells(), usual)
+        ids = cells.row_ids.labels[cells.rows], cells.col_ids.labels[cells.cols]
+        return pd.DataFrame(dict(zip(names, ids, strict=True)) | {"value": cells.values})
 
     def __getstate__(self) -> dict[str, Any]:
         """A connection to a cluster cannot travel. As with `save`, the copy has no client."""

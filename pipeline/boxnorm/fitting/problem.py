@@ -10,16 +10,19 @@ from boxnorm.errors import InputError
 from boxnorm.execution import Executor
 from boxnorm.fitting.result import Model, Summary
 from boxnorm.io.side_features import Features
+from boxnorm.losses.tails import Tails
 from boxnorm.metrics.pointwise import Errors
 from boxnorm.metrics.scorer import Scorer
 from boxnorm.norms import Penalty
 from boxnorm.search.choice import C
 from boxnorm.search.space import Space
 from boxnorm.search.strategy import Strategy
-from boxnorm.settings import FitSettings
+from boxnorm.settings import AUTO, FitSettings
+from boxnorm.settings.robust import RobustSettings
 from boxnorm.solver.optimizer import Optimizer, P
 
 S = TypeVar("S", bound=FitSettings)
+R = TypeVar("R", bound=RobustSettings)
 M = TypeVar("M", bound=Model)
 
 
@@ -61,6 +64,7 @@ class Problem(Protocol[P, C, M]):
     data: Dataset
     n_observed: int
     value_range: float
+    tails: Tails | None = None  # of the values, if the loss is Huber's
 
     @abstractmethod
     def on(self, data: Dataset) -> Self:
@@ -96,6 +100,21 @@ class Problem(Protocol[P, C, M]):
         if test.schema != self.data.schema:
             raise InputError("the test data do not have the columns of the training data")
 
+    def with_huber_loss(self, always: bool = False) -> Self | None:
+        """The same problem under Huber's loss, if the settings leave that open.
+
+        Unless `always`, some values must lie far out.
+        """
+        return None
+
     def sample(self) -> Dataset | None:
         """Some of the rows, if they will do for the search."""
         return None
+
+
+def suspect_tails(context: Context[R], data: Dataset, always: bool) -> Tails | None:
+    """The values' tails, if the settings leave the loss open and Huber's is worth a try."""
+    if not context.settings.loss == context.settings.lam == AUTO:
+        return None
+    tails = Tails.of(context.executor, data)
+    return tails if always or tails.has_gross or tails.is_heavy else None

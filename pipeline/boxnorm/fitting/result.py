@@ -21,7 +21,10 @@ class Summary(TestErrors, total=False):
     n_cols: int
     n_observed: int
     n_repeats: int
+    value_range: tuple[float, float]
     loss: str
+    n_outliers: int
+    usual_values: tuple[float, float]  # under Huber's loss, the range outside of which they lie
     seed: int
     trials: int
     validation_rmse: float | None

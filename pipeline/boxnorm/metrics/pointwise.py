@@ -31,6 +31,7 @@ class Errors(Summed):
     squared: float  # of error^2
     absolute: float  # of |error|
     energy: float  # of value^2
+    robust: float | None  # of sqrt(pi / 2) |error|, which for normal errors has their RMSE as mean
     relative: float | None  # of (error / scale)^2
     wrong: float | None  # of 1, for an example in the wrong class
     tasks: int | None  # their number, with no weights
@@ -42,11 +43,15 @@ class Errors(Summed):
 
     @property
     def criterion(self) -> float:
-        """What a search minimises: the RMSE or, with scales, its geometric mean with the relative
-        one. The plain RMSE is then blind to all but the largest values."""
+        """What a search minimises: the RMSE or, for `robust` targets, its estimate from the MAE.
+
+        With scales it is the geometric mean of that and the relative RMSE, since the plain error is
+        blind to all but the largest values.
+        """
+        plain = self.rmse if self.robust is None else self.robust / self.weight
         if self.relative is None:
-            return self.rmse
-        return (self.rmse * (self.relative / self.weight) ** 0.5) ** 0.5
+            return plain
+        return (plain * (self.relative / self.weight) ** 0.5) ** 0.5
 
     def reported(self, value_range: float) -> TestErrors:
         mae = self.absolute / self.weight
@@ -77,9 +82,11 @@ class Targets:
     tasks: Array | None = None
     scales: Array | None = None
     are_classes: bool = False
+    robust: bool = False
 
     def errors(self, predictions: Array) -> Errors:
         c, misses = self.weights, self.values - predictions
+        absolute = float(c @ np.abs(misses))
         relative = wrong = tasks = task_rmse = None
         if self.scales is not None:
             relative = float(c @ (misses / self.scales) ** 2)
@@ -93,8 +100,9 @@ class Targets:
             count=len(c),
             weight=float(c.sum()),
             squared=float(c @ misses**2),
-            absolute=float(c @ np.abs(misses)),
+            absolute=absolute,
             energy=float(c @ self.values**2),
+            robust=(np.pi / 2) ** 0.5 * absolute if self.robust else None,
             relative=relative,
             wrong=wrong,
             tasks=tasks,

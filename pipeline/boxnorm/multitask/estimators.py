@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
@@ -24,7 +24,9 @@ from boxnorm.fitting.problem import Inputs
 from boxnorm.multitask.inputs import TaskInputs, one_each
 from boxnorm.multitask.model import TaskModel
 from boxnorm.multitask.structure import TaskStructure
+from boxnorm.search.choice import Choice
 from boxnorm.settings import TaskSettings
+from boxnorm.settings.robust import RobustSettings
 from boxnorm.settings.supervised import MultitaskSettings
 
 log = logging.getLogger("boxnorm")
@@ -56,8 +58,6 @@ DOC = """
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator[TaskModel]):
-    loss: ClassVar[str]
-
     # With scikit-learn's metadata routing on, `task` comes through without being asked for.
     __metadata_request__fit: ClassVar = {"task": True}
     __metadata_request__predict: ClassVar = {"task": True}
@@ -69,7 +69,7 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         Text columns of a DataFrame become categories. `task` may name one of its columns, which
         later calls then find for themselves.
         """
-        settings = TaskSettings.parse(self.values() | {"loss": self.loss})
+        settings = TaskSettings.parse(self.values() | self._loss())
         cells, samples = self._examples(X, y, task, sample_weight, reset=True)
         settings.cv = self._splits(settings.cv, X, y, samples)
         return self._run(partial(fit_model, settings, Inputs(cells)))
@@ -86,7 +86,7 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
             name: value for name, value in vars(self._fit.choice).items() if value is not None
         }
         settings = TaskSettings.parse(
-            self.values() | {"threshold": None, **chosen, "loss": self.loss}
+            self.values() | {"threshold": None} | self._loss(self._fit.choice) | chosen
         )
         return self._run(partial(fit_model, settings, Inputs(cells)), is_update=True)
 
@@ -97,6 +97,12 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         kept = Dataset.from_cells(fit.cells().cells().followed_by(cells))
         grown = replace(fit, model=fit.model.with_tasks(cells), cells=partial(identity, kept))
         return self._adopt(grown.as_update_of(fit))
+
+    def _loss(self, chosen: Choice | None = None) -> dict[str, str]:
+        """The setting `loss`, if it is not the estimator's own parameter."""
+        if is_classifier(self):
+            return {"loss": "logistic"}
+        return {"loss": "huber"} if chosen and chosen.delta else {}
 
     def _scores(self, X: Any, task: Any) -> Floats:
         """One for each example; or, without `task` after a fit to columns, for each task too."""
@@ -154,11 +160,8 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MultitaskRegressor(RegressorMixin, MultitaskEstimator):
-    __doc__ = (
-        f"Related linear regressions, fitted together. The loss is half the squared error.{DOC}"
-    )
-    loss = "squared"
+class MultitaskRegressor(RegressorMixin, MultitaskEstimator, RobustSettings):
+    __doc__ = f"Related linear regressions, fitted together under the squared loss or Huber's.{DOC}"
 
     def predict(self, X: Any, task: Any = None) -> Floats:
         """An unknown task gets the mean task."""
@@ -167,6 +170,14 @@ class MultitaskRegressor(RegressorMixin, MultitaskEstimator):
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
         """R^2 over all the known targets."""
         return float(r2_score(**self._compared(X, y, task, sample_weight)))
+
+    def outliers(self) -> pd.DataFrame:
+        """The far-out training examples of a fit under Huber's loss: task, example and value.
+
+        `example` counts a task's examples from 1.
+        """
+        found = self._outliers(("task", "example"))
+        return found.assign(example=found.example + 1)
 
     def _targets(self, y: Any, reset: bool) -> tuple[Floats, Any]:
         return numbers(y.ravel(), "y", y.size).reshape(y.shape), None
@@ -180,7 +191,6 @@ class MultitaskRegressor(RegressorMixin, MultitaskEstimator):
 @dataclass(eq=False, repr=False, kw_only=True)
 class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
     __doc__ = f"Related logistic regressions for two classes, fitted together.{DOC}"
-    loss = "logistic"
 
     __metadata_request__predict_proba: ClassVar = {"task": True}
     __metadata_request__decision_function: ClassVar = {"task": True}

@@ -15,12 +15,21 @@ from boxnorm.linalg.feature_map import FeatureMap
 from boxnorm.losses.pointwise import LOSSES
 from boxnorm.metrics.pointwise import Errors, Targets
 from boxnorm.multitask.solving import passes
-from boxnorm.multitask.solving.training import load_for_fitting, targets
+from boxnorm.multitask.solving.training import load_examples, targets
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
 ARRAYS = ("weights", "intercepts", "mean", "left", "spectrum", "right", "variances")
 MAP_ARRAYS = ("shift", "scale", "landmarks", "projection")
-SCALARS = ("loss", "classes", "has_intercept", "common_intercept", "intercept_ridge")
+SCALARS = (
+    "loss",
+    "classes",
+    "has_intercept",
+    "common_intercept",
+    "intercept_ridge",
+    "delta",
+    "usual_values",
+)
+HUBER_STEPS = 200
 NEWTON_STEPS = 30  # for a new task under the logistic loss
 
 
@@ -53,6 +62,11 @@ class TaskModel(Model):
     diffuse_variance: float
     common_intercept: float = 0.0
     intercept_ridge: float = 0.0
+    delta: float | None = None  # of Huber's loss, for which `loss` is "squared"
+    usual_values: tuple[float, float] = (
+        0.0,
+        0.0,
+    )  # with that, the range of all but far-out targets
 
     @property
     def rank(self) -> int:
@@ -94,9 +108,11 @@ class TaskModel(Model):
         loss = LOSSES[self.loss]
         (block,) = Dataset.from_cells(cells).blocks
         shrinks = self.intercept_ridge > 0
-        examples = load_for_fitting(
-            block, self.map, loss, self.classes, self.has_intercept, shrinks
-        )
+        ridge = self.intercept_ridge if shrinks else None
+        exact = load_examples(block, self.map, loss, self.classes, self.has_intercept)
+        # Huber's loss starts from clipped targets, so that no far-out one has to be walked back.
+        start = replace(exact, y=np.clip(exact.y, *self.usual_values)) if self.delta else exact
+        examples = start.prepared(shrinks, condenses=not self.delta)
         if shrinks:
             examples = examples.shrunk(self.intercept_ridge)
         axes, variances = self.right, self.variances
@@ -117,6 +133,10 @@ class TaskModel(Model):
             np.eye(directions.shape[1]),
         )
         for _ in range(1 if loss.is_quadratic else NEWTON_STEPS):
+            tasks, _ = passes.solve_tasks(examples, tasks, rotation, directions, 1 / variances)
+        for _ in range(HUBER_STEPS if self.delta else 0):
+            scores = passes.predictions(exact, examples, tasks, rotation, directions)
+            examples, _ = passes.with_working_values(exact, scores, self.delta or 0.0, ridge)
             tasks, _ = passes.solve_tasks(examples, tasks, rotation, directions, 1 / variances)
         weights = tasks.loadings @ directions.T
         intercepts = examples.intercepts(tasks.intercepts, weights)

@@ -8,10 +8,11 @@ from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.splits import split_by_ids
 from boxnorm.errors import InputError
-from boxnorm.fitting.problem import Context, Problem
+from boxnorm.fitting.problem import Context, Problem, suspect_tails
 from boxnorm.fitting.registry import Entry
 from boxnorm.fitting.result import Summary
 from boxnorm.linalg.factors import Array
+from boxnorm.losses.tails import Tails
 from boxnorm.metrics.pointwise import Errors
 from boxnorm.metrics.scorer import Scorer
 from boxnorm.multitask.model import TaskModel
@@ -36,7 +37,11 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
     strategy = TaskStrategy
 
     def __init__(
-        self, context: Context[TaskSettings], data: Dataset, classes: Classes = None
+        self,
+        context: Context[TaskSettings],
+        data: Dataset,
+        classes: Classes = None,
+        tails: Tails | None = None,
     ) -> None:
         if context.inputs.row_features or context.inputs.col_features:
             raise InputError("side features are for completion; put a task's features in its table")
@@ -44,7 +49,8 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
         self.context, self.data, self.schema = context, data, data.schema
         self.executor, self.settings = context.executor, (settings := context.settings)
         by_target = "logistic" if self.schema.classes else "squared"
-        self.loss = by_target if settings.loss == AUTO else settings.loss
+        self.loss = {AUTO: by_target, "huber": "squared"}.get(settings.loss, settings.loss)
+        self.tails = tails or (Tails.of(self.executor, data) if settings.loss == "huber" else None)
         if self.schema.classes and self.loss == "logistic":
             classes = 0.0, 1.0
         self.intercept_ridge = settings.intercept_ridge
@@ -59,12 +65,17 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
             classes,
             context.seed,
             bool(self.intercept_ridge),
+            self.tails,
         )
         self.n_observed, self.value_range = training.n_observed, training.high - training.low
         self._directions: Directions | None = None
 
     def on(self, data: Dataset) -> Self:
-        return type(self)(self.context, data, self.training.classes)
+        return type(self)(self.context, data, self.training.classes, self.tails)
+
+    def with_huber_loss(self, always: bool = False) -> Self | None:
+        tails = None if self.training.classes else suspect_tails(self.context, self.data, always)
+        return type(self)(self.context, self.data, None, tails) if tails else None
 
     def describe(self) -> Summary:
         """W has a row for each task and a column for each feature."""
@@ -73,15 +84,20 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
     def space(self) -> TaskSpace:
         settled = following_lam(self.settings, self.settings.center, 0.0)
         settled["intercept_ridge"] = self.intercept_ridge
-        return TaskSpace(self.settings, TaskChoice, scales_of(self.training), settled)
+        settled |= {"delta": self.settings.delta} if self.tails else {}
+        return TaskSpace(self.settings, TaskChoice, scales_of(self.training), settled, self.tails)
 
     def optimizer(self, choice: TaskChoice, penalty: Penalty | None = None) -> MultitaskOptimizer:
         ridge, mean_ridge = choice.intercept_ridge, choice.bias_ridge or 0.0
         if self._directions is None or self._directions.intercept_ridge != ridge:
             self._directions = Directions(self.training, self.settings.center, ridge)
-        return MultitaskOptimizer(self._directions, penalty or choice.penalty(), mean_ridge)
+        return MultitaskOptimizer(
+            self._directions, penalty or choice.penalty(), mean_ridge, choice.delta
+        )
 
     def scorer(self, held_out: Dataset, validates: bool = False) -> Scorer[TaskPoint]:
+        if validates and self.tails:
+            held_out = self.tails.trimmed(held_out)
         return example_scorer(self.training, held_out, validates)
 
     def test(self, test: Cells | Dataset, point: TaskPoint, model: TaskModel) -> tuple[Errors, int]:
@@ -124,6 +140,8 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
             diffuse_variance=diffuse_variance,
             common_intercept=float(point.mean[-1]),
             intercept_ridge=choice.intercept_ridge,
+            delta=choice.delta,
+            usual_values=self.tails.inside if self.tails else (0.0, 0.0),
         )
 
 

@@ -18,6 +18,7 @@ class Choice:
     gamma: float | None
     threshold: int | None
     bias_ridge: float | None = None
+    delta: float | None = None  # None for any loss but Huber's
 
     def shape(self) -> dict[str, float]:
         """lam, and those of k, a and gamma that the norm has."""

@@ -6,6 +6,7 @@ no units and hardly interacts with the others, so that they can be searched one 
     lam        the level (see `search.levelled`), in units of the noise's largest singular value
     a          a / lam: the diffuse part of a typical value, over the error that is left
     gamma      gamma times a typical singular value
+    delta      Huber's delta, over the spread of the values
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from typing import Any, ClassVar, Generic
 
 import numpy as np
 
+from boxnorm.losses.tails import Tails
 from boxnorm.norms import NORMS, Penalty
 from boxnorm.norms.theta import Vector
 from boxnorm.search.choice import C
@@ -41,25 +43,36 @@ class ProblemScales:
 class Space(Generic[C]):
     """`auto` names the free coordinates, and `grid` holds every mix of the listed values.
 
-    `settled` overrides settings whose value follows from the others, or from the data.
+    `settled` overrides settings whose value follows from the others, or from the data. Under
+    Huber's loss it holds the setting `delta`, and there are `tails`.
     """
 
     starts: ClassVar[Position] = {"lam": 0.15, "k": 1.0, "a": 0.0, "gamma": 0.0, "bias_ridge": 1.0}
 
     def __init__(
-        self, settings: FitSettings, choice_type: type[C], scales: ProblemScales, settled: Position
+        self,
+        settings: FitSettings,
+        choice_type: type[C],
+        scales: ProblemScales,
+        settled: Position,
+        tails: Tails | None = None,
     ) -> None:
         self.settings, self.choice_type, self.scales = settings, choice_type, scales
         given = {name: getattr(settings, name, None) for name in self.starts} | settled
         given |= {
             name: None for name in ("k", "a", "gamma") if name not in NORMS[settings.norm].shape
         }
+        self.tails = tails
+        if tails:
+            # Beside gross values alone, the loss stays squared for any error that the rest has.
+            only_gross = tails.has_gross and not tails.is_heavy and settled["delta"] == AUTO
+            given["delta"] = tails.reach if only_gross else settled["delta"]
         self.auto = {name for name, value in given.items() if value == AUTO}
         lists = {name: value for name, value in given.items() if isinstance(value, list)}
         if "lam" in lists:  # from strong to weak, so that each fit starts near its solution
             lists["lam"] = sorted(lists.pop("lam"), reverse=True)
         self.grid = [dict(zip(lists, mix, strict=True)) for mix in product(*lists.values())]
-        self.start = given | {name: self.starts[name] for name in self.auto} | self.grid[0]
+        self.start = given | {name: self.starts.get(name, 1.0) for name in self.auto} | self.grid[0]
         if "a" in self.auto and settings.threshold is not None:
             self.start["a"] = 1.0  # it undoes some shrinkage there, which changes the best level
         self.has_level = NORMS[settings.norm].has_level
@@ -77,6 +90,8 @@ class Space(Generic[C]):
         settings, scales, values = self.settings, self.scales, dict(position)
         if "bias_ridge" in self.auto:
             values["bias_ridge"] *= scales.bias_ridge
+        if self.tails and "delta" in self.auto:
+            values["delta"] *= self.tails.spread
         if "gamma" in self.auto:
             values["gamma"] /= scales.singular_value
         diffuse_variance = values["a"] / scales.curvature if "a" in self.auto else 0.0

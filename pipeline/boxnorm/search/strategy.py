@@ -14,6 +14,7 @@ SHAPES = (
 )
 PLAIN_LAM = Axis("lam", step=3.0, low=1e-8, high=HIGHEST_LEVEL)
 MEAN_RIDGE = Axis("bias_ridge", step=10.0, low=1e-6, high=1e9, starts_flat=True)
+DELTA = Axis("delta", step=2.5, low=1e-4, high=1e3)
 MAX_PASSES = 4
 CLEAR_GAIN = 2e-3  # the share of the error that earns another pass, or a costlier model
 
@@ -22,7 +23,7 @@ class Strategy(LineSearch):
     """The mean task's ridge and lam first, then any lists, then the other axes."""
 
     level = Axis("lam", step=1.7, low=1e-5, high=HIGHEST_LEVEL, slow_below=0.02)
-    axes: ClassVar[tuple[Axis, ...]] = (*SHAPES, MEAN_RIDGE)
+    axes: ClassVar[tuple[Axis, ...]] = (DELTA, *SHAPES, MEAN_RIDGE)
 
     def __init__(self, trials: Trials, first: Trial, deadline: float) -> None:
         super().__init__(trials, first, deadline)
@@ -40,7 +41,7 @@ class Strategy(LineSearch):
     def tune(self) -> None:
         self.lower_level_until_a_component_shows()
         self.along(MEAN_RIDGE)  # first, or lam would sink to make up for an overfitted mean task
-        self.along(self.level)
+        self.find_level()
         self.over_grid()
         self.over_axes(level_is_stale=bool(self.space.grid[0]))
         if self.auto:
@@ -52,6 +53,13 @@ class Strategy(LineSearch):
             lower = {"lam": self.best.position["lam"] / 3}
             if self.attempt(lower, margin=-WORTHWHILE) is not self.best:
                 break
+
+    def find_level(self) -> None:
+        """A lower delta leaves smaller residuals, which call for a lower level."""
+        self.along(self.level)
+        for _ in range(MAX_PASSES):
+            if self.along(DELTA) < CLEAR_GAIN or self.along(self.level) < CLEAR_GAIN:
+                return
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         return super().along(axis, shrink) if axis.name in self.auto else 0.0

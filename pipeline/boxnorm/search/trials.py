@@ -70,9 +70,10 @@ class Trials:
         folds: list[Fold],
         on_trial: Callable[[Trial], None],
         earlier: Sequence[Trial] = (),
+        first_index: int = 0,
     ) -> None:
         self.space, self.folds, self.on_trial = space, folds, on_trial
-        self.count, self.earlier = 0, list(earlier)
+        self.count, self.earlier = first_index, list(earlier)
 
     def run(self, position: Position, near: Trial | None) -> Trial:
         if self.earlier and self.earlier[0].position == position:

@@ -16,7 +16,7 @@ from boxnorm.settings.fields import (
     setting,
     whole,
 )
-from boxnorm.settings.shared import FitSettings
+from boxnorm.settings.robust import RobustSettings
 
 UP_TO_ONE = satisfying("a number from 0 to 1", lambda x: x <= 1, number(0).parse)
 UNSET = satisfying("left out", lambda x: x is None)
@@ -27,7 +27,7 @@ def strength(of: str) -> Any:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class CompletionSettings(FitSettings):
+class CompletionSettings(RobustSettings):
     problem = "completion"
 
     rank: Any = setting(

@@ -25,7 +25,14 @@ SHARE = satisfying("a number above 0 and up to 1", lambda x: x <= 1, POSITIVE.pa
 
 # Columns in standard units need no offsets, and a table's holes say nothing of its values. The
 # covariance has settled long before the gap is small.
-FIXED = {"center": "none", "weighting": 0, "pattern": 0, "clip": False, "tol": 1e-2}
+FIXED = {
+    "loss": "squared",
+    "center": "none",
+    "weighting": 0,
+    "pattern": 0,
+    "clip": False,
+    "tol": 1e-2,
+}
 
 
 def borrowed(settings: type[Settings], name: str, doc: str | None = None) -> Any:

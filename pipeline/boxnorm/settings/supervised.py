@@ -15,6 +15,7 @@ from boxnorm.settings.fields import (
     setting,
     whole,
 )
+from boxnorm.settings.robust import RobustSettings
 from boxnorm.settings.shared import FitSettings, norm_name
 
 LANDMARKS = 300
@@ -84,11 +85,12 @@ class MultitaskSettings(FeatureSettings):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class TaskSettings(MultitaskSettings):
+class TaskSettings(MultitaskSettings, RobustSettings):
     """In Python the estimator's class says which loss. Flags and recipes say it here."""
 
     loss: str = setting(
         AUTO,
-        one_of(AUTO, "squared", "logistic"),
-        "Multitask: squared or logistic. auto is logistic for a text target.",
+        one_of(AUTO, "squared", "huber", "logistic"),
+        "squared, huber or, for tasks, logistic. auto is logistic for a text target; otherwise, if "
+        "lam is auto too, it tries huber where some values lie far out.",
     )

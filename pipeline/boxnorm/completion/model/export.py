@@ -85,7 +85,9 @@ def export(
             objective.dtype
         )
         diffuse = Diffuse(
-            objective.diffuse_variance / units.weight, (row_weights, sides.col_weights)
+            objective.diffuse_variance / units.weight,
+            (row_weights, sides.col_weights),
+            choice.delta,
         )
     # A side's own offset, in the data's units, and its singular vectors.
     picks = np.delete(np.eye(point.width), ROW if data.transposed else COL, 1)
@@ -102,6 +104,7 @@ def export(
         Observed(partial(identity, data), (rows.ids, cols.ids)),
         partial(identity, Priors(tables, sides.pattern, new_row)),
         adjustment,
+        choice.delta,
     )
 
 

@@ -57,6 +57,7 @@ class FactoredModel(Model):
     observed: Observed | None = None
     priors: Callable[[], Priors] | None = None
     adjustment: Adjustment | None = None
+    delta: float | None = None  # of Huber's loss
     cold_start_errors: Summary = field(default_factory=lambda: Summary())
 
     @property
@@ -143,6 +144,7 @@ class FactoredModel(Model):
         writer.facts |= {
             "mean": self.mean,
             "bounds": [end if np.isfinite(end) else None for end in self.bounds],
+            "delta": self.delta,
             "spread": diffuse_variance,
             "id_names": self.id_names,
         }
@@ -158,7 +160,9 @@ class FactoredModel(Model):
         )
         diffuse = None
         if facts["spread"]:
-            diffuse = Diffuse(facts["spread"], (read("weights/long"), read("weights/short")))
+            diffuse = Diffuse(
+                facts["spread"], (read("weights/long"), read("weights/short")), facts.get("delta")
+            )
         return cls(
             facts["mean"],
             rows,
@@ -169,6 +173,7 @@ class FactoredModel(Model):
             Observed(cells, (rows.ids, cols.ids)) if cells else None,
             cache(partial(Priors.read, archive)) if "priors" in facts else None,
             Adjustment.read(archive) if "adjustment" in facts else None,
+            facts.get("delta"),
         )
 
     def _has_many_blocks(self) -> bool:

@@ -20,6 +20,8 @@ from boxnorm.linalg.kernels.groups import newton_steps, row_products
 
 log = logging.getLogger("boxnorm")
 
+REWEIGHTINGS = 50
+
 
 def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
     """A model of these rows alone. Each minimises its own part of the fit's objective."""
@@ -54,17 +56,29 @@ def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
     if model.diffuse:
         known = model.observed.data.oriented(*model.diffuse.weights)[1]
         col_weights = np.append(known, known.min())[model.observed.in_cells[1][:-1]]
-        diffuse = Diffuse(model.diffuse.variance, data.oriented(row_weights, col_weights))
+        diffuse = Diffuse(
+            model.diffuse.variance, data.oriented(row_weights, col_weights), model.delta
+        )
         given = diffuse.variance / (np.repeat(row_weights, counts) * col_weights[block.cols])
         weights = 1 / (1 / weights + given)
 
     targets = values - mean - cols.offsets[block.cols]
     is_free = np.isfinite(prior.ridge)  # without offsets, the first coordinate is not
     design = np.column_stack([np.ones(len(targets)), cols.factor[block.cols] * spectrum])
-    errors = targets - row_products(block.indptr, design, solved)
-    weights = weights / np.repeat(row_weights, counts)
-    ridge, none = np.where(is_free, prior.ridge, 1.0), np.zeros_like(solved)
-    solved += newton_steps(block.indptr, design * is_free, weights * errors, weights, ridge, none)
+    design, deviations = design * is_free, np.zeros_like(solved)
+    targets = targets - row_products(block.indptr, design, solved)
+    ridge, priors_weight = np.where(is_free, prior.ridge, 1.0), np.repeat(row_weights, counts)
+    for _ in range(REWEIGHTINGS if model.delta else 1):
+        errors, curvature = targets - row_products(block.indptr, design, deviations), weights
+        if model.delta:  # the weights under which the squared loss has Huber's slope
+            curvature = np.minimum(
+                weights, weights_of(block) * model.delta / (np.abs(errors) + 1e-300)
+            )
+        curvature = curvature / priors_weight
+        deviations += newton_steps(
+            block.indptr, design, curvature * errors, curvature, ridge, deviations
+        )
+    solved += deviations
     side = solved[:, 0].copy(), solved[:, 1:].astype(cols.factor.dtype, order="C")
     rows = SideFactors(cells.row_ids, *(adjustment.apply(ROWS, *side) if adjustment else side))
     observed = Observed(partial(identity, data), (rows.ids, model.cols.ids))

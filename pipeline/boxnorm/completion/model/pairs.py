@@ -195,6 +195,7 @@ def add_diffuse(
     values: Array,
     weights: Array,
     diffuse_variance: float,
+    delta: float,
     row_weights: Array,
     col_weights: Array,
     pairs: Array,
@@ -215,4 +216,5 @@ def add_diffuse(
             if cell >= 0:
                 pull = diffuse_variance * (weights[cell] if len(weights) else 1.0)
                 share = pull / (pull + row_weights[i[t]] * col_weights[j[t]])
-                scores[batch[t]] += share * (values[cell] - scores[batch[t]])
+                most = delta * pull / (row_weights[i[t]] * col_weights[j[t]])
+                scores[batch[t]] += min(max(share * (values[cell] - scores[batch[t]]), -most), most)

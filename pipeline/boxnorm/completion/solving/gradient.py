@@ -19,10 +19,13 @@ from boxnorm.linalg.subspace import Matrix, principal_axes, singular_values
 
 
 class Gradient:
-    """The residuals at a point, kept with the blocks. `point` is that point with its best mean."""
+    """The residuals at a point, kept with the blocks. `point` is that point with its best mean.
+
+    Under Huber's loss, `value` is the objective of the working values, and lacks their `excess`.
+    """
 
     def __init__(self, objective: Objective, point: Point) -> None:
-        self.objective = objective
+        self.objective = objective = objective.at(point)
         executor, blocks = objective.executor, objective.block_terms
         self.fitted = executor.derive(
             passes.evaluate, blocks, point.left, point.rotation, point.right, point.mean
@@ -33,7 +36,7 @@ class Gradient:
             self.fitted = executor.derive(passes.recentre, blocks, self.fitted, shift)
             self.squared_error = max(self.squared_error - shift * total, 0.0)
             point = replace(point, mean=point.mean + shift)
-        self.point = point
+        self.point, self.excess = point, objective.excess(self.fitted)
         self.value = objective.value(
             self.squared_error, point.spectrum, point.rows.gram, point.cols.gram
         )
@@ -42,8 +45,14 @@ class Gradient:
         )
         self.basis = np.ascontiguousarray(self.lifted[:, OFFSETS:])
 
+    @property
+    def objective_value(self) -> float:
+        """The whole objective, in the data's units."""
+        excess = self.excess.loss if self.excess else 0.0
+        return float((self.value + excess) * self.objective.units.objective)
+
     def recomputed_value(self) -> float:
-        """The objective in double precision, with no subtraction of squares.
+        """`objective_value` in double precision, with no subtraction of squares.
 
         For any H, X' K^-1 X is at most the Gram matrix of [sqrt(w) (X - F H); H], so the result is
         never below the true objective. `value` comes from the small matrices that the solver
@@ -61,7 +70,8 @@ class Gradient:
         cols = lifted.T @ lifted
         sizes, axes = principal_axes(cols[OFFSETS:, OFFSETS:])
         spectrum = singular_values((axes * sizes).T @ rows[OFFSETS:, OFFSETS:] @ (axes * sizes))
-        return objective.value(squared_error, spectrum, rows, cols)
+        change = objective.value(squared_error, spectrum, rows, cols) - self.value
+        return self.objective_value + float(change * objective.units.objective)
 
     def gram(self, lifted: Array) -> Array:
         """M'M @ lifted."""
@@ -118,7 +128,10 @@ class GradientView:
             return 0.0 if value == 0 else np.inf
         if objective.diffuse_only:
             spectrum = spectrum[:0]
-        dual = objective.penalty.dual_value(spectrum, self.slope, self.curvature)
+        if excess := self.gradient.excess:
+            dual = excess.dual_value(objective.penalty, spectrum, self.slope, self.curvature, value)
+        else:
+            dual = objective.penalty.dual_value(spectrum, self.slope, self.curvature)
         gap = float(1 - (dual + objective.constant) / value)
         return max(gap, 0.0) if np.isfinite(gap) else np.inf
 
@@ -129,7 +142,7 @@ class GradientView:
         return max(self.gap(singular_values(gram)) for gram in grams)
 
     def certified_gap(self, tol: float, rng: np.random.Generator) -> float:
-        """An upper bound on the gap, from bounds on M's spectrum that tighten until `tol` is met."""
+        """An upper bound on the gap. The bounds on M's spectrum tighten until it meets `tol`."""
         gradient = self.gradient
         rounding = gradient.objective.rounding(gradient.point, gradient.squared_error)
         if gradient.objective.diffuse_only:

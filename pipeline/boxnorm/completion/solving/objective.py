@@ -1,5 +1,8 @@
 """One completion objective: the cells, the kernels and the penalties, in the solver's units."""
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from boxnorm.completion.solving import passes
@@ -11,6 +14,7 @@ from boxnorm.execution import Sharded
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.subspace import Matrix
+from boxnorm.losses.huber import Excess
 from boxnorm.norms import Penalty
 
 
@@ -21,6 +25,8 @@ class Objective:
     minimised out at once: what remains is the k-support problem under softer weights.
 
     `penalty` and `bias_ridge` are in the data's units. `cap` is the most that the rank may be.
+    With Huber's `delta`, this is the squared error of working values, which `at` refreshes.
+    A cell's repeats then count as one measurement of their mean.
     """
 
     def __init__(
@@ -30,6 +36,7 @@ class Objective:
         penalty: Penalty,
         bias_ridge: float,
         cap: int | None,
+        delta: float | None = None,
     ) -> None:
         self.sides, self.training = sides, sides.training
         self.executor, self.dtype = self.training.executor, self.training.dtype
@@ -53,7 +60,23 @@ class Objective:
         )
         self.col_mass = self.executor.total(passes.col_mass, self.block_terms).astype(self.dtype)
         self.mass = float(self.col_mass.sum(dtype=np.float64))
-        self.constant = self.training.hidden_loss / self.units.objective
+        self.delta = delta and delta / self.units.value
+        self.constant = 0.0 if delta else self.training.hidden_loss / self.units.objective
+
+    def at(self, point: Point) -> Self:
+        """The objective that touches Huber's at this point. For the squared loss, itself."""
+        if not self.delta:
+            return self
+        working, iterate = copy(self), (point.left, point.rotation, point.right, point.mean)
+        args = self.block_terms, self.training.exact_values, self.delta, *iterate
+        working.block_terms = self.executor.derive(passes.with_working_values, *args)
+        return working
+
+    def excess(self, fitted: Sharded[passes.Residuals]) -> Excess | None:
+        if not self.delta:
+            return None
+        args = self.block_terms, self.training.exact_values, self.delta, fitted
+        return self.executor.total(passes.excess, *args)
 
     def value(self, squared_error: float, spectrum: Matrix, rows: Matrix, cols: Matrix) -> float:
         """`rows` and `cols` are X' K^-1 X for the left and the right factor."""

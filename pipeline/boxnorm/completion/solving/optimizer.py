@@ -58,15 +58,14 @@ class CompletionOptimizer:
         steps = CAREFUL_POWER_STEPS if careful else self._power_steps(point, width)
         view = GradientView(gradient, self._extra_directions(gradient, width, steps))
         capped = not (self.can_grow(point) or objective.diffuse_only) and view.wants_to_grow()
-        unit = objective.units.objective
         return Inspection(
             gradient.point,
-            float(gradient.value * unit),
+            gradient.objective_value,
             float(view.seen_gap(capped)),
             point.rank,
             capped,
             view,
-            None if self.is_double else lambda: float(gradient.recomputed_value() * unit),
+            None if self.is_double else gradient.recomputed_value,
         )
 
     def in_double_precision(self) -> Self | None:
@@ -90,7 +89,7 @@ class CompletionOptimizer:
         return self._fit_offsets(point)
 
     def refine(self, point: Point) -> Point:
-        return Refinement(self.objective, next(self.relaxations, RELAXATION))(point)
+        return Refinement(self.objective.at(point), next(self.relaxations, RELAXATION))(point)
 
     def extrapolate(self, point: Point, previous: Point, momentum: float) -> Point:
         return self._combine([(point, 1 + momentum), (previous, -momentum)])
@@ -133,7 +132,9 @@ class CompletionOptimizer:
         return spectral_step(view, self.objective.diffuse_variance, lambda s: s[:rank])[0]
 
     def _fit_offsets(self, point: Point) -> Point:
-        refinement = Refinement(self.objective, relaxation=1.0, offsets_only=True)
+        # The first offsets are fitted to the clipped values, which is quicker from afar.
+        objective = self.objective.at(point) if point.rank else self.objective
+        refinement = Refinement(objective, relaxation=1.0, offsets_only=True)
         return refinement(point) if self.objective.has_offsets else point
 
     def _extra_width(self, point: Point) -> int:

@@ -17,6 +17,7 @@ from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.kernels import vector
 from boxnorm.linalg.subspace import Matrix
+from boxnorm.losses.huber import Excess, working_values
 
 Coordinates = tuple[Array, Array, int, float]  # the fields of a `vector.Ridge` that all rows share
 
@@ -128,6 +129,37 @@ def residuals(rows: Rows, left: Array, right: Array, mean: float) -> Residuals:
     return Residuals(
         left, residual, vector.residuals(*cells, left, factors.laid_out(right), residual)
     )
+
+
+def with_working_values(
+    terms: BlockTerms,
+    values: Array,
+    delta: float,
+    left: Array,
+    rotation: Matrix,
+    right: Array,
+    mean: float,
+) -> BlockTerms:
+    """The cells with their working values under Huber's loss, for these exact `values`.
+
+    A diffuse part softens a cell's weight but not the limit on its residual, so its delta grows.
+    """
+    rows = terms.rows
+    blank = replace(rows, values=np.zeros_like(rows.values), weights=rows.ones)
+    predictions = -residuals(blank, factors.product(left, rotation), right, mean).residual
+    reach = limits(terms, delta) / rows.weights if len(rows.weights) else delta
+    working = working_values(predictions, values, reach).astype(predictions.dtype)
+    return replace(terms, rows=replace(rows, values=working))
+
+
+def excess(terms: BlockTerms, values: Array, delta: float, fitted: Residuals) -> Excess:
+    return Excess.of(values - terms.rows.values, fitted.residual, limits(terms, delta))
+
+
+def limits(terms: BlockTerms, delta: float) -> Array:
+    """Each cell's own weight, before any softening, times delta."""
+    own = terms.prior.rows
+    return delta * (own.weights.astype(np.float64) if len(own.weights) else np.ones(len(own.cols)))
 
 
 def exact_sums(

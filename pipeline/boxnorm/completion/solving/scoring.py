@@ -45,7 +45,11 @@ class ValidationBlock:
 
 
 def cell_scorer(
-    executor: Executor, data: Dataset, bounds: Bounds, balance: Standardization | None = None
+    executor: Executor,
+    data: Dataset,
+    bounds: Bounds,
+    balance: Standardization | None = None,
+    robust: bool = False,
 ) -> Scorer[Point]:
     """For cells of the same matrix as the training cells, cut into blocks at the same rows.
 
@@ -67,11 +71,15 @@ def cell_scorer(
         args = point.left, point.rotation, point.right, ranks, mean, units.value, bounds, standard
         return executor.derive(block_predictions, blocks, *args)
 
-    return Scorer(executor, executor.derive(block_targets, blocks, of_cells(balance)), predict)
+    return Scorer(
+        executor, executor.derive(block_targets, blocks, of_cells(balance), robust), predict
+    )
 
 
-def block_targets(block: Block, balance: CentersAndScales | None) -> Targets:
-    return Targets(block.values, weights_of(block), scales=balance[1] if balance else None)
+def block_targets(block: Block, balance: CentersAndScales | None, robust: bool) -> Targets:
+    return Targets(
+        block.values, weights_of(block), scales=balance[1] if balance else None, robust=robust
+    )
 
 
 def block_predictions(

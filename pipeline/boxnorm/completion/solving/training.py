@@ -14,6 +14,7 @@ from boxnorm.errors import NothingToTrainOn
 from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.moments import pooled
+from boxnorm.losses.tails import Tails
 from boxnorm.metrics.weights import weight_cap, weight_histogram
 from boxnorm.settings import AUTO
 
@@ -56,7 +57,10 @@ class Statistics(Summed):
 
 
 class Training:
-    """One set of training cells on an executor. Every fit to those cells shares it."""
+    """One set of training cells on an executor. Every fit to those cells shares it.
+
+    With `tails`, everything here is of values whose far-out ones are clipped, but `exact_values`.
+    """
 
     def __init__(
         self,
@@ -64,12 +68,15 @@ class Training:
         data: Dataset,
         center: str,
         precise: bool,
+        tails: Tails | None = None,
         standardization: "Standardization | None" = None,
     ) -> None:
         self.executor, self.data, self.center = executor, data, center
         self.n_rows, self.n_cols = data.shape
-        solved = standardization.applied_to(data) if standardization else data
-        sources = executor.scatter(solved.blocks)
+        exact, clipped = data, tails.clipped(data) if tails else data
+        if standardization:
+            exact, clipped = standardization.applied_to(exact), standardization.applied_to(clipped)
+        sources = executor.scatter(clipped.blocks)
         statistics = executor.total(statistics_of, sources, self.n_cols)
         if not statistics.measurements:
             raise NothingToTrainOn("no cells are left to train on")
@@ -91,6 +98,8 @@ class Training:
             np.float64 if precise or size > 100 * self.spread else np.float32
         )
         self.rows = executor.derive(load_rows, sources, self.n_cols, units, self.dtype)
+        if tails:
+            self.exact_values = executor.derive(load_values, executor.scatter(exact.blocks), units)
 
     @cached_property
     def counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -133,6 +142,10 @@ def statistics_of(source: BlockSource, n_cols: int) -> Statistics:
     weights = weight_histogram(block.weights, len(block.values))
     counts = len(measured.values), hidden_loss, col_counts, [histogram]
     return Statistics(*counts, moments, extremes, weights)
+
+
+def load_values(source: BlockSource, units: Units) -> Array:
+    return (source.load().merged()[0].values - units.origin) / units.value
 
 
 def count_rows(rows: Rows) -> list[NDArray[np.int64]]:

@@ -45,11 +45,11 @@ class Directions:
         return self.training.mass * half @ half.T
 
     def step(
-        self, at: Position, ridge: Array, accuracy: float, most: int
+        self, examples: Sharded[Examples], at: Position, ridge: Array, accuracy: float, most: int
     ) -> tuple[Position, float]:
         """One damped step on the first len(ridge) directions, and about twice what it saved."""
         training, (state, slope, directions), width = self.training, at, len(ridge)
-        executor, examples = training.executor, self.examples
+        executor = training.executor
         ridges = np.tile(ridge, (len(directions), 1))
         ridges[-1] = training.loss.least_ridge
         inverse = reciprocal(self.variances[:, None] * slope.masses + ridge)

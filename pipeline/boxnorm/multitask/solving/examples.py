@@ -44,6 +44,15 @@ class Examples:
         masses = np.bincount(task, c, n_tasks)
         return cls(indptr, task, x, y, c, loss, intercept, *means, masses, loss.least_ridge)
 
+    def prepared(self, shrinks: bool, condenses: bool) -> "Examples":
+        """In the form that the solver takes. If the intercepts are to be, they can be `shrunk`."""
+        examples, is_quadratic = self, self.loss.is_quadratic
+        if self.has_intercept and (is_quadratic or not shrinks):
+            examples = examples.centred()
+        if condenses:
+            examples = examples.condensed()
+        return examples.with_means() if shrinks and is_quadratic else examples
+
     def centred(self) -> "Examples":
         """The same model for free intercepts, which centring each task does not change."""
         centres = self.feature_means()

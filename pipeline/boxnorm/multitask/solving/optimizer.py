@@ -7,6 +7,7 @@ import numpy as np
 from boxnorm.execution import Sharded
 from boxnorm.linalg.factors import Array, block_diagonal
 from boxnorm.linalg.subspace import principal_axes, singular_values
+from boxnorm.losses.huber import Excess
 from boxnorm.multitask.solving import passes
 from boxnorm.multitask.solving.directions import Directions
 from boxnorm.multitask.solving.examples import Examples
@@ -35,8 +36,10 @@ class MultitaskOptimizer:
     The feature side is short enough for dense matrices, so every SVD here is exact.
     """
 
-    def __init__(self, directions: Directions, penalty: Penalty, mean_ridge: float) -> None:
-        self.directions, self.penalty = directions, penalty
+    def __init__(
+        self, directions: Directions, penalty: Penalty, mean_ridge: float, delta: float | None
+    ) -> None:
+        self.directions, self.penalty, self.delta = directions, penalty, delta
         self.training = training = directions.training
         self.executor, self.examples, self.loss = (
             training.executor,
@@ -53,26 +56,35 @@ class MultitaskOptimizer:
     def start(self, warm: TaskPoint | None) -> TaskPoint:
         training = self.training
         if warm is not None and warm.owner is training:
-            return replace(warm, trail=(), examples=self.examples)
+            # Under Huber's loss its own examples still say what it predicts.
+            return replace(warm, trail=(), examples=warm.examples if self.delta else self.examples)
         return self._blank(Outline(np.zeros(0), np.zeros((training.size + 1, 1))))
 
     def inspect(self, point: TaskPoint, careful: bool = False) -> Inspection[TaskPoint]:
         """The residuals are a dual point only once the mean task and intercepts are solved for."""
+        point, before = self._with_working_values(point)
         state, slope = self.executor.update(
-            passes.score, self.examples, point.tasks, point.rotation, point.directions, 1
+            passes.score, point.examples, point.tasks, point.rotation, point.directions, 1
         )
         at, ridge = (state, slope, point.directions), np.array([self.mean_ridge])
         # A step on a quadratic leaves about accuracy^2 of what it gains.
         accuracy, enough = (1e-7, 1.0) if self.loss.is_quadratic else (1e-3, 1e-12)
         for _ in range(MAX_NEWTON_STEPS):
-            at, gain = self.directions.step(at, ridge, accuracy, most=2 * self.training.size + 2)
+            at, gain = self.directions.step(
+                point.examples, at, ridge, accuracy, most=2 * self.training.size + 2
+            )
             if not gain > enough * at[1].loss + 1e-30 * (self.energy or 0.0):
                 break
         state, slope, directions = at
         point = replace(point, tasks=state, rotation=np.eye(1 + point.rank), directions=directions)
         value = self._value(point, slope.loss)
-        gradient = Gradient(state, *self.executor.update(passes.gradient, self.examples, state))
-        gap = relative_gap(value, self._dual_value(point, gradient), self.energy)
+        gradient = Gradient(state, *self.executor.update(passes.gradient, point.examples, state))
+        excess = None
+        if self.delta:
+            args = self.training.exact, before, self._predictions(point), self.delta
+            excess = self.executor.total(passes.excess, *args)
+        gap = relative_gap(value, self._dual_value(point, gradient, value, excess), self.energy)
+        value += excess.loss if excess else 0.0
         return Inspection(point, value, gap, point.rank, False, gradient)
 
     def certify(self, inspection: Inspection[TaskPoint], tol: float) -> float:
@@ -96,7 +108,7 @@ class MultitaskOptimizer:
             kept = spectrum > 0
             shrink, axes = spectrum[kept] / values[kept], axes[:, kept]
             args = gradient.state, gradient.rows, point.right, step, shrink, axes
-            tasks, sums = self.executor.update(passes.try_step, self.examples, *args)
+            tasks, sums = self.executor.update(passes.try_step, point.examples, *args)
             directions = np.column_stack([point.mean, axes])
             moved = replace(
                 point,
@@ -115,7 +127,9 @@ class MultitaskOptimizer:
         component fades. So every third step starts from where the last two were heading, if that
         ends lower: Varadhan and Roland's SQUAREM (2008), on the small side alone.
         """
-        if len(point.trail) < 2 or point.value == np.inf:
+        # Objectives of different working values cannot be compared, so then none is extrapolated.
+        if len(point.trail) < 2 or point.value == np.inf or self.delta:
+            point = self._with_working_values(point)[0]
             new = self._alternate(point)
             return replace(new, trail=(*point.trail[-1:], new.modulus - point.modulus))
         first, bend = point.trail[0], point.trail[1] - point.trail[0]
@@ -140,7 +154,7 @@ class MultitaskOptimizer:
             return point
         ridge = self.penalty.ridge(point.spectrum)
         args = point.tasks, point.rotation, point.directions, ridge
-        tasks, gram = self.executor.update(passes.solve_tasks, self.examples, *args)
+        tasks, gram = self.executor.update(passes.solve_tasks, point.examples, *args)
 
         # What the tasks have in common moves to the mean task, as far as that lowers the penalty.
         gauge = np.eye(len(gram))
@@ -153,11 +167,11 @@ class MultitaskOptimizer:
         directions = np.column_stack([mean, point.right @ (axes * spectrum)])
 
         state, slope = self.executor.update(
-            passes.score, self.examples, tasks, rotation, directions, 1 + len(spectrum)
+            passes.score, point.examples, tasks, rotation, directions, 1 + len(spectrum)
         )
         ridge = np.append(self.mean_ridge, self.penalty.ridge(spectrum))
         (state, slope, directions), _ = self.directions.step(
-            (state, slope, directions), ridge, 0.1, most=10
+            point.examples, (state, slope, directions), ridge, 0.1, most=10
         )
         new = self._orthogonalized(point, state, directions)
         return replace(new, value=self._value(new, slope.loss))
@@ -186,6 +200,20 @@ class MultitaskOptimizer:
         if len(outline.directions) != self.training.size + 1:  # as of a fold with other landmarks
             return self.start(None)
         return self._alternate(self._blank(outline))
+
+    def _predictions(self, point: TaskPoint) -> Sharded[Array]:
+        args = point.examples, point.tasks, point.rotation, point.directions
+        return self.executor.derive(passes.predictions, self.training.exact, *args)
+
+    def _with_working_values(self, point: TaskPoint) -> tuple[TaskPoint, Sharded[Array] | None]:
+        """Under Huber's loss, the point with fresh working values, and the scores behind them."""
+        if not self.delta:
+            return point, None
+        training, scores = self.training, self._predictions(point)
+        ridge = self.directions.intercept_ridge if training.shrinks else None
+        args = training.exact, scores, self.delta, ridge
+        examples, _ = self.executor.update(passes.with_working_values, *args)
+        return replace(point, examples=examples), scores
 
     def _blank(self, outline: Outline) -> TaskPoint:
         """The point with these directions, on which no task has a loading yet."""
@@ -219,7 +247,9 @@ class MultitaskOptimizer:
             point, tasks=tasks, rotation=rotation, directions=directions, spectrum=spectrum[kept]
         )
 
-    def _dual_value(self, point: TaskPoint, gradient: Gradient) -> float:
+    def _dual_value(
+        self, point: TaskPoint, gradient: Gradient, value: float, excess: Excess | None
+    ) -> float:
         sums = gradient.sums
         if not np.isfinite(sums.gram).all():
             return np.nan
@@ -231,11 +261,15 @@ class MultitaskOptimizer:
             # The slope is residual . y, with y = residual + scores. The unpenalised terms are
             # orthogonal to the residual, and would only add rounding as large as they are.
             slope += np.sum(sums.cross[1:] * point.right.T)
+            if excess:
+                return excess.dual_value(
+                    self.penalty, s, float(slope), sums.squares + ridges, value
+                )
             return self.penalty.dual_value(s, float(slope), sums.squares + ridges)
         # The entropy has no closed form along the ray, so scale back only if the penalty needs it.
         scale = self.penalty.dual_scale(s, 1e200, 1e200)
         ridges += sums.totals + sums.common**2 / self.loss.least_ridge
-        entropy = self.executor.total(passes.entropy, self.examples, gradient.state, scale)
+        entropy = self.executor.total(passes.entropy, point.examples, gradient.state, scale)
         return entropy - self.penalty.conjugate(scale * s) - scale**2 * ridges / 2
 
 

@@ -4,13 +4,14 @@ Task t's coefficients are directions @ loadings[t]. `directions` is (features + 
 mean task first, and `loadings` is (tasks, width). A residual is minus the loss's slope in a score.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from boxnorm.execution import Summed
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.linalg.kernels.groups import newton_steps, row_products
+from boxnorm.losses.huber import Excess, working_values
 from boxnorm.losses.pointwise import Logistic
 from boxnorm.multitask.solving.examples import Examples
 
@@ -171,6 +172,31 @@ def gradient(examples: Examples, state: Scored) -> tuple[Array, DualSums]:
     if examples.has_intercept:
         totals = float(np.sum(examples.sums(residual) ** 2)) / examples.intercept_ridge
     return m, DualSums(m.T @ m, state.loadings.T @ m, common, squares, totals)
+
+
+def predictions(
+    exact: Examples, fitted: Examples, tasks: Tasks, rotation: Array, directions: Array
+) -> Array:
+    """Of the `exact` examples, by tasks that were fitted to other targets of theirs."""
+    coefficients = tasks.loadings @ rotation @ directions.T
+    intercepts = fitted.intercepts(tasks.intercepts, coefficients)
+    coefficients[:, -1] = 0
+    return exact.scores(coefficients) + intercepts[exact.task]
+
+
+def with_working_values(
+    exact: Examples, scores: Array, delta: float, intercept_ridge: float | None
+) -> tuple[Examples, None]:
+    """The examples for the solver under Huber's loss. With no ridge, the intercepts are free."""
+    working = replace(exact, y=working_values(scores, exact.y, delta))
+    working = working.prepared(shrinks=intercept_ridge is not None, condenses=False)
+    return working if intercept_ridge is None else working.shrunk(intercept_ridge), None
+
+
+def excess(exact: Examples, before: Array, now: Array, delta: float) -> Excess:
+    """For the working values at the scores `before`, and the residuals of those `now`."""
+    working = working_values(before, exact.y, delta)
+    return Excess.of(exact.y - working, exact.c * (working - now), exact.c * delta)
 
 
 def entropy(examples: Examples, state: Scored, scale: float) -> float:

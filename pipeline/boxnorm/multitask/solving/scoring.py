@@ -35,7 +35,14 @@ def example_scorer(training: TaskTraining, data: Dataset, validates: bool) -> Sc
         args = point.tasks, point.rotation, point.directions, ranks, usual
         return executor.derive(block_predictions, held, point.examples, *args)
 
-    targets = executor.derive(block_targets, held, training.examples, seen_cap, unseen_cap)
+    targets = executor.derive(
+        block_targets,
+        held,
+        training.examples,
+        seen_cap,
+        unseen_cap,
+        validates and bool(training.tails),
+    )
     return Scorer(executor, targets, predict)
 
 
@@ -44,9 +51,11 @@ def count_examples(held: Examples, trained: Examples) -> tuple[int, int]:
     return len(held.y), int(np.count_nonzero(trained.masses[held.task]))
 
 
-def block_targets(held: Examples, trained: Examples, seen_cap: float, unseen_cap: float) -> Targets:
+def block_targets(
+    held: Examples, trained: Examples, seen_cap: float, unseen_cap: float, robust: bool
+) -> Targets:
     weights = np.minimum(held.c, np.where(trained.masses > 0, seen_cap, unseen_cap)[held.task])
-    return Targets(held.y, weights, held.task, are_classes=held.loss.classifies)
+    return Targets(held.y, weights, held.task, are_classes=held.loss.classifies, robust=robust)
 
 
 def block_predictions(

@@ -13,6 +13,7 @@ from boxnorm.linalg.factors import Array
 from boxnorm.linalg.feature_map import FeatureMap
 from boxnorm.linalg.moments import pooled
 from boxnorm.losses.pointwise import LOSSES, Loss
+from boxnorm.losses.tails import Tails
 from boxnorm.metrics.weights import weight_cap, weight_histogram
 from boxnorm.multitask.solving.examples import Examples
 from boxnorm.settings.supervised import MultitaskSettings
@@ -36,7 +37,8 @@ class TaskTraining:
     """One set of training examples on an executor, with what every fit to them needs.
 
     `feature_energy` and `target_energy` are weighted sums of squares, of what free intercepts
-    leave. Only a training that `shrinks` can put a ridge on the intercepts.
+    leave. Only a training that `shrinks` can put a ridge on the intercepts. With `tails`, all of this
+    is of targets whose far-out ones are clipped, but for the `exact` examples.
     """
 
     def __init__(
@@ -48,11 +50,12 @@ class TaskTraining:
         classes: Classes,
         seed: int,
         shrinks: bool,
+        tails: Tails | None,
     ) -> None:
         self.executor, self.data, self.loss = executor, data, LOSSES[loss]
         self.n_tasks, self.has_intercept = len(data.row_ids), settings.fit_intercept
-        self.shrinks = shrinks
-        sources = executor.scatter(data.blocks)
+        self.shrinks, self.tails = shrinks, tails
+        sources = executor.scatter((tails.clipped(data) if tails else data).blocks)
         statistics = executor.total(
             statistics_of, sources, settings.landmarks if settings.kernel else None, seed
         )
@@ -63,7 +66,7 @@ class TaskTraining:
         self.low, self.high = min(statistics.extremes), max(statistics.extremes)
         self.mass, mean, variance = pooled(statistics.moments)
         self.mean, self.spread = float(mean[0]), float(variance[0] ** 0.5)
-        self.classes = None if self.loss.is_quadratic else classes or (self.low, self.high)
+        self.classes = (classes or (self.low, self.high)) if self.loss.classifies else None
         if self.classes and len({*statistics.extremes, *self.classes}) != 2:
             raise InputError("the logistic loss needs a target with two values")
 
@@ -75,15 +78,10 @@ class TaskTraining:
         self.size = self.map(mean[None, 1:]).shape[1]
         if self.size > MAX_FEATURES:
             raise InputError(f"there are {self.size:,} features, and the limit is {MAX_FEATURES:,}")
-        self.examples = executor.derive(
-            load_for_fitting,
-            sources,
-            self.map,
-            self.loss,
-            self.classes,
-            self.has_intercept,
-            shrinks,
-        )
+        reading = self.map, self.loss, self.classes, self.has_intercept
+        self.examples = executor.derive(load_for_fitting, sources, *reading, shrinks, not tails)
+        if tails:
+            self.exact = executor.derive(load_examples, executor.scatter(data.blocks), *reading)
         self.feature_energy, self.target_energy = executor.total(sum_squares, self.examples)
 
 
@@ -140,13 +138,9 @@ def load_for_fitting(
     classes: Classes,
     intercept: bool,
     shrinks: bool,
+    condenses: bool,
 ) -> Examples:
-    """Examples that can be `shrunk`, if the intercepts are to be."""
-    examples = load_examples(source, mapping, loss, classes, intercept)
-    if intercept and (loss.is_quadratic or not shrinks):
-        examples = examples.centred()
-    examples = examples.condensed()
-    return examples.with_means() if shrinks and loss.is_quadratic else examples
+    return load_examples(source, mapping, loss, classes, intercept).prepared(shrinks, condenses)
 
 
 def sum_squares(examples: Examples) -> tuple[float, float]:

@@ -1,0 +1,108 @@
+"""Whether some values lie so far out that Huber's loss is worth a try.
+
+Distances are from the median, in units of `spread`, which is their 90th percentile. A value is far
+out beyond FAR such units, which is 8 standard deviations of a normal distribution.
+
+- Values beyond a wide gap are *gross*, like a 99 among ratings from 1 to 5.
+- Far values on both sides are *heavy tails*, as of Cauchy noise.
+- A tail on one side with no gap in it, as of counts or prices, is neither.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from boxnorm.data.blocks import Block, BlockSource, Dataset
+from boxnorm.execution import Executor
+from boxnorm.linalg.factors import Array
+
+FAR = 5.0
+GAP, GAP_IN_A_TAIL = 4.0, 10.0  # the ratio of one distance to the one before
+TAIL = 5  # far values before a gap that make a tail
+SAMPLE = 4096  # values of a block, for the median and the spread
+MIN_VALUES = 30
+
+
+@dataclass(frozen=True)
+class Tails:
+    """Values outside `inside` are far out: the gross ones or, with heavy tails, all far ones.
+
+    `reach` is the largest distance of a value inside.
+    """
+
+    spread: float
+    reach: float
+    inside: tuple[float, float]
+    has_gross: bool
+    is_heavy: bool
+    n_outside: int
+
+    @classmethod
+    def of(cls, executor: Executor, data: Dataset) -> "Tails":
+        sources = executor.scatter(data.blocks)
+        samples, extremes = executor.total(sample_values, sources)
+        sample, ends = np.concatenate(samples), (min(extremes), max(extremes))
+        median = float(np.median(sample))
+        spread = float(np.quantile(np.abs(sample - median), 0.9))
+        reach = max(median - ends[0], ends[1] - median)
+        if len(sample) < MIN_VALUES or not spread or reach <= FAR * spread:
+            return cls(spread or reach or 1.0, reach or 1.0, ends, False, False, 0)
+        fences = median - FAR * spread, median + FAR * spread
+        values = np.sort(np.concatenate(executor.total(far_values, sources, fences)))
+        below, above = values[values <= median][::-1], values[values >= median]
+        counts = [
+            int(np.count_nonzero(np.abs(side - median) > FAR * spread)) for side in (below, above)
+        ]
+        is_heavy = min(counts) >= max(2, sum(counts) / 5)
+        low, high = (last_before_gap(side, median, spread) for side in (below, above))
+        has_gross = (low, high) != ends
+        if is_heavy:
+            low, high = max(low, fences[0]), min(high, fences[1])
+        outside = int(np.count_nonzero((values < low) | (values > high)))
+        return cls(
+            spread, max(median - low, high - median), (low, high), has_gross, is_heavy, outside
+        )
+
+    def clipped(self, data: Dataset) -> Dataset:
+        """The data with their far-out values moved in. No block is read until it is needed."""
+        return replace(data, blocks=[Within(source, self.inside, True) for source in data.blocks])
+
+    def trimmed(self, data: Dataset) -> Dataset:
+        """The data without their far-out values."""
+        return replace(data, blocks=[Within(source, self.inside, False) for source in data.blocks])
+
+
+@dataclass(frozen=True)
+class Within:
+    source: BlockSource
+    bounds: tuple[float, float]
+    clips: bool
+
+    def load(self) -> Block:
+        block = self.source.load()
+        clipped = np.clip(block.values, *self.bounds)
+        return replace(block, values=clipped) if self.clips else block.take(clipped == block.values)
+
+
+def last_before_gap(side: Array, median: float, spread: float) -> float:
+    """`side` runs outwards from the last value that is not far."""
+    distances = np.maximum(np.abs(side - median), spread)
+    is_in_tail = np.cumsum(distances > FAR * spread)[:-1] >= TAIL
+    jumps = distances[1:] > np.where(is_in_tail, GAP_IN_A_TAIL, GAP) * distances[:-1]
+    jumps &= distances[1:] > FAR * spread
+    return float(side[jumps.argmax() if jumps.any() else -1]) if len(side) else median
+
+
+def sample_values(source: BlockSource) -> tuple[list[Array], list[float]]:
+    values = source.load().values
+    if not len(values):
+        return [], []
+    return [values[:: 1 + len(values) // SAMPLE].copy()], [float(values.min()), float(values.max())]
+
+
+def far_values(source: BlockSource, fences: tuple[float, float]) -> list[Array]:
+    """The values beyond the fences, and the least and the greatest of the others."""
+    values = source.load().values
+    is_far = (values < fences[0]) | (values > fences[1])
+    near = values[~is_far]
+    return [values[is_far], np.array([near.min(), near.max()]) if len(near) else near]
