@@ -56,7 +56,11 @@ def inverse_root(kernel):
     return (vectors / np.sqrt(values)) @ vectors.T
 
 
-def completion(pairs, y, c, lam, center, weighting, bias_ridge, features=None, **norm):
+def losses(errors, delta=None):
+    return (cp.huber(errors, delta) if delta else cp.square(errors)) / 2
+
+
+def completion(pairs, y, c, lam, center, weighting, bias_ridge, features=None, delta=None, **norm):
     """The optimum and the predicted matrix. `features` holds each side's F, strengths included."""
     shape = tuple(pairs.max(axis=0) + 1)
     weights = count_weights(pairs, shape, weighting)
@@ -80,7 +84,7 @@ def completion(pairs, y, c, lam, center, weighting, bias_ridge, features=None, *
             predicted + cp.Variable() + p @ np.ones((1, shape[1])) + np.ones((shape[0], 1)) @ q
         )
         penalty += bias_ridge / 2 * (cp.sum_squares(roots[0] @ p) + cp.sum_squares(q @ roots[1]))
-    loss = c @ cp.square(y - predicted[pairs[:, 0], pairs[:, 1]]) / 2
+    loss = c @ losses(y - predicted[pairs[:, 0], pairs[:, 1]], delta)
     return minimum(loss + penalty, constraints), predicted.value
 
 
@@ -97,7 +101,9 @@ def dense_gap(pairs, y, predictions, objective, lam, k=None):
     return 1 - slope**2 / (2 * (curvature + top / lam)) / objective
 
 
-def multitask(X, y, task, c, loss, lam, center, fit_intercept, standardize, bias_ridge=0.0, **norm):
+def multitask(
+    X, y, task, c, loss, lam, center, fit_intercept, standardize, bias_ridge=0.0, delta=None, **norm
+):
     """The optimum and each example's score. Logistic targets are 0 or 1."""
     if standardize:
         X = X / np.sqrt(np.cov(X.T, aweights=c, ddof=0).diagonal())
@@ -111,11 +117,10 @@ def multitask(X, y, task, c, loss, lam, center, fit_intercept, standardize, bias
     penalty, constraints = omega(
         (W - np.ones((n_tasks, 1)) @ mean if center and not bias_ridge else own).T, **norm
     )
-    losses = (
-        cp.square(y - scores) / 2
-        if loss == "squared"
-        else cp.logistic(cp.multiply(1 - 2 * y, scores))
-    )
+    if loss == "logistic":
+        paid = cp.logistic(cp.multiply(1 - 2 * y, scores))
+    else:
+        paid = losses(y - scores, delta)
     return minimum(
-        c @ losses + lam * penalty + bias_ridge / 2 * cp.sum_squares(shared), constraints
+        c @ paid + lam * penalty + bias_ridge / 2 * cp.sum_squares(shared), constraints
     ), scores.value

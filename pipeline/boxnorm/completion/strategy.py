@@ -1,6 +1,5 @@
 """The order in which a completion's settings are searched: cheap and weighty ones first."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +13,6 @@ from boxnorm.completion.space import (
 from boxnorm.search.line_search import Axis
 from boxnorm.search.space import HIGHEST_LEVEL, Position
 from boxnorm.search.strategy import CLEAR_GAIN, DELTA, SHAPES, Strategy
-
-log = logging.getLogger("boxnorm")
 
 CLIFF, MAX_CLIFFS = 1.3, 3  # the least ratio of a singular value to the next, and how many to try
 BIAS_RIDGE = Axis("bias_ridge", step=2.5, low=1e-3, high=1e6)
@@ -141,7 +138,7 @@ class CompletionStrategy(Strategy):
             offsets.along(BIAS_RIDGE)
         luck = max(1e-3, 3 / sum(fold.scorer.count for fold in self.trials.folds))
         if self.best.validation_rmse >= offsets.best.validation_rmse * (1 - luck):
-            log.warning("validation shows no low-rank structure, so the model holds offsets alone")
+            self.warning = "validation shows no low-rank structure, so the model holds only offsets"
             self.best = offsets.best
 
     def _pattern(self, size: int, factor: float) -> dict[str, float]:

@@ -49,6 +49,7 @@ class Plan:
     choice: Choice
     start: Start | None = None
     validation_rmse: float | None = None
+    warning: str = ""
     validation_mae: float = 0.0  # on all the validation values as they are
     optimizer: Optimizer[Any] | None = None
     objective: float | None = None
@@ -120,6 +121,8 @@ class Driver:
 
         more, plan = warm_start(problem) if warm_start else (Summary(), None)
         plan = plan or self._plan(problem)
+        if plan.warning:
+            log.warning(plan.warning)
         self.progress = replace(
             self.progress, choice=plan.choice, validation_rmse=plan.validation_rmse
         )
@@ -208,9 +211,9 @@ class Driver:
         trials = Trials(
             first.space(), [fold for _, _, fold in folds], self._on_trial, earlier, after
         )
-        best = problem.strategy.search(trials, self._deadline(time_share))
-        kept = problem if self.settings.refit else first
-        plan = Plan(kept, best.choice, best.points[0], best.validation_rmse)
+        search = problem.strategy.search(trials, self._deadline(time_share))
+        best, kept = search.best, problem if self.settings.refit else first
+        plan = Plan(kept, best.choice, best.points[0], best.validation_rmse, search.warning)
         if compares:
             errors = add_up(
                 part.scorer(held).errors(point, [len(point.spectrum)])[0]

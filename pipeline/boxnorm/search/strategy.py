@@ -1,7 +1,7 @@
 """The order in which settings are searched."""
 
 from contextlib import suppress
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from boxnorm.search.line_search import WORTHWHILE, Axis, LineSearch, OutOfTime
 from boxnorm.search.space import HIGHEST_LEVEL
@@ -24,6 +24,7 @@ class Strategy(LineSearch):
 
     level = Axis("lam", step=1.7, low=1e-5, high=HIGHEST_LEVEL, slow_below=0.02)
     axes: ClassVar[tuple[Axis, ...]] = (DELTA, *SHAPES, MEAN_RIDGE)
+    warning = ""  # for the user, if this search's choice is the one taken
 
     def __init__(self, trials: Trials, first: Trial, deadline: float) -> None:
         super().__init__(trials, first, deadline)
@@ -31,12 +32,12 @@ class Strategy(LineSearch):
         self.level = self.level if self.space.has_level else PLAIN_LAM
 
     @classmethod
-    def search(cls, trials: Trials, deadline: float) -> Trial:
-        """The best trial found by the deadline."""
+    def search(cls, trials: Trials, deadline: float) -> Self:
+        """Search until the deadline. The result is in `best`, and perhaps in `warning`."""
         strategy = cls(trials, trials.run(trials.space.start, None), deadline)
         with suppress(OutOfTime):
             strategy.tune()
-        return strategy.best
+        return strategy
 
     def tune(self) -> None:
         self.lower_level_until_a_component_shows()

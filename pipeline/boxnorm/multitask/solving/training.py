@@ -37,8 +37,8 @@ class TaskTraining:
     """One set of training examples on an executor, with what every fit to them needs.
 
     `feature_energy` and `target_energy` are weighted sums of squares, of what free intercepts
-    leave. Only a training that `shrinks` can put a ridge on the intercepts. With `tails`, all of this
-    is of targets whose far-out ones are clipped, but for the `exact` examples.
+    leave. Only a training that `shrinks` can put a ridge on the intercepts. With `tails`, all of
+    this is of targets whose far-out ones are clipped, but for the `exact` examples.
     """
 
     def __init__(
