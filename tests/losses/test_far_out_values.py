@@ -8,7 +8,7 @@ from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.execution import open_executor
 from boxnorm.losses.tails import Tails
-from samples import related_tasks, rmse
+from samples import related_tasks, rmse, write_ratings
 
 RNG = np.random.default_rng(0)
 SIGNAL = RNG.standard_normal((70, 2)) @ RNG.standard_normal((2, 50)) / 2**0.5
@@ -54,7 +54,7 @@ def robust():
 def test_what_lies_far_out(draw, has_gross, is_heavy):
     cells = Cells.from_ids(*np.divmod(np.arange(5000), 50), draw(np.random.default_rng(0)) * 1.0)
     with open_executor() as executor:
-        tails = Tails.of(executor, Dataset.from_cells(cells, 3))
+        tails = Tails.of(executor, Dataset.from_cells(cells, 3), leaves_out_gross=True)
     assert (tails.has_gross, tails.is_heavy) == (has_gross, is_heavy)
 
 
@@ -103,13 +103,19 @@ def test_a_wrong_rating_in_an_update_does_no_harm(clean):
     assert error(model) < 1.04 * error(clean)
 
 
-def test_a_wrong_rating_of_a_new_row_does_no_harm(robust):
-    cols, values = np.arange(30), RATINGS[0, :30]
-    right, wrong = (
-        robust.recommend_new(dict(zip(cols, given, strict=True)), n=20).set_index("col")["score"]
-        for given in (values, spoiled(values, 1e6))
+def test_the_size_of_a_new_rows_wrong_rating_does_not_matter(robust):
+    large, huge = (
+        robust.recommend_new(dict(enumerate(spoiled(RATINGS[0, :30], wrong))))["score"].to_numpy()
+        for wrong in (1e3, 1e9)
     )
-    assert (right - wrong).abs().max() < 1
+    assert large == pytest.approx(huge, abs=1e-3)
+
+
+@pytest.mark.parametrize("at", range(0, 40, 10))
+def test_a_wrong_rating_does_no_harm_on_either_side_of_a_holdout(at, clean, run):
+    write_ratings("ratings.csv", TRAIN, spoiled(RATINGS[SEEN], 1e6, at))
+    run("fit", "ratings.csv", "--holdout", 0.4, "--cv", 0.2, "--no-tracking", "--save", "model")
+    assert error(load("model")) < 1.1 * error(clean)
 
 
 def test_a_wrong_target_of_a_task_is_named_and_does_no_harm():

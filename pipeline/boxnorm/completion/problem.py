@@ -29,7 +29,7 @@ from boxnorm.data.sampling import sample_rows
 from boxnorm.data.splits import split_by_ids
 from boxnorm.errors import InputError
 from boxnorm.execution.base import add_up
-from boxnorm.fitting.problem import Context, Problem, suspect_tails
+from boxnorm.fitting.problem import Context, Problem, stated_tails, suspect_tails
 from boxnorm.fitting.registry import Entry
 from boxnorm.fitting.result import Summary
 from boxnorm.linalg.factors import Array
@@ -75,9 +75,9 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
                 at = slice(None) if own is every else every.positions(own.text)
                 self.features.append(parent.features[side][at])
         self.is_precise = settings.tol < SINGLE_PRECISION_TOL or not settings.refine
-        self.tails = tails or (Tails.of(self.executor, data) if settings.loss == "huber" else None)
+        self.tails = tails or stated_tails(context, data)
         self.training = Training(self.executor, data, settings.center, self.is_precise, self.tails)
-        self.n_observed = self.training.n_observed
+        self.n_observed = self.training.n_observed + (self.tails.n_left_out if self.tails else 0)
         self.value_range = self.training.high - self.training.low
         clip = settings.clip if settings.lam == AUTO else bool(settings.clip)
         self.bounds = self.training.bounds(clip)
@@ -100,7 +100,7 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
                 f"every value is {training.low:g}, so these look like clicks, which boxnorm does "
                 "not fit yet; it needs values that differ, such as ratings"
             )
-        if repeats := self.n_observed - training.n_cells:
+        if repeats := training.n_observed - training.n_cells:
             log.warning(f"{repeats:,} of the training measurements repeat a cell; each one counts")
         return Summary(
             n_rows=len(self.data.row_ids),

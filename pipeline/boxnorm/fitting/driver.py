@@ -134,7 +134,7 @@ class Driver:
             # A checkpoint from here on would carry test cells into a resumed fit's test error.
             self.keeps_progress, start = False, solution.point.outline()
             del solution, model
-            plan = Plan(problem := plan.problem.on(data), plan.choice, start)
+            plan = self._with_holdout(plan, problem, problem := make(data), start)
             model, solution, _ = self._solve(plan, None)
             facts |= self._describe(problem)
         facts |= self._outliers(plan.problem)
@@ -169,6 +169,15 @@ class Driver:
         if not problem.scorer(held_out).count:
             raise InputError(f"a holdout of {test:g} of so few values holds none")
         return problem, held_out
+
+    def _with_holdout(self, plan: Plan, train: AnyProblem, whole: AnyProblem, start: Start) -> Plan:
+        """The plan for all the data. The only gross values may have been in the holdout."""
+        if plan.choice.delta:
+            return Plan(whole.with_huber_loss(always=True) or whole, plan.choice, start)
+        robust = whole.with_huber_loss()
+        if robust and robust.tails and robust.tails.has_gross and not train.with_huber_loss():
+            return Plan(robust, replace(plan.choice, delta=robust.tails.reach), start)
+        return Plan(whole, plan.choice, start)
 
     def _describe(self, problem: AnyProblem) -> Summary:
         return problem.describe() | Summary(n_observed=problem.n_observed, seed=self.seed)
@@ -268,7 +277,7 @@ class Driver:
             return Summary()
         cells = far_out(self.executor, problem.data, problem.tails.inside)
         if len(cells):
-            warn_of(cells, are_examples=problem.data.schema is not None)
+            warn_of(cells, problem.tails.n_left_out, problem.data.schema is not None)
         return Summary(loss="huber", n_outliers=len(cells), usual_values=problem.tails.inside)
 
     def _deadline(self, share: float) -> float:

@@ -25,7 +25,7 @@ def outside(source: BlockSource, inside: tuple[float, float]) -> list[Block]:
     return [block.take(np.clip(block.values, *inside) != block.values)]
 
 
-def warn_of(cells: Cells, are_examples: bool) -> None:
+def warn_of(cells: Cells, n_left_out: int, are_examples: bool) -> None:
     first = cells.take(np.arange(min(len(cells), SHOWN)))
     ids = first.row_ids.labels[first.rows], first.col_ids.labels[first.cols]
     places = (
@@ -36,5 +36,6 @@ def warn_of(cells: Cells, are_examples: bool) -> None:
     )
     more = ", ..." if len(cells) > SHOWN else ""
     log.warning(
-        f"Huber's loss limits the pull of {len(cells):,} far-out values: {'; '.join(places)}{more}"
+        f"far-out values ({n_left_out:,} left out, {len(cells) - n_left_out:,} limited by Huber's "
+        f"loss): {'; '.join(places)}{more}"
     )

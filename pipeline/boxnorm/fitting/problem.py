@@ -112,9 +112,16 @@ class Problem(Protocol[P, C, M]):
         return None
 
 
+def stated_tails(context: Context[R], data: Dataset) -> Tails | None:
+    """The values' tails, if the settings ask for Huber's loss. A stated delta fits every value."""
+    if context.settings.loss != "huber":
+        return None
+    return Tails.of(context.executor, data, leaves_out_gross=context.settings.delta == AUTO)
+
+
 def suspect_tails(context: Context[R], data: Dataset, always: bool) -> Tails | None:
     """The values' tails, if the settings leave the loss open and Huber's is worth a try."""
     if not context.settings.loss == context.settings.lam == AUTO:
         return None
-    tails = Tails.of(context.executor, data)
+    tails = Tails.of(context.executor, data, leaves_out_gross=True)
     return tails if always or tails.has_gross or tails.is_heavy else None

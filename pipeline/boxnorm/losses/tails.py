@@ -3,7 +3,8 @@
 Distances are from the median, in units of `spread`, which is their 90th percentile. A value is far
 out beyond FAR such units, which is 8 standard deviations of a normal distribution.
 
-- Values beyond a wide gap are *gross*, like a 99 among ratings from 1 to 5.
+- Values beyond a wide gap are *gross*, like a 99 among ratings from 1 to 5. They say nothing of
+  their cells, and even a limited pull bends a fit with little noise, so they can be left out.
 - Far values on both sides are *heavy tails*, as of Cauchy noise.
 - A tail on one side with no gap in it, as of counts or prices, is neither.
 """
@@ -27,7 +28,8 @@ MIN_VALUES = 30
 class Tails:
     """Values outside `inside` are far out: the gross ones or, with heavy tails, all far ones.
 
-    `reach` is the largest distance of a value inside.
+    `reach` is the largest distance of a value inside. The `n_left_out` gross values outside of
+    `kept` are not fitted at all.
     """
 
     spread: float
@@ -35,10 +37,11 @@ class Tails:
     inside: tuple[float, float]
     has_gross: bool
     is_heavy: bool
-    n_outside: int
+    kept: tuple[float, float] = (-np.inf, np.inf)
+    n_left_out: int = 0
 
     @classmethod
-    def of(cls, executor: Executor, data: Dataset) -> "Tails":
+    def of(cls, executor: Executor, data: Dataset, leaves_out_gross: bool) -> "Tails":
         sources = executor.scatter(data.blocks)
         samples, extremes = executor.total(sample_values, sources)
         sample, ends = np.concatenate(samples), (min(extremes), max(extremes))
@@ -46,7 +49,7 @@ class Tails:
         spread = float(np.quantile(np.abs(sample - median), 0.9))
         reach = max(median - ends[0], ends[1] - median)
         if len(sample) < MIN_VALUES or not spread or reach <= FAR * spread:
-            return cls(spread or reach or 1.0, reach or 1.0, ends, False, False, 0)
+            return cls(spread or reach or 1.0, reach or 1.0, ends, False, False)
         fences = median - FAR * spread, median + FAR * spread
         values = np.sort(np.concatenate(executor.total(far_values, sources, fences)))
         below, above = values[values <= median][::-1], values[values >= median]
@@ -55,21 +58,30 @@ class Tails:
         ]
         is_heavy = min(counts) >= max(2, sum(counts) / 5)
         low, high = (last_before_gap(side, median, spread) for side in (below, above))
-        has_gross = (low, high) != ends
+        has_gross, kept = (low, high) != ends, (-np.inf, np.inf)
+        if has_gross and leaves_out_gross:
+            kept = low - spread, high + spread
         if is_heavy:
             low, high = max(low, fences[0]), min(high, fences[1])
-        outside = int(np.count_nonzero((values < low) | (values > high)))
-        return cls(
-            spread, max(median - low, high - median), (low, high), has_gross, is_heavy, outside
-        )
+        reach = max(median - low, high - median)
+        n_left_out = int(np.count_nonzero(np.clip(values, *kept) != values))
+        return cls(spread, reach, (low, high), has_gross, is_heavy, kept, n_left_out)
+
+    def fitted(self, data: Dataset) -> Dataset:
+        """The data without the values that are left out. No block is read until it is needed."""
+        return within(data, self.kept, clips=False) if self.n_left_out else data
 
     def clipped(self, data: Dataset) -> Dataset:
-        """The data with their far-out values moved in. No block is read until it is needed."""
-        return replace(data, blocks=[Within(source, self.inside, True) for source in data.blocks])
+        """The `fitted` data, with their far-out values moved in."""
+        return within(self.fitted(data), self.inside, clips=True)
 
     def trimmed(self, data: Dataset) -> Dataset:
         """The data without their far-out values."""
-        return replace(data, blocks=[Within(source, self.inside, False) for source in data.blocks])
+        return within(data, self.inside, clips=False)
+
+
+def within(data: Dataset, bounds: tuple[float, float], clips: bool) -> Dataset:
+    return replace(data, blocks=[Within(source, bounds, clips) for source in data.blocks])
 
 
 @dataclass(frozen=True)

@@ -63,10 +63,7 @@ class TaskModel(Model):
     common_intercept: float = 0.0
     intercept_ridge: float = 0.0
     delta: float | None = None  # of Huber's loss, for which `loss` is "squared"
-    usual_values: tuple[float, float] = (
-        0.0,
-        0.0,
-    )  # with that, the range of all but far-out targets
+    usual_values: tuple[float, float] = (0.0, 0.0)  # the targets that are not far out
 
     @property
     def rank(self) -> int:

@@ -8,7 +8,7 @@ from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.splits import split_by_ids
 from boxnorm.errors import InputError
-from boxnorm.fitting.problem import Context, Problem, suspect_tails
+from boxnorm.fitting.problem import Context, Problem, stated_tails, suspect_tails
 from boxnorm.fitting.registry import Entry
 from boxnorm.fitting.result import Summary
 from boxnorm.linalg.factors import Array
@@ -50,7 +50,7 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
         self.executor, self.settings = context.executor, (settings := context.settings)
         by_target = "logistic" if self.schema.classes else "squared"
         self.loss = {AUTO: by_target, "huber": "squared"}.get(settings.loss, settings.loss)
-        self.tails = tails or (Tails.of(self.executor, data) if settings.loss == "huber" else None)
+        self.tails = tails or stated_tails(context, data)
         if self.schema.classes and self.loss == "logistic":
             classes = 0.0, 1.0
         self.intercept_ridge = settings.intercept_ridge
@@ -67,7 +67,8 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
             bool(self.intercept_ridge),
             self.tails,
         )
-        self.n_observed, self.value_range = training.n_observed, training.high - training.low
+        self.n_observed = training.n_observed + (self.tails.n_left_out if self.tails else 0)
+        self.value_range = training.high - training.low
         self._directions: Directions | None = None
 
     def on(self, data: Dataset) -> Self:

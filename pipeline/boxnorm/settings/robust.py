@@ -17,7 +17,9 @@ class RobustSettings(FitSettings):
         "tries huber where some values lie far out.",
     )
     delta: Any = setting(
-        AUTO, searchable(POSITIVE), "Huber's loss: the error from which it grows linearly."
+        AUTO,
+        searchable(POSITIVE),
+        "Huber's loss: the error from which it grows linearly. auto also leaves out gross values.",
     )
 
     def check_together(self) -> None:

@@ -73,7 +73,7 @@ class Training:
     ) -> None:
         self.executor, self.data, self.center = executor, data, center
         self.n_rows, self.n_cols = data.shape
-        exact, clipped = data, tails.clipped(data) if tails else data
+        exact, clipped = (tails.fitted(data), tails.clipped(data)) if tails else (data, data)
         if standardization:
             exact, clipped = standardization.applied_to(exact), standardization.applied_to(clipped)
         sources = executor.scatter(clipped.blocks)

@@ -81,7 +81,8 @@ class TaskTraining:
         reading = self.map, self.loss, self.classes, self.has_intercept
         self.examples = executor.derive(load_for_fitting, sources, *reading, shrinks, not tails)
         if tails:
-            self.exact = executor.derive(load_examples, executor.scatter(data.blocks), *reading)
+            exact = executor.scatter(tails.fitted(data).blocks)
+            self.exact = executor.derive(load_examples, exact, *reading)
         self.feature_energy, self.target_energy = executor.total(sum_squares, self.examples)
 
 
