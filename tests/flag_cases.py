@@ -58,6 +58,8 @@ CHANGES = [
     *each(FIT, "--max-iter 1", "--max-time 1e-9", "--n-jobs 1", "--verbose", "--rank 1"),
     *each(FIT, "--center mean", "--bias-ridge 99", "--precenter rows", "--scale rows"),
     *each(FIT, "--weighting 0", "--pattern 4", "--out new", "--json", "--jobs elsewhere"),
+    *each(FIT, "--loss huber"),
+    *each(f"{FIT} --loss huber --delta 0.5", "--delta 0.2"),
     *each(FIT, "--row-features sides.csv", "--col-features sides.csv", "--checkpoint-every 0"),
     *each(
         f"fit commas.csv --decimal , --no-tracking --holdout 0.3 {TRACE} --center none", "--no-clip"

@@ -140,7 +140,7 @@ def test_a_stopped_sweep_goes_on_without_mlflow(run, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patched:
-        patched.setattr("boxnorm.cli.progress.Status.on_path", interrupt)
+        patched.setattr("boxnorm.cli.progress.Status.on_sweep_fit", interrupt)
         job = re.search(r"resume (\S+)`", run("sweep", "sweep.toml", "--no-tracking")[2])[1]
     walk, walked = sweep_fit.run_fit, []
     monkeypatch.setattr(sweep_fit, "run_fit", lambda path: walked.append(path) or walk(path))

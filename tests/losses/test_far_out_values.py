@@ -114,7 +114,7 @@ def test_the_size_of_a_new_rows_wrong_rating_does_not_matter(robust):
 @pytest.mark.parametrize("at", range(0, 40, 10))
 def test_a_wrong_rating_does_no_harm_on_either_side_of_a_holdout(at, clean, run):
     write_ratings("ratings.csv", TRAIN, spoiled(RATINGS[SEEN], 1e6, at))
-    run("fit", "ratings.csv", "--holdout", 0.4, "--cv", 0.2, "--no-tracking", "--save", "model")
+    run("fit", "ratings.csv", "--holdout", 0.4, "--cv", 0.2, "--no-tracking", "--out", "model")
     assert error(load("model")) < 1.1 * error(clean)
 
 
@@ -124,6 +124,15 @@ def test_a_wrong_target_of_a_task_is_named_and_does_no_harm():
     assert (clean.loss_, robust.loss_) == ("squared", "huber")
     assert robust.outliers()["value"].tolist() == [1e6]
     assert rmse(robust.predict(X, task), y) < 1.25 * rmse(clean.predict(X, task), y)
+
+
+def test_a_wrong_target_in_an_update_of_tasks_does_no_harm():
+    X, y, task, _ = related_tasks(tasks=12, examples=25)
+    model = MultitaskRegressor().fit(X[50:], y[50:], task[50:])
+    for part in (slice(0, 25), slice(25, 50)):
+        model.partial_fit(X[part], spoiled(y, 1e6)[part], task[part])
+        assert model.n_outliers_ == 1
+        assert rmse(model.predict(X, task), y) < 0.4
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from boxnorm.settings import (
     settings_for,
 )
 from boxnorm.settings.recipe import Data, SingleFitSettings, SweepSettings
+from boxnorm.settings.robust import RobustSettings
 from boxnorm.settings.unused import refuse_unused
 
 
@@ -33,9 +34,9 @@ def declare(command: Command) -> None:
     add_job(fit)
     title = "the model (auto, or numbers such as 1,2,5, are validated; `sweep` compares norms)"
     add_settings(fit, FitSettings, title)
-    add_settings(
-        fit, CompletionSettings, "completion", only=names(CompletionSettings) - names(FitSettings)
-    )
+    add_settings(fit, TaskSettings, "the loss", only=names(RobustSettings) - names(FitSettings))
+    own = names(CompletionSettings) - names(RobustSettings)
+    add_settings(fit, CompletionSettings, "completion", only=own)
     multitask = add_settings(
         fit,
         TaskSettings,

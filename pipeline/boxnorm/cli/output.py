@@ -61,11 +61,13 @@ def describe_fit(result: dict[str, Any]) -> str:
     ]
     saved_note = ", after solving on the holdout too" if result.get("holdout_kept") is False else ""
     errors = ("error_rate", "RMSE") if result.get("loss") == "logistic" else ("RMSE", "MAE", "NMAE")
+    is_completion = "pattern" in result
+    huber = f"Huber's loss with {listing('delta')}" if result.get("loss") == "huber" else None
     unknown = result.get("n_test_unknown")
     unknown_note = f" ({unknown:,} with an unknown id)" if unknown else ""
     return aligned(
         {
-            "data": sizes(result, result["n_cols"] if "loss" in result else None),
+            "data": sizes(result, None if is_completion else result["n_cols"]),
             "model": ", ".join(
                 [
                     f"{result['norm']} norm",
@@ -73,6 +75,7 @@ def describe_fit(result: dict[str, Any]) -> str:
                     *standardized,
                 ]
             ),
+            "loss": huber and f"{huber}; far-out values: {result['n_outliers']:,}",
             "objective": f"{result['objective']:.8g}, {outcome}",
             "validation": result.get("trials")
             and f"{listing('RMSE', prefix='validation_')}, after {result['trials']} trials",

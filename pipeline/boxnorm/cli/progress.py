@@ -24,7 +24,7 @@ class Status(Listener):
         self.on_good_input()
         self.say("starting")
 
-    def on_path(self, done: int, total: int) -> None:
+    def on_sweep_fit(self, done: int, total: int) -> None:
         self.on_start()
         text = f"{done} of {total} fits done"
         if self.display:

@@ -72,7 +72,7 @@ class Recipe:
     def restored(cls, stored: dict[str, Any]) -> "Recipe":
         groups: Any = {n: kind.parse(stored[n]) for n, kind in GROUPS.items() if n in stored}
         models = [
-            ModelSpec(label, settings_for(has_tasks="loss" in own).parse(own), figure)
+            ModelSpec(label, settings_for(has_tasks="fit_intercept" in own).parse(own), figure)
             for label, own, figure in stored["models"]
         ]
         return cls(models=models, text=stored["text"], **groups)

@@ -59,7 +59,7 @@ class Sweep:
             self.places = stores_of(opened)
         sample = cells(sweep.seed)
         divide(sample, split, sweep.seed, 0)
-        losses = {getattr(model.settings, "loss", None) for model in recipe.models}
+        losses = {model.settings.values()["loss"] for model in recipe.models}
         has_classes = sample.schema and sample.schema.classes
         classifying = {"logistic", AUTO} if has_classes else {"logistic"}
         if sweep.error == "error_rate" and losses - classifying:
@@ -92,7 +92,7 @@ class Sweep:
             count = sum(fit.key in done for fit in self.fits)
             attempt.say(f"{count} of {len(self.fits)} fits done")
             for listener in listeners:
-                listener.on_path(count, len(self.fits))
+                listener.on_sweep_fit(count, len(self.fits))
 
         report()
         todo = [fit for fit in self.fits if fit.key not in done]

@@ -50,7 +50,7 @@ class Listener:
     def on_progress(self, progress: Progress) -> None:
         """After each trial and round."""
 
-    def on_path(self, done: int, total: int) -> None:
+    def on_sweep_fit(self, done: int, total: int) -> None:
         """Of a sweep's fits."""
 
 

@@ -14,18 +14,19 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from boxnorm.data.blocks import Dataset
-from boxnorm.data.cells import Floats, numbers
+from boxnorm.data.cells import Cells, Floats, numbers
 from boxnorm.data.frames import as_pandas
 from boxnorm.errors import InputError
+from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import Estimator
 from boxnorm.fitting.problem import Inputs
+from boxnorm.losses.tails import Tails
 from boxnorm.multitask.inputs import TaskInputs, one_each
 from boxnorm.multitask.model import TaskModel
 from boxnorm.multitask.structure import TaskStructure
-from boxnorm.search.choice import Choice
-from boxnorm.settings import TaskSettings
+from boxnorm.settings import AUTO, TaskSettings
 from boxnorm.settings.robust import RobustSettings
 from boxnorm.settings.supervised import MultitaskSettings
 
@@ -81,13 +82,14 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         """
         if not hasattr(self, "_fit"):
             return self.fit(X, y, task, sample_weight)
-        cells = self._fit.cells().cells().followed_by(self._examples(X, y, task, sample_weight)[0])
-        chosen = {
-            name: value for name, value in vars(self._fit.choice).items() if value is not None
-        }
-        settings = TaskSettings.parse(
-            self.values() | {"threshold": None} | self._loss(self._fit.choice) | chosen
-        )
+        earlier, choice = self._fit.cells().cells(), self._fit.choice
+        cells = earlier.followed_by(self._examples(X, y, task, sample_weight)[0])
+        chosen = {name: value for name, value in vars(choice).items() if value is not None}
+        values = self.values() | self._loss()
+        is_open = values["loss"] == self.lam == AUTO
+        if choice.delta or (is_open and has_gross(cells) and not has_gross(earlier)):
+            chosen |= {"loss": "huber", "delta": values["delta"]}
+        settings = TaskSettings.parse(values | {"threshold": None} | chosen)
         return self._run(partial(fit_model, settings, Inputs(cells)), is_update=True)
 
     def add_tasks(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
@@ -98,11 +100,9 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         grown = replace(fit, model=fit.model.with_tasks(cells), cells=partial(identity, kept))
         return self._adopt(grown.as_update_of(fit))
 
-    def _loss(self, chosen: Choice | None = None) -> dict[str, str]:
+    def _loss(self) -> dict[str, str]:
         """The setting `loss`, if it is not the estimator's own parameter."""
-        if is_classifier(self):
-            return {"loss": "logistic"}
-        return {"loss": "huber"} if chosen and chosen.delta else {}
+        return {"loss": "logistic"} if is_classifier(self) else {}
 
     def _scores(self, X: Any, task: Any) -> Floats:
         """One for each example; or, without `task` after a fit to columns, for each task too."""
@@ -256,3 +256,8 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
 
 MultitaskRegressor.document()
 MultitaskClassifier.document()
+
+
+def has_gross(cells: Cells) -> bool:
+    with open_executor() as executor:
+        return Tails.of(executor, Dataset.from_cells(cells), leaves_out_gross=True).has_gross

@@ -35,6 +35,8 @@ def unused_settings(settings: FitSettings, own: dict[str, str]) -> dict[str, str
         for name in UNSET
         if name not in shape
     }
+    if settings.values().get("loss") != "huber":
+        reasons["delta"] = "it belongs to Huber's loss"
     reasons |= own
     searches = any(
         value == AUTO or isinstance(value, list)
