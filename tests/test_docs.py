@@ -75,8 +75,8 @@ def test_docstring_examples():
 
 
 def test_the_reference_is_current():
-    script = runpy.run_path(ROOT / "jobs" / "reference.py")
-    assert script["PAGE"].read_text() == script["page"](), "run jobs/reference.py"
+    script = runpy.run_path(ROOT / "jobs/pages/reference.py")
+    assert script["PAGE"].read_text() == script["page"](), "run python -m jobs.pages.reference"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -17,8 +17,8 @@ from samples import FIXED_FLAGS, planted, write_ratings
 
 @pytest.mark.slow
 def test_fifty_kills_leave_nothing_wrong():
-    script = Path(__file__).parents[2] / "jobs/kills.py"
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    command = [sys.executable, "-m", "jobs.reliability.kills"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "0 of 50 kills" in done.stdout
     assert "then resumed" in done.stdout

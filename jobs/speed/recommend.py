@@ -1,6 +1,6 @@
 """The top 10 for 200,000 rows by 50,000 columns, beside the bare product of the two factors.
 
-    python jobs/speed_recommend.py [--rank 30] [--wide]
+    python -m jobs.speed.recommend [--rank 30] [--wide]
 
 Ours runs in a fresh process, from a loaded model to a DataFrame, leaving out 10 million rated cells
 that it reads from the model's store. The product is timed on the same cores, into reused memory,
@@ -22,7 +22,7 @@ from boxnorm import MatrixCompletion, load
 from boxnorm.data.cells import Cells
 from boxnorm.execution.threads import thread_count
 from boxnorm.storage.store import ingest
-from harness import describe_machine, judge, timed
+from jobs.harness import describe_machine, judge, timed
 
 SHAPE, CELLS = (200_000, 50_000), 10_000_000
 BLOCKS = [(128, 1024), (256, 512), (256, 2048), (1024, 4096), (256, 50_000)]

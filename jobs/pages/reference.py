@@ -1,6 +1,6 @@
 """Write docs/reference.md from the docstrings and the commands' parser.
 
-python jobs/reference.py
+python -m jobs.pages.reference
 """
 
 import inspect
@@ -11,7 +11,7 @@ from typing import Any
 import boxnorm
 from boxnorm.cli.parser import build_parser
 
-PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
 SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.M)
 ENTRY = re.compile(r"^(\S.*)((?:\n    .*)*)", re.M)
 
@@ -60,7 +60,7 @@ def page() -> str:
     lines = ["| command | |", "|---|---|", *(f"| `{c.dest}` | {c.help} |" for c in commands)]
     parts = [
         "# Reference",
-        "Written from the docstrings by `python jobs/reference.py`.",
+        "Written from the docstrings by `python -m jobs.pages.reference`.",
         "## Commands",
         "`boxnorm COMMAND --help` lists the flags. With `--json`, stdout is one object.",
         "\n".join(lines),

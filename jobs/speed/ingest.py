@@ -1,6 +1,6 @@
 """`boxnorm ingest` of a large CSV file, against DuckDB's bare scan of it.
 
-    python jobs/speed_ingest.py [--lines 100000000] [--text-ids] [--file KEEP.csv]
+    python -m jobs.speed.ingest [--lines 100000000] [--text-ids] [--file KEEP.csv]
 
 The file has a user, an item and a rating in halves on each line, in random order, with power-law
 counts: a user for every 200 lines, and 50,000 items. It and the store go to the temporary folder.
@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from harness import describe_machine, judge, timed
+from jobs.harness import describe_machine, judge, timed
 
 BATCH = 1_000_000
 

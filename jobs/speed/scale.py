@@ -1,6 +1,6 @@
 """How a fit of 100 million cells goes with more workers, more cells, more rows, and a search.
 
-    python jobs/speed_scale.py [--only workers,growth,search]
+    python -m jobs.speed.scale [--only workers,growth,search]
 
 The stores, about 1.3 GB, are made in BOXNORM_SCRATCH and kept. A fit is timed from the store to the
 model, on workers that are already running. Two threads and two workers take turns, and their
@@ -17,8 +17,8 @@ import numpy as np
 import psutil
 
 from boxnorm import ConvergenceWarning, MatrixCompletion
-from harness import describe_machine, judge, timed
-from large import FIXED, peak_memory, store, warm_cluster, warm_up
+from jobs.harness import describe_machine, judge, timed
+from jobs.large_stores import FIXED, peak_memory, store, warm_cluster, warm_up
 
 ROWS, CELLS = 500_000, 100_000_000
 TURNS = 3

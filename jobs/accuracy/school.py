@@ -1,6 +1,6 @@
 """The School data's ten splits: defaults beside ridge regressions and a mixed-effects model.
 
-    python jobs/school.py        the mixed-effects model needs statsmodels
+    python -m jobs.accuracy.school        the mixed-effects model needs statsmodels
 
 Every ridge is tuned by five-fold validation on the training students, with standardised features.
 """
@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 
 from boxnorm import MultitaskRegressor
-from harness import data_path, describe_machine, judge, school, timed
+from jobs.harness import data_path, describe_machine, judge, school, timed
 
 ALPHAS = np.geomspace(0.01, 1000, 11)
 Part = tuple[np.ndarray, np.ndarray, np.ndarray]  # features, scores, schools

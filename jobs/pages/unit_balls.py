@@ -1,6 +1,6 @@
 """Draw the box norm's unit balls, and their duals, for docs/norms.md.
 
-python jobs/unit_balls.py
+python -m jobs.pages.unit_balls
 """
 
 from pathlib import Path
@@ -22,4 +22,4 @@ for column, a in zip(
         colour = "C0" if name == "norm" else "C1"
         axes.fill(*edge.T, facecolor=(colour, 0.25), edgecolor=colour)
         axes.set(aspect="equal", xticks=[-1, 0, 1], yticks=[-1, 0, 1], title=f"{name}, a = {a}")
-figure.savefig(Path(__file__).parents[1] / "docs" / "unit-balls.png", dpi=100)
+figure.savefig(Path(__file__).parents[2] / "docs" / "unit-balls.png", dpi=100)

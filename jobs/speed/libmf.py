@@ -1,6 +1,6 @@
 """Seconds to a test RMSE of 0.8445 on MovieLens 1M at fixed settings, beside LIBMF.
 
-    RSCRIPT=PATH python jobs/speed_libmf.py
+    RSCRIPT=PATH python -m jobs.speed.libmf
 
 RSCRIPT has recosystem. Each side counts with its quickest run that gets there, on one thread and on
 two. Our settings were chosen on tenths of the training cells, and LIBMF's on the test cells.
@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from harness import (
+from jobs.harness import (
     PEERS,
     describe_machine,
     judge,

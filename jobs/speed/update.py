@@ -1,6 +1,6 @@
 """Adding 1% new ratings to MovieLens 1M, beside a default fit to all of them.
 
-    python jobs/speed_update.py
+    python -m jobs.speed.update
 
 Every tenth line tests. The 1% is drawn at random, or is all that some users and films have. The
 update is timed on the model as it was fitted, and as `load` gives it.
@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from boxnorm import MatrixCompletion, load
-from harness import describe_machine, every_tenth, judge, ratings, timed
+from jobs.harness import describe_machine, every_tenth, judge, ratings, timed
 
 
 def main() -> bool:

@@ -1,6 +1,6 @@
 """What a round on Dask costs in bytes and time, and from that a projection to larger clusters.
 
-    python jobs/speed_traffic.py
+    python -m jobs.speed.traffic
 
 It runs in a network namespace of its own, where the loopback's counters hold nothing but its own
 traffic. That takes Linux, `unshare` and iproute2. The delay is put into Dask's own transport.
@@ -19,8 +19,8 @@ from boxnorm import MatrixCompletion
 from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
 from boxnorm.execution.dask.executor import FAN, Cluster
-from harness import describe_machine, judge, keep
-from large import FIXED, store, warm_cluster
+from jobs.harness import describe_machine, judge, keep
+from jobs.large_stores import FIXED, store, warm_cluster
 
 ROWS, CELLS = 500_000, 100_000_000
 DELAY = 0.02  # seconds, each way
@@ -144,5 +144,5 @@ def main() -> bool:
 
 if __name__ == "__main__":
     if sys.argv[1:] != ["--inside"]:
-        os.execvp("unshare", ["unshare", "-rn", sys.executable, __file__, "--inside"])
+        os.execvp("unshare", ["unshare", "-rn", sys.executable, "-m", __spec__.name, "--inside"])
     sys.exit(not main())

@@ -1,6 +1,6 @@
 """Install boxnorm as users do, outside the checkout, and run the demo, a Dask fit and a sweep.
 
-    python jobs/installs.py [--uv UV] [--newest-python PATH] [WAY ...]
+    python -m jobs.reliability.installs [--uv UV] [--newest-python PATH] [WAY ...]
 
 The ways are `wheel`; `git`, from this repository's last commit; `read-only`, where no folder of the
 installation can be written to (Linux, with `unshare`); `oldest`, with the least version of each
@@ -15,9 +15,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness import judge
+from jobs.harness import judge
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 WAYS = ("wheel", "git", "read-only", "oldest", "newest")
 FIXED = ["--norm", "trace", "--lam", "7", "--rank", "none", "--pattern", "0"]
 RECIPE = """

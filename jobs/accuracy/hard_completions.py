@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from boxnorm import MatrixCompletion
-from dense_completion import dense_certificate
+from jobs.accuracy.dense_completion import dense_certificate
 
 Cells = tuple[np.ndarray, np.ndarray, np.ndarray]  # pairs, values, weights
 

@@ -1,6 +1,6 @@
 """The one-off time to compile the loops, which no other benchmark includes.
 
-python jobs/speed_compile.py
+python -m jobs.speed.compile
 
 It is what the first default fit after installing takes beyond a first fit in any later process.
 """
@@ -10,7 +10,7 @@ import subprocess
 import sys
 from tempfile import TemporaryDirectory
 
-from harness import describe_machine, keep, timed
+from jobs.harness import describe_machine, keep, timed
 
 FIT = """
 import numpy as np

@@ -1,6 +1,6 @@
 """Default fits to hard synthetic problems, beside simple baselines.
 
-    python jobs/hard_problems.py [PATTERN]      all the families, or those whose name matches
+    python -m jobs.accuracy.hard_problems [PATTERN]      all the families, or those whose name matches
 
 Averaged over five seeds, no family's test error may be more than 10% above its best baseline's.
 Every completion must converge, and every certificate must hold against a dense computation.
@@ -12,9 +12,8 @@ import sys
 
 import pandas as pd
 
-import hard_completions
-import hard_supervised
-from harness import judge
+from jobs.accuracy import hard_completions, hard_supervised
+from jobs.harness import judge
 
 SEEDS = range(5)
 MARGIN = 1.1

@@ -1,6 +1,6 @@
 """Seconds to the best RMSE of Spark's ALS and of cmfrec, on MovieLens 1M and 20M made-up cells.
 
-    PEER_PYTHON=PATH python jobs/speed_als.py [--only ml-1m|synthetic] [--validation]
+    PEER_PYTHON=PATH python -m jobs.speed.als [--only ml-1m|synthetic] [--validation]
 
 PEER_PYTHON has pyspark, pyarrow and cmfrec. Each solver has two threads. A peer's time is that of
 its quickest run within 0.1% of its best RMSE, while we must reach that best RMSE itself.
@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from harness import (
+from jobs.harness import (
     PEERS,
     Split,
     describe_machine,

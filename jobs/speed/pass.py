@@ -1,6 +1,6 @@
 """One pass over the cells at rank 32, beside `scipy.sparse @ dense`, on one thread.
 
-    python jobs/speed_pass.py [--only small|large]
+    python -m jobs.speed.pass [--only small|large]
 
 A pass takes, for each cell, a dot product with its column's factor row and then adds a multiple of
 that row: it finds the errors and the rows' gradient. SciPy's product does only the second half.
@@ -19,7 +19,7 @@ from numba import njit
 from boxnorm.linalg import factors
 from boxnorm.linalg.kernels import vector
 from boxnorm.linalg.kernels.vector import at, errors_and_gradient
-from harness import describe_machine, judge, power_law_cells, timed
+from jobs.harness import describe_machine, judge, power_law_cells, timed
 
 RANK = 32
 SIZES = {"small": (6_000, 3_700, 1_200_000, 41), "large": (500_000, 50_000, 108_000_000, 5)}

@@ -1,6 +1,6 @@
 """`Imputer` beside scikit-learn's `IterativeImputer`, both with their defaults.
 
-    python jobs/speed_imputing.py [--only accuracy|speed]
+    python -m jobs.speed.imputing [--only accuracy|speed]
 
 A fifth of each table's cells are removed at random. The error is the RMSE on those, in standard
 deviations of their columns. Each side has one thread, and is timed as a whole `fit_transform`.
@@ -19,7 +19,7 @@ from sklearn.impute import IterativeImputer
 from threadpoolctl import threadpool_limits
 
 from boxnorm import Imputer
-from harness import describe_machine, judge, timed
+from jobs.harness import describe_machine, judge, timed
 
 BUNDLED = ("iris", "wine", "breast_cancer", "diabetes", "digits", "linnerud")
 

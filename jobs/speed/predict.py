@@ -1,6 +1,6 @@
 """Predicting 10 million pairs, beside NumPy's gather and einsum in chunks.
 
-    python jobs/speed_predict.py
+    python -m jobs.speed.predict
 
 Ours is `predict` on ids, on all cores, with look-up, offsets and clip. NumPy gets positions and
 scaled factors, computes the product alone, and gets the fastest of several sizes of chunk.
@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 
 from boxnorm import ConvergenceWarning, MatrixCompletion
-from harness import describe_machine, judge, timed
+from jobs.harness import describe_machine, judge, timed
 
 PAIRS, CELLS = 10_000_000, 1_000_000
 TRACE, BOX = {"norm": "trace", "lam": 2}, {"lam": 1e-3, "k": 1, "a": 1e-4}

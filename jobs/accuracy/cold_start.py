@@ -1,6 +1,6 @@
 """Items that the training cells lack: a fifth of all items, with and without their features.
 
-    python jobs/cold_start.py
+    python -m jobs.accuracy.cold_start
 
 The features are year and genres. A tenth of the other items' ratings are tested too, as warm cells.
 """
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from boxnorm import MatrixCompletion
-from harness import data_path, judge, ratings
+from jobs.harness import data_path, judge, ratings
 
 
 def movielens(name: str) -> tuple[np.ndarray, pd.DataFrame]:

@@ -1,6 +1,6 @@
 """Test RMSE with all defaults on four rating sets, and the time on MovieLens 1M beside myFM's.
 
-    python jobs/accuracy.py [--myfm-python PATH]
+    python -m jobs.accuracy.ratings [--myfm-python PATH]
 
 Ours is timed as a whole `fit` on all cores, search included. myFM has fixed settings.
 """
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from boxnorm import MatrixCompletion
-from harness import PEERS, describe_machine, every_tenth, judge, ratings, timed
+from jobs.harness import PEERS, describe_machine, every_tenth, judge, ratings, timed
 
 TARGETS = {"FilmTrust": 0.768, "ml-latest-small": 0.806, "ML-100k": 0.886, "ML-1M": 0.826}
 

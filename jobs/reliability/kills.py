@@ -1,6 +1,6 @@
 """SIGKILL at random moments of ingest, of a fit, and of a fit that does little but checkpoint.
 
-    python jobs/kills.py [--trials 50] [--seed 0]
+    python -m jobs.reliability.kills [--trials 50] [--seed 0]
 
 After each kill, whatever opens must be whole and right, and a resumed job must end where an
 undisturbed one does. Every other trial writes over an earlier store or model.
@@ -25,7 +25,7 @@ from boxnorm import StorageError, load
 from boxnorm.cli import main as boxnorm
 from boxnorm.datasets.simulated import star_ratings
 from boxnorm.storage.store import open_store
-from harness import judge
+from jobs.harness import judge
 
 TOL = 1e-4
 SETTINGS = f"--norm trace --lam 30,8 --rank none --pattern 0 --cv 0.1 --tol {TOL} --n-jobs 1"

@@ -1,8 +1,8 @@
 """Run the speed benchmarks, and write their table and a plot of error against time.
 
-    python jobs/benchmark.py [--rscript PATH] [--peer-python PATH] [NAME ...]
+    python -m jobs.speed [--rscript PATH] [--peer-python PATH] [NAME ...]
 
-A NAME stands for jobs/speed_NAME.py, and the default is all of them, which takes most of an hour.
+A NAME stands for jobs/speed/NAME.py, and the default is all of them, which takes most of an hour.
 Each runs in a process of its own. The page keeps the last results of those that are not run, and
 has a table for each kind of machine. Nothing is installed: a peer whose program is not given is
 left out.
@@ -21,22 +21,22 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from harness import machine
+from jobs.harness import machine
 
-JOBS = Path(__file__).parent
-SCRIPTS = {path.stem.removeprefix("speed_"): path for path in sorted(JOBS.glob("speed_*.py"))}
+HERE = Path(__file__).parent
+SCRIPTS = [path.stem for path in sorted(HERE.glob("[a-z]*.py"))]
 COLOURS = {"boxnorm": "C0", "softImpute": "C4", "LIBMF": "C1", "cmfrec": "C2", "Spark ALS": "C3"}
 VERDICTS = {True: "met", False: "**missed**", None: ""}
 
 Results = dict[str, list[dict[str, Any]]]  # by script, what it gave to `harness.keep`
 
 
-def run(script: Path, peers: dict[str, str]) -> list[dict[str, Any]]:
-    print(f"\n{script.name}", flush=True)
+def run(name: str, peers: dict[str, str]) -> list[dict[str, Any]]:
+    print(f"\n{name}", flush=True)
     with TemporaryDirectory() as folder:
         (file := Path(folder, "results")).touch()
         env = os.environ | peers | {"BOXNORM_RESULTS": str(file)}
-        status = subprocess.call([sys.executable, script], env=env)
+        status = subprocess.call([sys.executable, "-m", f"jobs.speed.{name}"], env=env)
         records = [json.loads(line) for line in file.read_text().splitlines()]
     if status and not any(record.get("met") is False for record in records):
         records.append({"claim": f"the script failed with status {status}", "met": False})
@@ -47,7 +47,7 @@ def page(machines: dict[str, Results]) -> str:
     lines = [
         "# Speed",
         "",
-        "Written by `python jobs/benchmark.py`. Each ratio is from one run of its script, whose",
+        "Written by `python -m jobs.speed`. Each ratio is from one run of its script, whose",
         f"first lines give the method. The plot is from {next(iter(machines))}.",
         "",
         "![Error against time, for boxnorm and its peers](speed.png)",
@@ -55,7 +55,7 @@ def page(machines: dict[str, Results]) -> str:
     for title, results in machines.items():
         lines += ["", f"## {title}", "", "| script | result | target |", "|---|---|---|"]
         lines += [
-            f"| [{name}](../jobs/speed_{name}.py) | {record['claim']} | {VERDICTS[record['met']]} |"
+            f"| [{name}](../jobs/speed/{name}.py) | {record['claim']} | {VERDICTS[record['met']]} |"
             for name, kept in sorted(results.items())
             for record in kept
             if "claim" in record
@@ -88,7 +88,7 @@ def main() -> bool:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SCRIPTS))
     parser.add_argument("--rscript", help="An Rscript that has softImpute and recosystem.")
     parser.add_argument("--peer-python", help="A Python that has pyspark, pyarrow and cmfrec.")
-    parser.add_argument("--out", type=Path, default=JOBS.parent / "docs", metavar="FOLDER")
+    parser.add_argument("--out", type=Path, default=HERE.parents[1] / "docs", metavar="FOLDER")
     args = parser.parse_args()
     if unknown := set(args.names) - set(SCRIPTS):
         parser.error(f"there is no benchmark {unknown.pop()!r}; there are {', '.join(SCRIPTS)}")
@@ -96,11 +96,11 @@ def main() -> bool:
     peers = {variable: path for variable, path in given.items() if path}
 
     args.out.mkdir(parents=True, exist_ok=True)
-    store, names = args.out / "speed.json", args.names or list(SCRIPTS)
+    store, names = args.out / "speed.json", args.names or SCRIPTS
     machines: dict[str, Results] = json.loads(store.read_text()) if store.exists() else {}
     results = machines.setdefault(machine(), {})
     for name in names:
-        results[name] = run(SCRIPTS[name], peers)
+        results[name] = run(name, peers)
         store.write_text(json.dumps(machines, indent=1) + "\n")
         (args.out / "speed.md").write_text(page(machines))
         plot(next(iter(machines.values()))).savefig(args.out / "speed.png", dpi=100)

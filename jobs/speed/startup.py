@@ -1,6 +1,6 @@
 """How long the command takes to start, in multiples of `python -c "import scipy.sparse"`.
 
-    python jobs/speed_startup.py
+    python -m jobs.speed.startup
 
 The three commands take turns, and each figure is a median. As after an ordinary installation, the
 package's bytecode is written first, and the fit has run once, so that its loops are compiled.
@@ -14,7 +14,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import boxnorm
-from harness import data_path, describe_machine, judge, timed
+from jobs.harness import data_path, describe_machine, judge, timed
 
 RUNS = 5
 FIXED = "--norm trace --lam 15 --rank 30 --pattern 0 --no-tracking"

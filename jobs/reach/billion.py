@@ -1,6 +1,6 @@
 """A billion cells, fitted with the box norm on two Dask workers.
 
-    python jobs/billion.py [--memory 6GB] [--defaults] [--scale 1]
+    python -m jobs.reach.billion [--memory 6GB] [--defaults] [--scale 1]
 
 The store, of 5 million rows and 50,000 columns and about 6 GB, is made in BOXNORM_SCRATCH and
 kept. The yardstick solves each row by ridge regression on the true column factors, in plain NumPy,
@@ -20,8 +20,8 @@ from boxnorm.fitting.persistence import save_fit
 from boxnorm.fitting.problem import Inputs
 from boxnorm.settings import CompletionSettings
 from boxnorm.storage.store import open_store
-from harness import describe_machine, judge, timed
-from large import FIXED, FOLDER, NOISE, RANK, peak_memory, store
+from jobs.harness import describe_machine, judge, timed
+from jobs.large_stores import FIXED, FOLDER, NOISE, RANK, peak_memory, store
 
 HOLDOUT = 0.005
 

@@ -1,6 +1,6 @@
 """School, beside accelerated proximal gradient with a full SVD; and time and memory for many tasks.
 
-    python jobs/speed_multitask.py
+    python -m jobs.speed.multitask
 
 The peer is the method of the papers and of MALSAR, here in NumPy, with each task's X'X worked out
 once and with restarts. Both have one thread. Ours is a whole `fit` at the default `tol`, and the
@@ -16,7 +16,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from boxnorm import MultitaskRegressor, local_cluster
-from harness import describe_machine, judge, school, timed
+from jobs.harness import describe_machine, judge, school, timed
 
 PLAIN = {
     "norm": "trace",

@@ -1,6 +1,6 @@
 """Seconds to come within 1e-4 of the optimum on half of MovieLens 1M, beside R's softImpute.
 
-    RSCRIPT=PATH python jobs/speed_softimpute.py
+    RSCRIPT=PATH python -m jobs.speed.softimpute
 
 Each solver has one thread, and is run for the fewest iterations that get there. Ours is timed as a
 whole `fit` from raw ids, the final certificate included. The runs take turns, so that a change in
@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from boxnorm import ConvergenceWarning, MatrixCompletion
-from harness import (
+from jobs.harness import (
     PEERS,
     Run,
     describe_machine,
