@@ -1,6 +1,6 @@
 """Default fits to hard synthetic problems, beside simple baselines.
 
-    python -m jobs.accuracy.hard_problems [PATTERN]      all the families, or those whose name matches
+    python -m jobs.accuracy.hard_problems [PATTERN]    all families, or those whose name matches
 
 Averaged over five seeds, no family's test error may be more than 10% above its best baseline's.
 Every completion must converge, and every certificate must hold against a dense computation.

@@ -1,6 +1,6 @@
 """Hard synthetic problems for the multitask, linear and imputing estimators' defaults.
 
-    python -m jobs.accuracy.hard_supervised [WORD]      five seeds of each family whose name holds WORD
+    python -m jobs.accuracy.hard_supervised [WORD]    five seeds of each family that WORD names
 
 Each of `FAMILIES` takes a seed, makes one problem and runs one default fit. It returns the test
 errors of "boxnorm" and of simple baselines, and whether the fit's certificate, if it has one,
