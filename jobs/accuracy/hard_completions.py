@@ -140,11 +140,12 @@ def baselines(family: Family, train: Cells, test: Cells) -> dict[str, float]:
     }
 
 
-def run(family: Family, seed: int) -> tuple[dict[str, float], bool]:
+def run(family: Family, seed: int) -> tuple[dict[str, float], bool | None]:
+    """The errors, and whether what the fit claims holds. One that did not converge has None."""
     train, test = family.draw(seed)
     model = MatrixCompletion(n_jobs=1).fit(*train)
     matrix = model.predict(np.indices(family.shape).reshape(2, -1).T).reshape(family.shape)
-    holds = model.converged_
+    holds = True if model.converged_ else None
     if model.gap_ is not None:
         objective, gap = dense_certificate(model, *train)
         holds = abs(objective / model.objective_ - 1) <= 1e-4 and gap <= model.gap_ + 1e-4

@@ -144,8 +144,9 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
             for source, piece in zip(held_out.blocks, pieces, strict=True)
         ]
         balance = None if self.standardizing[1] == "none" else given
+        robust = self.tails is not None and not self.tails.only_leaves_out
         return cell_scorer(
-            self.executor, replace(held_out, blocks=blocks), self.bounds, balance, bool(self.tails)
+            self.executor, replace(held_out, blocks=blocks), self.bounds, balance, robust
         )
 
     def model(

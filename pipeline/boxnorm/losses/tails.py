@@ -67,6 +67,11 @@ class Tails:
         n_left_out = int(np.count_nonzero(np.clip(values, *kept) != values))
         return cls(spread, reach, (low, high), has_gross, is_heavy, kept, n_left_out)
 
+    @property
+    def only_leaves_out(self) -> bool:
+        """Whether the values that are fitted need no more than the squared loss."""
+        return bool(self.n_left_out) and not self.is_heavy
+
     def fitted(self, data: Dataset) -> Dataset:
         """The data without the values that are left out. No block is read until it is needed."""
         return within(data, self.kept, clips=False) if self.n_left_out else data

@@ -5,6 +5,7 @@ a vector's entries.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,8 @@ class RegressionOptimizer:
         def times(z: Array) -> Array:
             return scaled(design.adjoint(design.forward(scaled(z, scale))), scale) + z
 
-        z, eased = scaled(point.w, inverse), 1 / (1 + design.curvature * scale**2)
-        pull = scaled(design.adjoint(design.y - design.forward(point.w)), scale) - z
-        z += conjugate_gradients(times, pull, lambda x: scaled(x, eased), accuracy=0.03, most=50)
+        z, preconditioner = scaled(point.w, inverse), 1 / (1 + design.curvature * scale**2)
+        downhill = scaled(design.adjoint(design.y - design.forward(point.w)), scale) - z
+        precondition = partial(scaled, by=preconditioner)
+        z += conjugate_gradients(times, downhill, precondition, accuracy=0.03, most=50)
         return DensePoint.of(scaled(z, scale), point.step)

@@ -65,8 +65,7 @@ class Space(Generic[C]):
         self.tails = tails
         if tails:
             # Beside gross values alone, the loss stays squared for any error that the rest has.
-            only_gross = tails.has_gross and not tails.is_heavy and settled["delta"] == AUTO
-            given["delta"] = tails.reach if only_gross else settled["delta"]
+            given["delta"] = tails.reach if tails.only_leaves_out else settled["delta"]
         self.auto = {name for name, value in given.items() if value == AUTO}
         lists = {name: value for name, value in given.items() if isinstance(value, list)}
         if "lam" in lists:  # from strong to weak, so that each fit starts near its solution

@@ -41,7 +41,7 @@ def example_scorer(training: TaskTraining, data: Dataset, validates: bool) -> Sc
         training.examples,
         seen_cap,
         unseen_cap,
-        validates and bool(training.tails),
+        validates and bool(training.tails and not training.tails.only_leaves_out),
     )
     return Scorer(executor, targets, predict)
 
