@@ -187,3 +187,9 @@ def test_new_movies_beat_each_users_mean(real_data):
     model = MatrixCompletion().fit(train[:, :2], train[:, 2], col_features=features)
     means = pd.Series(train[:, 2]).groupby(train[:, 0]).mean()[test[:, 0]]
     assert rmse(model.predict(test[:, :2]), test[:, 2]) < 0.99 * rmse(means, test[:, 2])
+
+
+def test_one_column_in_other_units_does_not_hide_the_rest(plain):
+    units = np.where(np.arange(SHAPE[1]) == 3, 300, 1)
+    model = fitted(MATRIX * units)
+    assert rmse(model.predict(TEST) / units[TEST[:, 1]], MATRIX[~SEEN]) < 1.5 * plain

@@ -1,6 +1,6 @@
 """Whether some values lie so far out that Huber's loss is worth a try.
 
-Distances are from the median, in units of `spread`, which is their 90th percentile. A value is far
+Distances are from the median, and their `unit` is their own 90th percentile. A value is far
 out beyond FAR such units, which is 8 standard deviations of a normal distribution.
 
 - Values beyond a wide gap are *gross*, like a 99 among ratings from 1 to 5. They say nothing of
@@ -20,7 +20,7 @@ from boxnorm.linalg.factors import Array
 FAR = 5.0
 GAP, GAP_IN_A_TAIL = 4.0, 10.0  # the ratio of one distance to the one before
 TAIL = 5  # far values before a gap that make a tail
-SAMPLE = 4096  # values of a block, for the median and the spread
+SAMPLE = 4096  # values of a block, for the median and the unit
 MIN_VALUES = 30
 
 
@@ -32,7 +32,7 @@ class Tails:
     `kept` are not fitted at all.
     """
 
-    spread: float
+    unit: float
     reach: float
     inside: tuple[float, float]
     has_gross: bool
@@ -46,30 +46,30 @@ class Tails:
         samples, extremes = executor.total(sample_values, sources)
         sample, ends = np.concatenate(samples), (min(extremes), max(extremes))
         median = float(np.median(sample))
-        spread = float(np.quantile(np.abs(sample - median), 0.9))
+        unit = float(np.quantile(np.abs(sample - median), 0.9))
         reach = max(median - ends[0], ends[1] - median)
-        if len(sample) < MIN_VALUES or not spread or reach <= FAR * spread:
-            return cls(spread or reach or 1.0, reach or 1.0, ends, False, False)
-        fences = median - FAR * spread, median + FAR * spread
+        if len(sample) < MIN_VALUES or not unit or reach <= FAR * unit:
+            return cls(unit or reach or 1.0, reach or 1.0, ends, False, False)
+        fences = median - FAR * unit, median + FAR * unit
         values = np.sort(np.concatenate(executor.total(far_values, sources, fences)))
         below, above = values[values <= median][::-1], values[values >= median]
         counts = [
-            int(np.count_nonzero(np.abs(side - median) > FAR * spread)) for side in (below, above)
+            int(np.count_nonzero(np.abs(side - median) > FAR * unit)) for side in (below, above)
         ]
         is_heavy = min(counts) >= max(2, sum(counts) / 5)
-        low, high = (last_before_gap(side, median, spread) for side in (below, above))
+        low, high = (last_before_gap(side, median, unit) for side in (below, above))
         has_gross, kept = (low, high) != ends, (-np.inf, np.inf)
         if has_gross and leaves_out_gross:
-            kept = low - spread, high + spread
+            kept = low - unit, high + unit
         if is_heavy:
             low, high = max(low, fences[0]), min(high, fences[1])
         reach = max(median - low, high - median)
         n_left_out = int(np.count_nonzero(np.clip(values, *kept) != values))
-        return cls(spread, reach, (low, high), has_gross, is_heavy, kept, n_left_out)
+        return cls(unit, reach, (low, high), has_gross, is_heavy, kept, n_left_out)
 
     @property
     def only_leaves_out(self) -> bool:
-        """Whether the values that are fitted need no more than the squared loss."""
+        """Whether gross values are left out, and none of the others is far out."""
         return bool(self.n_left_out) and not self.is_heavy
 
     def fitted(self, data: Dataset) -> Dataset:
@@ -101,12 +101,12 @@ class Within:
         return replace(block, values=clipped) if self.clips else block.take(clipped == block.values)
 
 
-def last_before_gap(side: Array, median: float, spread: float) -> float:
+def last_before_gap(side: Array, median: float, unit: float) -> float:
     """`side` runs outwards from the last value that is not far."""
-    distances = np.maximum(np.abs(side - median), spread)
-    is_in_tail = np.cumsum(distances > FAR * spread)[:-1] >= TAIL
+    distances = np.maximum(np.abs(side - median), unit)
+    is_in_tail = np.cumsum(distances > FAR * unit)[:-1] >= TAIL
     jumps = distances[1:] > np.where(is_in_tail, GAP_IN_A_TAIL, GAP) * distances[:-1]
-    jumps &= distances[1:] > FAR * spread
+    jumps &= distances[1:] > FAR * unit
     return float(side[jumps.argmax() if jumps.any() else -1]) if len(side) else median
 
 

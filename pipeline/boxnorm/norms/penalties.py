@@ -50,9 +50,9 @@ class Penalty(ABC):
         return replace(self, lam=self.lam / weight)
 
     def split(self, size: int | None) -> tuple["Penalty | None", float]:
-        """(h, spread) with g(W) = min over Z + V = W of h(Z) + |V|^2 / (2 * spread).
+        """(h, v) with g(W) = min over Z + V = W of h(Z) + |V|^2 / (2 v).
 
-        Z has low rank and V is diffuse. An h of None stands for Z = 0, and a spread of 0 for
+        Z has low rank and V is diffuse. An h of None stands for Z = 0, and a variance v of 0 for
         V = 0. `size` is the number of singular values, or None if V must not take all of W.
         """
         return self, 0.0

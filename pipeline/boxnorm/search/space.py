@@ -6,7 +6,7 @@ no units and hardly interacts with the others, so that they can be searched one 
     lam        the level (see `search.levelled`), in units of the noise's largest singular value
     a          a / lam: the diffuse part of a typical value, over the error that is left
     gamma      gamma times a typical singular value
-    delta      Huber's delta, over the spread of the values
+    delta      Huber's delta, over the `unit` of `Tails`
 """
 
 from collections.abc import Sequence
@@ -63,15 +63,14 @@ class Space(Generic[C]):
             name: None for name in ("k", "a", "gamma") if name not in NORMS[settings.norm].shape
         }
         self.tails = tails
-        if tails:
-            # Beside gross values alone, the loss stays squared for any error that the rest has.
-            given["delta"] = tails.reach if tails.only_leaves_out else settled["delta"]
         self.auto = {name for name, value in given.items() if value == AUTO}
         lists = {name: value for name, value in given.items() if isinstance(value, list)}
         if "lam" in lists:  # from strong to weak, so that each fit starts near its solution
             lists["lam"] = sorted(lists.pop("lam"), reverse=True)
         self.grid = [dict(zip(lists, mix, strict=True)) for mix in product(*lists.values())]
         self.start = given | {name: self.starts.get(name, 1.0) for name in self.auto} | self.grid[0]
+        if tails and tails.only_leaves_out:  # the loss starts out squared for all the other values
+            self.start["delta"] = tails.reach / tails.unit
         if "a" in self.auto and settings.threshold is not None:
             self.start["a"] = 1.0  # it undoes some shrinkage there, which changes the best level
         self.has_level = NORMS[settings.norm].has_level
@@ -90,7 +89,7 @@ class Space(Generic[C]):
         if "bias_ridge" in self.auto:
             values["bias_ridge"] *= scales.bias_ridge
         if self.tails and "delta" in self.auto:
-            values["delta"] *= self.tails.spread
+            values["delta"] *= self.tails.unit
         if "gamma" in self.auto:
             values["gamma"] /= scales.singular_value
         diffuse_variance = values["a"] / scales.curvature if "a" in self.auto else 0.0

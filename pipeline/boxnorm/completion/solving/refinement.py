@@ -110,10 +110,10 @@ class Refinement:
     def _coordinates(self, own: int, spectrum: Matrix, squares: Array) -> passes.Coordinates:
         """`squares` holds the other factor's squares, summed over the cells."""
         objective = self.objective
-        spread, weights = factors.zeros(2, len(squares), objective.dtype)
-        spread[: len(squares)] = STIFFENING * squares / objective.mass
+        curvature, weights = factors.zeros(2, len(squares), objective.dtype)
+        curvature[: len(squares)] = STIFFENING * squares / objective.mass
         weights[own] = objective.bias_ridge
         if not self.offsets_only:
             weights[OFFSETS : len(squares)] = objective.penalty.ridge(spectrum)
         anchor = own if objective.has_offsets or not len(spectrum) else OFFSETS
-        return spread, weights, anchor, self.relaxation
+        return curvature, weights, anchor, self.relaxation

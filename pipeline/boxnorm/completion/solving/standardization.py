@@ -122,13 +122,19 @@ def uneven_side(layout: TwoWayLayout) -> int | None:
 
 
 def unevenness_of(sums: Array) -> float:
-    """The variance of a side's log spreads, beyond chance. 0 if most ids have too few cells."""
+    """The variance of a side's log spreads s, beyond chance. 0 if most ids have too few cells.
+
+    For log-normal s that equals (log mean s^2 - mean log s^2) / 2, which is taken if it is more,
+    as it is where a few ids dwarf all the others.
+    """
     spreads, counts = spreads_of(sums), sums[:, COUNT]
     known = (spreads > 0) & (counts >= MIN_CELLS)
     if counts[known].sum() < counts.sum() / 2:
         return 0.0
+    logs = np.log(spreads[known])
+    variance = max(logs.var(), np.log(np.mean(spreads[known] ** 2)) / 2 - logs.mean())
     # The log of a standard deviation of n values has about this variance by chance alone.
-    return float(np.log(spreads[known]).var() - np.mean(1 / (2 * (counts[known] - 2))))
+    return float(variance - np.mean(1 / (2 * (counts[known] - 2))))
 
 
 def spreads_of(sums: Array) -> Array:

@@ -40,7 +40,7 @@ from boxnorm.execution.dask.waiting import (
     result_of,
     start_call,
 )
-from boxnorm.execution.dask.worker import Key, Opaque, Packed, Request
+from boxnorm.execution.dask.worker import Key, Opaque, Packed, RoundRequest
 from boxnorm.execution.dask.worker_pool import WorkerPool, assign_blocks
 from boxnorm.execution.stopping import check
 
@@ -157,7 +157,7 @@ class Cluster(Executor):
             self.handles[kept.key] = kept
         live, latest = set(self.handles), Sharded().key
         derivations = {k: by_reference(h.derivation) for k, h in unsent.items() if h.derivation}
-        request = Request(by_reference(call), keep_as, derivations, live, latest)
+        request = RoundRequest(by_reference(call), keep_as, derivations, live, latest)
 
         def on_worker(address: str, common: Opaque | Future) -> Future:
             blocks = self.assignment[address]

@@ -65,7 +65,7 @@ class Opaque:
 
 
 @dataclass
-class Request:
+class RoundRequest:
     """What all workers get for a round.
 
     New shards are kept under the key `keep_as`. Handles with keys up to `latest` are dropped,
@@ -87,7 +87,7 @@ def lease() -> Hashable:
 def run(lease_key: Hashable, common: Opaque, own: Opaque) -> Any:
     """The sum over this worker's blocks. An expected failure is returned, so that Dask logs none.
 
-    `common` holds the `Request`, and `own` the blocks with any shards that were scattered to them.
+    `common` holds the request, and `own` the blocks with any shards that were scattered to them.
     """
     request, (blocks, scattered) = common.value, own.value
     worker = get_worker()
