@@ -76,6 +76,11 @@ CHANGES = [
     *each(f"{FIT} --out updated", "--overwrite"),
     *each(f"fit r.csv --no-tracking {TRACE}", "--test test.csv", "--holdout 0.2"),
     *each(f"fit r.csv --no-tracking {TRACE} --holdout 0.2 --out new", "--keep-holdout"),
+    *each(
+        f"fit timed.csv --no-tracking {TRACE} --holdout 0.2", "--split-by latest", "--time-column w"
+    ),
+    *each("ingest timed.csv s", "--time-column w"),
+    *each("update timed timed.csv --no-tracking", "--time-column w"),
     *each(BOX, "--k 3", "--a 0.05", "--b 0.5"),
     *each(TASKS, "--task g", "--target x0", "--no-fit-intercept", "--no-standardize"),
     *each(TASKS, "--no-center", "--bias-ridge 9", "--intercept-ridge 9", "--kernel rbf"),
@@ -158,12 +163,13 @@ CHANGES = [
 
 # Without the part in <...> the command succeeds. With it, it fails in these words.
 REFUSALS = {
-    "`time_column`|--time-column": [f"{FIT} <--time-column 1>", "ingest r.csv s <--time-column 1>"],
+    "`time_column`|--time-column": [f"{FIT} <--time-column 1>", f"{UPDATE} <--time-column 1>"],
     "would be ignored|needs": [
         *each(FIT, "--cv 0.2", "--no-refit", "--b 1", "--k auto", "--row-feature-strength 1"),
         *each(
             FIT, "--col-feature-strength 1", "--row-pattern-strength 1", "--col-pattern-strength 1"
         ),
+        *each(FIT, "--split-by row"),
         *each(f"{FIT} --center mean", "--bias-ridge 1"),
         *each(f"{TASKS} --no-center", "--bias-ridge 1", "--landmarks 5", "--cv 2"),
         *each("recommend model --similar 1", "--include-rated", "--exclude-pairs test.csv"),

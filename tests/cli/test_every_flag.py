@@ -132,6 +132,7 @@ def prepared(tmp_path_factory, empty_database):
         write_files()
         for command in (
             f"fit r.csv {fit} model",
+            f"fit timed.csv --holdout 0.2 --time-column w {fit} timed",
             f"fit r.csv {sides} --row-feature-strength 1 --col-feature-strength 1 {fit} sided",
             "update model test.csv --no-tracking --out updated",
             f"{TASKS} --out tasks",

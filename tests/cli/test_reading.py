@@ -36,7 +36,7 @@ def files(run):
 @pytest.mark.parametrize(
     "command",
     [
-        "ingest r.csv out --time-column nonsense",
+        "ingest r.zarr out --time-column when",
         "ingest r.csv out --drop-column rating",
         "ingest r.csv out --wide --row-column user",
         "ingest r.csv out --wide --weight-column rating",
@@ -52,7 +52,7 @@ def files(run):
         "ingest jester1 out --missing 0",
         "predict model r.csv --decimal ,",
         "predict model r.zarr --row-column user",
-        "fit r.csv --holdout 0.2 --time-column rating",
+        "fit r.csv --holdout 0.2 --split-by row --time-column rating",
         "fit r.zarr --row-column user",
         "fit r.npz --value-column 3",
         "fit r.csv --drop-column rating",

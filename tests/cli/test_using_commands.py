@@ -169,7 +169,7 @@ def test_predict_takes_the_task_column_of_a_model_made_in_python(run):
         (["fit", "test.csv", "--overwrite"], "goes with --out"),
         (["fit", "test.csv", "--keep-holdout", "--out", "model"], "goes with a holdout"),
         (["fit", "test.csv", "--keep-holdout", "--holdout", "0.1"], "goes with --out"),
-        (["fit", "test.csv", "--holdout", "0.1", "--time-column", "t"], "would be ignored"),
+        (["fit", "test.csv", "--time-column", "t"], "would be ignored"),
         (["prune", "model"], "not a store"),
     ],
 )

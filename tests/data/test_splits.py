@@ -6,8 +6,7 @@ import pytest
 from boxnorm import InputError
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
-from boxnorm.data.protocols import divide
-from boxnorm.data.splits import TEST, VALIDATION, hold_out
+from boxnorm.data.splits import TEST, VALIDATION, hold_out, split_cells
 from boxnorm.settings.recipe import Split
 from samples import planted
 
@@ -36,14 +35,16 @@ def test_repeats_of_a_cell_stay_on_one_side():
     twice = Cells.concatenated([CELLS, CELLS])
     for train, test in (
         hold_out(Dataset.from_cells(twice), 0.5, 0, TEST),
-        divide(twice, Split(), 0, 0),
+        split_cells(twice, Split(), 0, 0),
     ):
         assert not places(train) & places(test)
 
 
 def test_protocols():
     def split(**keys):
-        return divide(replace(CELLS, times=np.arange(len(CELLS))[::-1]), Split.parse(keys), 0, 0)
+        return split_cells(
+            replace(CELLS, times=np.arange(len(CELLS))[::-1]), Split.parse(keys), 0, 0
+        )
 
     assert len(split(train=0.25)[0]) == round(len(CELLS) / 4)
     assert set(np.bincount(split(by="row", train=20)[0].rows)) == {20}
@@ -52,7 +53,7 @@ def test_protocols():
     train, test = split(by="time", train=0.7)
     assert train.times.max() < test.times.min()
     assert len(train) / len(CELLS) == pytest.approx(0.7, abs=1e-3)
-    folds = [divide(CELLS, Split(by="folds", folds=3), 0, fold)[1] for fold in range(3)]
+    folds = [split_cells(CELLS, Split(by="folds", folds=3), 0, fold)[1] for fold in range(3)]
     assert sum(map(len, folds)) == len(set().union(*map(places, folds))) == len(CELLS)
     with pytest.raises(InputError, match="no cells to test"):
         split(by="row", train=1000)

@@ -20,7 +20,7 @@ from boxnorm import (
     MultitaskRegressor,
     load,
 )
-from boxnorm.data.protocols import divide
+from boxnorm.data.splits import split_cells
 from boxnorm.datasets.simulated import clusters
 from boxnorm.settings.recipe import Split
 from samples import related_tasks, rmse
@@ -124,7 +124,7 @@ def test_defaults_find_the_coefficients_and_the_groups():
 
 
 def test_the_papers_planted_clusters_are_recovered():
-    train, _ = divide(clusters(100, 100, 5, 1.0, seed=0), Split(by="row", train=0.4), 0, 0)
+    train, _ = split_cells(clusters(100, 100, 5, 1.0, seed=0), Split(by="row", train=0.4), 0, 0)
     model = MultitaskRegressor(fit_intercept=False, standardize=False, cv=0.2)
     labels = model.fit(train.features, train.values, train.rows).task_clusters(5)
     assert adjusted_rand_score(labels, np.arange(100) // 20) > 0.95

@@ -66,7 +66,7 @@ def run_fit(args: Namespace, notes: Notes) -> None:
         problem = "completion" if has_tasks else "multitask data"
         raise InputError(f"{flag(foreign[0])} is for {problem} alone")
     settings = settings_from(args, own)
-    refuse_unused(vars(args), unused_in(settings, data), flag)
+    refuse_unused(vars(args), unused_in(settings, data, fit), flag)
     name = f"{settings.norm} on {PurePath(args.data[0]).name}"
     recipe = Recipe(SweepSettings(name), data, [ModelSpec(settings.norm, settings, None)], fit=fit)
     run_here(new_job(args, recipe), None, args, notes)

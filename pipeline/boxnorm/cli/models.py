@@ -2,6 +2,7 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -212,7 +213,7 @@ def update_flags(parser: ArgumentParser) -> None:
     add_tracking(parser, optional=True)
     solving = ("tol", "max_iter", "max_time", "n_jobs")
     add_settings(parser, CompletionSettings, "solving (default: as the model was)", only=solving)
-    add_settings(parser, Layout, "reading files", only=CELL_LAYOUT)
+    add_settings(parser, Layout, "reading files", only={*CELL_LAYOUT, "time_column"})
 
 
 def run_update(args: Namespace, notes: Notes) -> None:
@@ -248,14 +249,18 @@ def update_once(args: Namespace, notes: Notes) -> dict[str, Any]:
     from boxnorm.storage.filesystem import located
 
     layout, out = settings_from(args, Layout), args.out or args.model
-    check_options(layout, [args.file, args.test], ids=[args.row_features, args.col_features])
+    sides = args.row_features, args.col_features
+    check_options(layout, [args.file, args.test], ids=sides, timed=bool(args.file))
     earlier = load_completion(args.model)
+    if layout.time_column and not earlier.cells().has_times:
+        raise ignored("--time-column", "the model's cells have no times")
     check_replaceable(out, "model")
     replaces = seal_at(out) if args.overwrite else None
     given = {name: getattr(args, name) for name in names(CompletionSettings) if name in args}
     with status("reading", notes) as progress:
         more = read_like(args.file, layout, earlier.model.id_names) if args.file else None
-        test = read_like(args.test, layout, earlier.model.id_names) if args.test else None
+        untimed = replace(layout, time_column=None)
+        test = read_like(args.test, untimed, earlier.model.id_names) if args.test else None
         tables = tables_of(args.row_features, args.col_features, layout.encoding)
         pending = Update(earlier, earlier.settings | given, more, tables, test)
         if str(located(out)) not in earlier.seals:

@@ -4,6 +4,8 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
+from boxnorm.settings.splits import HELD_OUT
+
 
 def show(args: Namespace, result: Mapping[str, Any], text: str) -> None:
     import json  # which `--help` does without
@@ -63,7 +65,7 @@ def describe_fit(result: dict[str, Any]) -> str:
     errors = ("error_rate", "RMSE") if result.get("loss") == "logistic" else ("RMSE", "MAE", "NMAE")
     is_completion = "pattern" in result
     huber = f"Huber's loss with {listing('delta')}" if result.get("loss") == "huber" else None
-    unknown = result.get("n_test_unknown")
+    by, unknown = result.get("split_by"), result.get("n_test_unknown")
     unknown_note = f" ({unknown:,} with an unknown id)" if unknown else ""
     return aligned(
         {
@@ -80,6 +82,7 @@ def describe_fit(result: dict[str, Any]) -> str:
             "validation": result.get("trials")
             and f"{listing('RMSE', prefix='validation_')}, after {result['trials']} trials",
             "features": f"RMSE {', '.join(new_ids)}, by leaving out whole ids" if new_ids else None,
+            "holdout": by and f"split by {by}: {HELD_OUT[by]}",
             "test": result.get("n_test")
             and f"{listing(*errors, prefix='test_')}, on {result['n_test']:,} values{unknown_note}",
             "time": f"{result['seconds']:.1f} s",

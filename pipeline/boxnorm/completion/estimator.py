@@ -26,9 +26,10 @@ from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import Estimator
 from boxnorm.fitting.problem import Inputs
 from boxnorm.io.model_inputs import open_like
-from boxnorm.io.sources import in_memory
+from boxnorm.io.sources import in_memory, open_source
 from boxnorm.settings import CompletionSettings, Layout
 from boxnorm.settings.fields import refuse_unknown
+from boxnorm.settings.splits import BY_TIME
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -72,14 +73,18 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator[FactoredMod
         sample_weight: Any = None,
         row_features: Any = None,
         col_features: Any = None,
+        times: Any = None,
     ) -> Self:
         """Fit to pairs of ids `X` with values `y`, or to a sparse matrix, a file or a store.
 
         NaN is missing, and a stored zero is observed. A cell given twice is two measurements.
         The features are DataFrames indexed by id, or files whose first column holds the ids.
+        `times`, a number or date for each pair, are for a `split_by` of "time" or "latest". A file
+        or a store brings its own.
         """
         settings = CompletionSettings.parse(self.values())
-        inputs = Inputs(training_data(X, y, sample_weight), *tables_of(row_features, col_features))
+        data = training_data(X, y, sample_weight, times=times, timed=settings.split_by in BY_TIME)
+        inputs = Inputs(data, *tables_of(row_features, col_features))
         if inputs.data.schema:
             raise InputError(f"{X} holds examples of tasks; fit it with `boxnorm fit`")
         return self._run(partial(fit_model, settings, inputs))
@@ -91,6 +96,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator[FactoredMod
         sample_weight: Any = None,
         row_features: Any = None,
         col_features: Any = None,
+        times: Any = None,
     ) -> Self:
         """Add cells, in known or new rows and columns, and solve again from the present model.
 
@@ -98,8 +104,8 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator[FactoredMod
         have grown by half. A table of side features adds to the earlier ones, and may come alone.
         """
         if not hasattr(self, "_fit"):
-            return self.fit(X, y, sample_weight, row_features, col_features)
-        more = None if X is None else self._cells(X, y, sample_weight)
+            return self.fit(X, y, sample_weight, row_features, col_features, times)
+        more = None if X is None else self._cells(X, y, sample_weight, times)
         tables = tables_of(row_features, col_features)
         return self._run(Update(self._fit, self.values(), more, tables).run, is_update=True)
 
@@ -182,8 +188,8 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator[FactoredMod
         model = self._model()
         return model.predict(*id_columns(X, model.id_names), self.n_jobs)
 
-    def _cells(self, X: Any, y: Any, weights: Any) -> Cells:
-        return in_memory(training_data(X, y, weights, self._model().id_names))
+    def _cells(self, X: Any, y: Any, weights: Any, times: Any = None) -> Cells:
+        return in_memory(training_data(X, y, weights, self._model().id_names, times))
 
     def _request(self, n: int, options: dict[str, Any]) -> Request:
         refuse_unknown(options, (field.name for field in fields(Request)))
@@ -222,9 +228,17 @@ def joined(tables: Iterable[pa.Table]) -> pd.DataFrame:
 
 
 def training_data(
-    X: Any, y: Any, weights: Any, names: Sequence[str | None] = ()
+    X: Any,
+    y: Any,
+    weights: Any,
+    names: Sequence[str | None] = (),
+    times: Any = None,
+    timed: bool = False,
 ) -> Cells | Dataset:
-    """Columns with these `names` hold the ids, in whichever order they come."""
+    """Columns with these `names` hold the ids, in whichever order they come.
+
+    A file's times are read only if `timed`.
+    """
     is_path, is_sparse = isinstance(X, str | os.PathLike), scipy.sparse.issparse(X)
     if not (is_path or is_sparse):
         if y is None:
@@ -232,12 +246,16 @@ def training_data(
                 "y is missing: pass pairs of ids and their values, a sparse matrix or a path; "
                 "for a table T with holes, np.argwhere(~np.isnan(T)) and T[~np.isnan(T)]"
             )
-        return Cells.from_ids(*id_columns(X, names), y, weights, names or column_names(X))
+        return Cells.from_ids(*id_columns(X, names), y, weights, names or column_names(X)).timed(
+            times
+        )
+    if times is not None:
+        raise InputError("times go with pairs of ids; a file or a store holds its own")
     if y is not None:
         raise InputError("a sparse matrix, a file or a store holds its own values; leave y out")
     if is_sparse:
         return Cells.from_sparse(X, weights)
-    data = open_like(X, Layout(), names)
+    data = open_source(X, Layout(), timed=True) if timed else open_like(X, Layout(), names)
     if weights is None:
         return data
     if isinstance(data, Dataset):

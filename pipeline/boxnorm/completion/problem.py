@@ -16,19 +16,22 @@ from boxnorm.completion.solving.offsets import TwoWayLayout
 from boxnorm.completion.solving.optimizer import CompletionOptimizer
 from boxnorm.completion.solving.pattern import Pattern
 from boxnorm.completion.solving.point import Point
-from boxnorm.completion.solving.scoring import ValidationBlock, cell_scorer
+from boxnorm.completion.solving.scoring import HeldCells, ValidationBlock, point_scorer
 from boxnorm.completion.solving.sides import Sides
 from boxnorm.completion.solving.standardization import Standardization
 from boxnorm.completion.solving.training import Training
 from boxnorm.completion.space import CompletionChoice, CompletionSpace, standardizing
 from boxnorm.completion.strategy import CompletionStrategy
-from boxnorm.completion.testing import count_unknown, refuse_training_cells
+from boxnorm.completion.testing import (
+    count_held_unknown,
+    count_unknown,
+    model_scorer,
+    refuse_training_cells,
+)
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.sampling import sample_rows
-from boxnorm.data.splits import split_by_ids
 from boxnorm.errors import InputError
-from boxnorm.execution.base import add_up
 from boxnorm.fitting.problem import Context, Problem, stated_tails, suspect_tails
 from boxnorm.fitting.registry import Entry
 from boxnorm.fitting.result import Summary
@@ -132,8 +135,13 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         return CompletionOptimizer(make(precise=False), rng, partial(make, precise=True))
 
     def scorer(self, held_out: Dataset, validates: bool = False) -> Scorer[Point]:
-        if not validates:
-            return cell_scorer(self.executor, held_out, self.bounds)
+        held = self._validation(held_out) if validates else HeldCells(self.executor, held_out)
+        return point_scorer(held, self.bounds)
+
+    def model_scorer(self, held_out: Dataset) -> Scorer[FactoredModel]:
+        return model_scorer(self._validation(held_out))
+
+    def _validation(self, held_out: Dataset) -> HeldCells:
         if self.tails:
             held_out = self.tails.trimmed(held_out)
         solved = self.standardized(*self.standardizing)
@@ -145,9 +153,7 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         ]
         balance = None if self.standardizing[1] == "none" else given
         robust = self.tails is not None and not self.tails.only_leaves_out
-        return cell_scorer(
-            self.executor, replace(held_out, blocks=blocks), self.bounds, balance, robust
-        )
+        return HeldCells(self.executor, replace(held_out, blocks=blocks), balance, robust)
 
     def model(
         self, optimizer: Optimizer[Point], point: Point, choice: CompletionChoice
@@ -161,14 +167,12 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         refuse_training_cells(self.data, test, self.executor)
 
     def test(self, test: Cells | Dataset, point: Point, model: FactoredModel) -> tuple[Errors, int]:
-        """A holdout is scored where it lies, but for the cells of ids with no training cells."""
-        parts: list[Errors] = []
-        if isinstance(test, Dataset):
-            seen, unseen = split_by_ids(test, *(counts > 0 for counts in self.training.counts))
-            parts += self.scorer(seen).errors(point, [point.rank])
-            test = self.executor.fetch(unseen)
-        unknown = count_unknown(test, self.training, self.tables)
-        return add_up([*parts, model.errors(test)]), unknown
+        """A holdout is scored where it lies."""
+        if isinstance(test, Cells):
+            return model.errors(test), count_unknown(test, self.training, self.tables)
+        held = HeldCells(self.executor, test)
+        errors = model_scorer(held).errors(model, [model.rank])[0]
+        return errors, count_held_unknown(held, self.training, self.tables)
 
     @cached_property
     def layout(self) -> TwoWayLayout:

@@ -1,16 +1,21 @@
-"""Checks on test cells: those that were trained on, and those of unknown ids."""
+"""Testing a model: its errors on held-out blocks, and cells that are trained on or unknown."""
 
 import logging
 
 import numpy as np
 
+from boxnorm.completion.model.factored import FactoredModel, SideFactors
+from boxnorm.completion.model.pairs import score_pairs
 from boxnorm.completion.model.priors import Tables
-from boxnorm.completion.solving.training import Training
+from boxnorm.completion.solving.scoring import HeldCells
+from boxnorm.completion.solving.training import Bounds, Training
 from boxnorm.data.blocks import Block, BlockSource, Dataset
-from boxnorm.data.cells import Cells
-from boxnorm.data.ids import UNKNOWN
+from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.errors import InputError
-from boxnorm.execution import Executor
+from boxnorm.execution import Executor, Sharded
+from boxnorm.linalg.factors import Array
+from boxnorm.metrics.scorer import Scorer
 
 log = logging.getLogger("boxnorm")
 
@@ -40,14 +45,71 @@ def count_shared(source: BlockSource, test: Block, n_cols: int) -> int:
     )
 
 
+def model_scorer(held: HeldCells) -> Scorer[FactoredModel]:
+    """Each block gets its own rows of a whole model. The diffuse part, which lies on the training
+    cells, is left out."""
+    data = held.data
+
+    def predict(model: FactoredModel, ranks: list[int]) -> Sharded[list[Array]]:
+        long, short = data.oriented(
+            arrays_for(data.row_ids, model.rows), arrays_for(data.col_ids, model.cols)
+        )
+        shared = *short, model.mean, model.spectrum, model.unit, model.bounds
+        return held.executor.derive(
+            block_predictions, held.blocks, *map(held.by_block, long), *shared
+        )
+
+    return Scorer(held.executor, held.targets, predict)
+
+
+def arrays_for(ids: IdMap, side: SideFactors) -> tuple[Floats, Array]:
+    """The offsets and factor of the cells' ids, to which side features may have added others."""
+    at = slice(None) if len(ids) == len(side.ids) else side.ids.positions(ids.text)
+    return side.offsets[at], side.factor[at]
+
+
+def block_predictions(
+    block: Block,
+    row_offsets: Floats,
+    left: Array,
+    col_offsets: Floats,
+    right: Array,
+    mean: float,
+    spectrum: Floats,
+    unit: float,
+    bounds: Bounds,
+) -> list[Array]:
+    rows, cols = block.rows().astype(np.int32), block.cols.astype(np.int32)
+    scores, scale = np.empty(len(rows)), (spectrum / unit).astype(left.dtype)
+    score_pairs(rows, cols, mean, row_offsets, col_offsets, unit, left, scale, right, scores)
+    return [np.clip(scores, *bounds)]
+
+
 def count_unknown(test: Cells, training: Training, tables: Tables) -> int:
     """How many test values have an id with neither training cells nor side features."""
-    test, data = test.observed(), training.data
-    is_known = np.ones(len(test), bool)
-    sides = (test.row_ids, test.rows, data.row_ids), (test.col_ids, test.cols, data.col_ids)
-    for (ids, at, trained), counts, table in zip(sides, training.counts, tables, strict=True):
-        known = np.append(counts, 0)[trained.positions(ids.text)] > 0
+    test = test.observed()
+    rows, cols = are_known(test, training, tables)
+    return int(np.count_nonzero(~(rows[test.rows] & cols[test.cols])))
+
+
+def count_held_unknown(held: HeldCells, training: Training, tables: Tables) -> int:
+    """The same for a holdout."""
+    long, short = held.data.oriented(*are_known(held.data, training, tables))
+    return held.executor.total(count_unmarked, held.blocks, held.by_block(long), short)
+
+
+def count_unmarked(block: Block, rows: Array, cols: Array) -> int:
+    return int(np.count_nonzero(~(rows[block.rows()] & cols[block.cols])))
+
+
+def are_known(test: Cells | Dataset, training: Training, tables: Tables) -> list[Array]:
+    """Marks the test's row ids, and its column ids, that have training cells or side features."""
+    data, marks = training.data, []
+    sides = (test.row_ids, data.row_ids), (test.col_ids, data.col_ids)
+    for (ids, trained), counts, table in zip(sides, training.counts, tables, strict=True):
+        own = counts if ids is trained else np.append(counts, 0)[trained.positions(ids.text)]
+        known = own > 0
         if table:
             known |= table.ids.positions(ids.text) != UNKNOWN
-        is_known &= known[at]
-    return int(np.count_nonzero(~is_known))
+        marks.append(known)
+    return marks

@@ -21,7 +21,7 @@ from boxnorm.errors import InputError
 MAX_BLOCK_CELLS = 4_000_000
 TEXTS_AT_ONCE = 100_000
 MIN_BLOCK_CELLS = 25_000
-OPTIONAL = ("weights", "features")
+OPTIONAL = ("weights", "features", "times")
 MEASURED = ("values", *OPTIONAL)
 PER_CELL = ("cols", *MEASURED)
 ARRAYS = ("indptr", *PER_CELL)
@@ -37,6 +37,7 @@ class Block:
     values: Floats
     weights: Floats | None = None
     features: Floats | None = None
+    times: Floats | None = None
 
     def load(self) -> "Block":
         return self
@@ -64,7 +65,7 @@ class Block:
             return self, 0.0
         each = np.empty(0) if self.weights is None else self.weights
         values, weights, hidden = merge_repeats(first, self.values, each)
-        distinct = replace(self, weights=None).take(first)
+        distinct = replace(self, weights=None, times=None).take(first)
         return replace(distinct, values=values, weights=weights), hidden
 
 
@@ -93,6 +94,7 @@ class Dataset:
     fingerprint: Callable[[], str] = field(repr=False)
     origin: dict[str, Any] | None = None
     schema: Schema | None = None
+    has_times: bool = False
 
     @classmethod
     def from_cells(cls, cells: Cells, n_blocks: int = 1) -> "Dataset":
@@ -105,8 +107,15 @@ class Dataset:
         edges = balanced_edges(whole.indptr, n_blocks)
         blocks = cut(whole, edges)
         ids = cells.row_ids, cells.col_ids
+        fingerprint = partial(content_hash, ids, blocks)
         return cls(
-            *ids, transposed, edges, blocks, partial(content_hash, ids, blocks), schema=cells.schema
+            *ids,
+            transposed,
+            edges,
+            blocks,
+            fingerprint,
+            schema=cells.schema,
+            has_times=cells.has_times,
         )
 
     @property
@@ -121,9 +130,9 @@ class Dataset:
     def holding(self, cells: Cells) -> "Dataset":
         """Other cells with the same id maps, cut into blocks at the same rows."""
         blocks = cut(sort_into_rows(cells.observed(), self.transposed), self.edges)
-        ids = self.row_ids, self.col_ids
+        fingerprint = partial(content_hash, (self.row_ids, self.col_ids), blocks)
         return replace(
-            self, blocks=blocks, fingerprint=partial(content_hash, ids, blocks), origin=None
+            self, blocks=blocks, fingerprint=fingerprint, origin=None, has_times=cells.has_times
         )
 
     def cells(self) -> Cells:

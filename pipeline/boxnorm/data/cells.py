@@ -81,7 +81,10 @@ class Cells:
 
     @classmethod
     def concatenated(cls, parts: Sequence["Cells"]) -> "Cells":
-        """All the parts' measurements. Beside some with weights, the others have weight 1."""
+        """All the parts' measurements. Beside some with weights, the others have weight 1.
+
+        Times are kept only if all the parts have them.
+        """
         if len(parts) == 1:
             return parts[0]
         if any(part.weights is not None for part in parts):
@@ -106,6 +109,19 @@ class Cells:
     def width(self) -> int:
         """How many numbers each measurement brings."""
         return 1 if self.features is None else self.features.shape[1]
+
+    @property
+    def has_times(self) -> bool:
+        return self.times is not None
+
+    def timed(self, times: Any) -> "Cells":
+        """With a time for each measurement: numbers, dates, or ISO dates as text."""
+        if times is None:
+            return self
+        times = numbers(as_seconds(times), "times", len(self))
+        if (missing := np.isnan(times) & is_observed(self.values, self.weights)).any():
+            raise InputError(f"times has no time at position {missing.argmax()}")
+        return replace(self, times=times)
 
     def weighted(self, weights: Any) -> "Cells":
         if weights is None:
@@ -169,6 +185,20 @@ def check_labels(tasks: NDArray[Any], features: Floats) -> None:
         raise InputError(
             f"task must hold {len(features)} labels, one per example; got {len(tasks)}"
         )
+
+
+def as_seconds(times: Any) -> Any:
+    """Dates as seconds since 1970, in UTC unless they have a zone. Numbers stay as they are."""
+    import pandas as pd
+
+    column = pd.Series(np.ravel(frames.as_pandas(times))).infer_objects()
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    try:
+        dates = pd.to_datetime(column, format="ISO8601", utc=True)
+    except (TypeError, ValueError):
+        raise InputError("times must hold numbers, or dates such as 2024-05-31") from None
+    return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 
 
 def numbers(values: Any, name: str, length: int) -> Floats:

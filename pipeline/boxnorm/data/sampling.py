@@ -44,4 +44,5 @@ def sample_rows(
     edges = balanced_edges(whole.indptr, blocks_for(len(whole.cols), 1, slots))
     long, short = data.oriented(data.row_ids, data.col_ids)
     ids = data.oriented(IdMap(long.labels[chosen], long.name), short)
-    return Dataset(*ids, data.transposed, edges, cut(whole, edges), data.fingerprint)
+    blocks = cut(whole, edges)
+    return Dataset(*ids, data.transposed, edges, blocks, data.fingerprint, has_times=data.has_times)

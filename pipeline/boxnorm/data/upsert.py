@@ -69,12 +69,16 @@ class AmendedBlock:
         weights = None
         if old.weights is not None or new.weights is not None:
             weights = merged(*map(weights_of, (old, new)))
+        times = None if old.times is None or new.times is None else merged(old.times, new.times)
         values = merged(old.values, new.values)
-        return Block(new.first_row, indptr, merged(cols, new.cols), values, weights)
+        return Block(new.first_row, indptr, merged(cols, new.cols), values, weights, times=times)
 
 
 def amended(data: Dataset, more: Cells) -> Amended:
-    """The data with more cells. No block is read yet, and each keeps its orientation and rows."""
+    """The data with more cells. No block is read yet, and each keeps its orientation and rows.
+
+    Times are kept only if both have them.
+    """
     if isinstance(data, Amended):  # amendments are merged, so that they never pile up in layers
         more, data = amended(data.added, more).cells(), data.base
     ids = grown(data.row_ids, more.row_ids), grown(data.col_ids, more.col_ids)
@@ -90,7 +94,10 @@ def amended(data: Dataset, more: Cells) -> Amended:
     ]
     own = Dataset.from_cells(more)
     fingerprint = partial(joint_fingerprint, data, own)
-    return Amended(*ids, data.transposed, edges, blocks, fingerprint, base=data, added=own)
+    has_times = data.has_times and more.has_times
+    return Amended(
+        *ids, data.transposed, edges, blocks, fingerprint, has_times=has_times, base=data, added=own
+    )
 
 
 def with_cells(data: Dataset, more: Cells, slots: int) -> Dataset:

@@ -15,6 +15,7 @@ from boxnorm.settings import FitSettings, Settings, settings_for
 from boxnorm.settings.fields import POSITIVE, refuse_unknown
 from boxnorm.settings.recipe import Data, Simulation, SingleFitSettings, Split, SweepSettings
 from boxnorm.settings.shared import UNSET, USUAL_NORMS
+from boxnorm.settings.splits import BY_TIME
 from boxnorm.settings.toml_text import rebuilt
 from boxnorm.settings.unused import ignored, refuse_unused, unused_settings
 from boxnorm.storage.filesystem import located
@@ -60,6 +61,18 @@ class Recipe:
         named = [data.row_features, data.col_features, self.fit and self.fit.test]
         named = [*map(str, listed(data.source)), *named] if data.source else named
         return [place for place in named if place and not is_published(place)]
+
+    def split_by(self, model: ModelSpec) -> str:
+        """How the model's validation is split and, in a single fit, its holdout."""
+        if model.settings.split_by:
+            return model.settings.split_by
+        if self.fit:
+            return "time" if self.fit.holdout and self.data.time_column else "cell"
+        return self.split.validation
+
+    @property
+    def needs_times(self) -> bool:
+        return any(by in BY_TIME for by in (self.split.by, *map(self.split_by, self.models)))
 
     def stored(self) -> dict[str, Any]:
         """As JSON can hold it, with every default written out and every path in full."""
@@ -118,16 +131,17 @@ def parse(
     with inside("[split]"):
         unused = "train" if recipe.split.by == "folds" else "folds"
         refuse_unused(tables.get("split", {}), {unused: f"the split is by {recipe.split.by}"})
-    if recipe.split.by == "time" and sweep.repeats > 1:
-        raise InputError("[split]: a split by time is the same in every repeat; set repeats = 1")
-    if data.time_column and recipe.split.by != "time":
-        raise InputError('[data]: time_column goes with a sweep whose [split] has by = "time"')
+    if (by := recipe.split.by) in BY_TIME and sweep.repeats > 1:
+        raise InputError(f"[split]: a split by {by} is the same in every repeat; set repeats = 1")
 
     has_tasks = simulation.kind == "clusters" if simulation else holds_tasks(data.source, data)
     if sweep.error in ("task_rmse", "error_rate") and not has_tasks:
         raise InputError(f"the error {sweep.error} is for multitask data")
     kind = settings_for(has_tasks)
-    models = read_models(kind, data, tables.get("settings", {}), tables.get("models", {}))
+    models = read_models(kind, recipe, tables.get("settings", {}), tables.get("models", {}))
+    recipe = replace(recipe, models=models)
+    if data.time_column and not recipe.needs_times:
+        raise InputError('[data]: time_column goes with a split by "time" or "latest"')
     if recipe.fit:
         if len(models) > 1 or sweep.repeats > 1 or simulation or "split" in tables:
             raise InputError(
@@ -142,7 +156,7 @@ def parse(
             raise ignored("repeats", "a single fit is made once")
         recipe.fit.out = out or recipe.fit.out
         models[0].settings.random_state = sweep.seed
-    return replace(recipe, models=models)
+    return recipe
 
 
 def anchored(recipe: Recipe, folder: Path) -> Recipe:
@@ -163,7 +177,7 @@ def anchored(recipe: Recipe, folder: Path) -> Recipe:
 
 
 def read_models(
-    kind: type[FitSettings], data: Data, shared: TomlTable, listed: TomlTable
+    kind: type[FitSettings], recipe: Recipe, shared: TomlTable, listed: TomlTable
 ) -> list[ModelSpec]:
     """A model named after a norm has that norm. It takes the shared settings that fit it."""
     with inside("[settings]"):
@@ -182,7 +196,7 @@ def read_models(
             fitting = {n: v for n, v in shared.items() if n not in UNSET or n in NORMS[norm].shape}
             figure = None if published is None else POSITIVE.check("published", published)
             settings = checked(kind, fitting | own)
-            unused = unused_in(settings, data)
+            unused = unused_in(settings, recipe.data, recipe.fit)
             refuse_unused(own, unused)
             models.append(ModelSpec(label, settings, figure))
         replaced = {name for name in own if own[name] != shared.get(name)}
@@ -196,9 +210,12 @@ def read_models(
     return models
 
 
-def unused_in(settings: FitSettings, data: Data) -> dict[str, str]:
+def unused_in(settings: FitSettings, data: Data, fit: SingleFitSettings | None) -> dict[str, str]:
     """Each setting that cannot change a fit to these data, with the reason."""
-    return unused_settings(settings, entry_for(settings.problem).unused(settings, data))
+    reasons = unused_settings(settings, entry_for(settings.problem).unused(settings, data))
+    if "cv" in reasons and not (fit and fit.holdout):
+        reasons["split_by"] = "there is no holdout, and nothing is searched"
+    return reasons
 
 
 def checked(kind: type[FitSettings], table: TomlTable) -> FitSettings:

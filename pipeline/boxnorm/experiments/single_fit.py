@@ -43,9 +43,12 @@ class SingleFit:
         if self.out:
             check_replaceable(self.out, "model")
         sides = layout.row_features, layout.col_features
-        check_options(layout, [*listed(layout.source), recipe.fit.test], ids=sides)
-        data = open_source(layout.source, layout)
-        test = read_sources([recipe.fit.test], layout, data.schema) if recipe.fit.test else None
+        files, timed = [*listed(layout.source), recipe.fit.test], recipe.needs_times
+        check_options(layout, files, ids=sides, timed=timed)
+        data = open_source(layout.source, layout, timed)
+        test = None
+        if recipe.fit.test:
+            test = read_sources([recipe.fit.test], replace(layout, time_column=None), data.schema)
         refit = bool(self.out and recipe.fit.holdout and not recipe.fit.keep_holdout)
         test_on = test or recipe.fit.holdout
         self.inputs = Inputs(
@@ -65,7 +68,8 @@ class SingleFit:
         client: "Client | None",
         listeners: Sequence[Listener],
     ) -> dict[str, Any]:
-        settings = replace(self.recipe.models[0].settings, client=client)
+        model = self.recipe.models[0]
+        settings = replace(model.settings, client=client, split_by=self.recipe.split_by(model))
         choice_type = entry_for(settings.problem).choice
         if self.recipe.text:
             attempt.run.files["recipe.toml"] = self.recipe.text
@@ -127,7 +131,7 @@ def fingerprint_of(
     extras: list[Any] = [data.times] if isinstance(data, Cells) and data.times is not None else []
     sides = (rows, data.row_ids, "row_features"), (cols, data.col_ids, "col_features")
     extras += [table.for_ids(ids, name) for table, ids, name in sides if table]
-    cells = data if isinstance(data, Dataset) else Dataset.from_cells(data)
+    cells = data if isinstance(data, Dataset) else Dataset.from_cells(replace(data, times=None))
     return cells.fingerprint() + "".join(
         hashlib.sha256(extra.tobytes()).hexdigest()[:16] for extra in extras
     )

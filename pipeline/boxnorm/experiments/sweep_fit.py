@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from boxnorm.data.cells import Cells
-from boxnorm.data.protocols import divide
+from boxnorm.data.splits import split_cells
 from boxnorm.experiments.recipes import ModelSpec
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.problem import Inputs
@@ -32,7 +32,7 @@ class SweepFit:
 
 
 def run_fit(fit: SweepFit) -> Run:
-    train, test = divide(fit.cells(fit.seed), fit.split, fit.seed, fit.fold)
+    train, test = split_cells(fit.cells(fit.seed), fit.split, fit.seed, fit.fold)
     settings = replace(fit.model.settings, random_state=fit.seed, n_jobs=1)
     inputs = Inputs(train, *fit.side_features, test)
     label, split = fit.key

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
-from boxnorm.data.protocols import divide
+from boxnorm.data.splits import check_split, split_cells
 from boxnorm.datasets.simulated import SIMULATIONS
 from boxnorm.errors import InputError
 from boxnorm.execution import open_executor
@@ -47,27 +47,33 @@ class Sweep:
         data = recipe.data
         sources = listed(data.source) if data.source else []
         sides = data.row_features, data.col_features
-        check_options(data, sources, ids=sides, timed=split.by == "time")
+        check_options(data, sources, ids=sides, timed=recipe.needs_times)
         self.places: list[str] = []
         cells: Callable[[int], Cells]
         if recipe.simulation:
             kind, *sizes = (shape := recipe.simulation.values()).values()
             cells, self._fingerprint = partial(SIMULATIONS[kind], *sizes), json.dumps(shape)
         else:
-            opened = open_source(recipe.data.source, recipe.data, timed=split.by == "time")
+            opened = open_source(recipe.data.source, recipe.data, recipe.needs_times)
             cells, self._fingerprint = partial(cells_of, opened), fingerprint_of(opened, *tables)
             self.places = stores_of(opened)
         sample = cells(sweep.seed)
-        divide(sample, split, sweep.seed, 0)
+        split_cells(sample, split, sweep.seed, 0)
+        for model in recipe.models:
+            check_split(recipe.split_by(model), sample)
         losses = {model.settings.values()["loss"] for model in recipe.models}
         has_classes = sample.schema and sample.schema.classes
         classifying = {"logistic", AUTO} if has_classes else {"logistic"}
         if sweep.error == "error_rate" and losses - classifying:
             raise InputError('the error rate is a classifier\'s; set loss = "logistic"')
         folds = range(split.folds if split.by == "folds" else 1)
+        models = [
+            replace(model, settings=replace(model.settings, split_by=recipe.split_by(model)))
+            for model in recipe.models
+        ]
         self.fits = [
             SweepFit(cells, tables, split, model, repeat, fold, sweep.seed + repeat)
-            for repeat, fold, model in product(range(sweep.repeats), folds, recipe.models)
+            for repeat, fold, model in product(range(sweep.repeats), folds, models)
         ]
 
     def fingerprint(self) -> str:

@@ -10,9 +10,9 @@ from math import inf
 from time import perf_counter
 from typing import Any
 
-from boxnorm.data.blocks import Dataset, block_count
+from boxnorm.data.blocks import BlockSource, Dataset, block_count
 from boxnorm.data.cells import Cells
-from boxnorm.data.splits import TEST, hold_out
+from boxnorm.data.splits import TEST, R, check_split, hold_out
 from boxnorm.errors import InputError, NothingToTrainOn
 from boxnorm.execution import StateLost, open_executor
 from boxnorm.execution.base import add_up, identity
@@ -21,11 +21,14 @@ from boxnorm.fitting.outliers import far_out, warn_of
 from boxnorm.fitting.problem import Context, Inputs
 from boxnorm.fitting.registry import AnyProblem, MakeProblem, entry_for
 from boxnorm.fitting.result import Fit, Model, Summary
+from boxnorm.metrics.pointwise import Errors
+from boxnorm.metrics.scorer import Scorer
 from boxnorm.search.choice import Choice
 from boxnorm.search.folds import split_for_validation
 from boxnorm.search.sampled import carried_over
 from boxnorm.search.trials import Fold, Trial, Trials
 from boxnorm.settings import AUTO, FitSettings
+from boxnorm.settings.splits import BY_ID, BY_TIME, WITH_NEW_IDS
 from boxnorm.solver import Limits, Round, Solution, solve
 from boxnorm.solver.optimizer import Optimizer, Point, Start
 
@@ -83,6 +86,17 @@ def stores_of(data: Cells | Dataset) -> list[str]:
     return [data.origin["store"]] if isinstance(data, Dataset) and data.origin else []
 
 
+def model_errors(
+    problem: AnyProblem,
+    scorer: Scorer[Model],
+    optimizer: Optimizer[Any],
+    point: Point,
+    choice: Choice,
+) -> Errors:
+    model = problem.model(optimizer, point, choice)
+    return scorer.errors(model, [model.rank])[0]
+
+
 class Driver:
     """One fit. It tells its listeners everything but how it ends."""
 
@@ -97,6 +111,7 @@ class Driver:
         self.settings, self.inputs, self.progress = settings, inputs, progress or Progress(seed)
         self.listeners = [*listeners, Printer()] if settings.verbose else listeners
         self.seed, self.keeps_progress = self.progress.seed, True
+        self.split_by = settings.split_by or "cell"
 
     def run(self, make: MakeProblem | None = None, warm_start: WarmStart | None = None) -> Fit[Any]:
         settings, inputs, data = self.settings, self.inputs, self.inputs.data
@@ -112,6 +127,8 @@ class Driver:
     def _fit(
         self, make: Callable[[Dataset], AnyProblem], data: Dataset, warm_start: WarmStart | None
     ) -> Fit[Any]:
+        if not warm_start:
+            check_split(self.split_by, data)
         problem, test = self._split(make, data)
         facts = self._describe(problem)
         paused = perf_counter()
@@ -123,13 +140,14 @@ class Driver:
         plan = plan or self._plan(problem)
         if plan.warning:
             log.warning(plan.warning)
+        self._warn_of_blind_search(data)
         self.progress = replace(
             self.progress, choice=plan.choice, validation_rmse=plan.validation_rmse
         )
         model, solution, tested = self._solve(plan, test)
         facts |= more | tested
         if isinstance(test, Dataset):
-            facts["holdout_kept"] = not self.inputs.refit_holdout
+            facts |= Summary(holdout_kept=not self.inputs.refit_holdout, split_by=self.split_by)
         if isinstance(test, Dataset) and self.inputs.refit_holdout:
             # A checkpoint from here on would carry test cells into a resumed fit's test error.
             self.keeps_progress, start = False, solution.point.outline()
@@ -164,11 +182,27 @@ class Driver:
             if test is not None:
                 problem.check_test(test)
             return problem, test
-        train, held_out = hold_out(data, test, self.seed, TEST)
+        by = self.split_by
+        train, held_out = hold_out(data, test, self.seed, TEST, by=by, total=self._total)
         problem = make(train)
         if not problem.scorer(held_out).count:
-            raise InputError(f"a holdout of {test:g} of so few values holds none")
+            few = "so few values" if by == "cell" else f"these values by {by}"
+            ties = ", since equal times stay together" if by in BY_TIME else ""
+            raise InputError(f"a holdout of {test:g} of {few} holds none{ties}")
         return problem, held_out
+
+    def _warn_of_blind_search(self, data: Dataset) -> None:
+        """Without side features, nothing but offsets predicts an id that has no cells."""
+        by, inputs = self.split_by, self.inputs
+        features = inputs.row_features if by == "new-rows" else inputs.col_features
+        if by in BY_ID and self.progress.trials and not (features or data.schema):
+            log.warning(
+                f"the settings were chosen for {by} with no side features, which only offsets can "
+                "predict; for a model of the known ids, split otherwise"
+            )
+
+    def _total(self, function: Callable[[BlockSource], R], sources: Sequence[BlockSource]) -> R:
+        return self.executor.total(function, self.executor.scatter(sources))
 
     def _with_holdout(self, plan: Plan, train: AnyProblem, whole: AnyProblem, start: Start) -> Plan:
         """The plan for all the data. The only gross values may have been in the holdout."""
@@ -235,17 +269,37 @@ class Driver:
         return plan
 
     def _folds(self, problem: AnyProblem, data: Dataset) -> list[tuple[AnyProblem, Dataset, Fold]]:
-        """For each split of the data: the problem on its training part, the rest, and the fold."""
+        """For each split of the data: the problem on its training part, the rest, and the fold.
+
+        They are split as the test is, if that can be done. An update may have brought no times.
+        """
+        by = self.split_by
+        lacks_times = by in BY_TIME and not data.has_times
+        folds = [] if lacks_times else self._folds_by(by, problem, data)
+        if folds or by == "cell":
+            return folds
+        cause = "some cells have no times" if lacks_times else "too few values would validate"
+        log.warning(f"the search validates by cell, and not by {by}: {cause}")
+        return self._folds_by("cell", problem, data)
+
+    def _folds_by(
+        self, by: str, problem: AnyProblem, data: Dataset
+    ) -> list[tuple[AnyProblem, Dataset, Fold]]:
         settings, given = self.settings, self.inputs.data
         cv = 0.1 if settings.cv == AUTO and not settings.refit else settings.cv
         is_whole = isinstance(given, Cells) and not isinstance(self.inputs.test, float)
         in_order = given if isinstance(given, Cells) and is_whole else None
         folds = []
-        for train, held in split_for_validation(cv, data, problem.n_observed, self.seed, in_order):
+        splits = split_for_validation(
+            cv, data, problem.n_observed, self.seed, in_order, by, self._total
+        )
+        for train, held in splits:
             with suppress(NothingToTrainOn):
                 part = problem.on(train)
                 if (scorer := part.scorer(held, validates=True)).count:
-                    folds.append((part, held, Fold(part.optimizer, scorer)))
+                    of_models = part.model_scorer(held) if by in WITH_NEW_IDS else None
+                    errors = partial(model_errors, part, of_models) if of_models else None
+                    folds.append((part, held, Fold(part.optimizer, scorer, errors)))
         too_few = sum(fold.scorer.count for _, _, fold in folds) < MIN_VALIDATION
         return [] if too_few and settings.cv == AUTO else folds
 

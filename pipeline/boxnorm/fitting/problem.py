@@ -30,6 +30,7 @@ M = TypeVar("M", bound=Model)
 class Inputs:
     """What to fit, and what to test on: other measurements, or a fraction of these.
 
+    The settings' `split_by` says how a fraction is taken.
     With `refit_holdout`, that fraction joins the training data once it has tested the model.
     A command does not take one value throughout for ratings, and so unsets `may_be_constant`.
     """
@@ -85,6 +86,10 @@ class Problem(Protocol[P, C, M]):
     @abstractmethod
     def scorer(self, held_out: Dataset, validates: bool = False) -> Scorer[P]:
         """One that `validates` does not let a few values decide a search."""
+
+    def model_scorer(self, held_out: Dataset) -> Scorer[M] | None:
+        """Validates models, if they predict ids with no training data otherwise than points do."""
+        return None
 
     @abstractmethod
     def model(self, optimizer: Optimizer[P], point: P, choice: C) -> M:

@@ -32,6 +32,7 @@ class Summary(TestErrors, total=False):
     validation_rmse_new_cols: float
     n_test_unknown: int
     holdout_kept: bool
+    split_by: str  # of a holdout
     objective: float
     gap: float | None
     converged: bool

@@ -35,7 +35,10 @@ Batch = dict[str, Any]
 
 
 def read_cells(paths: Sequence[Place], layout: Layout, timed: bool = False) -> Cells:
-    """The measurements of one or more files. `timed` also reads when each was made."""
+    """The measurements of one or more files.
+
+    Times are read if the layout names their column, and looked for if `timed`.
+    """
     parts = [read_file(path, layout, timed) for path in paths]
     if layout.wide and len(paths) > 1 and any(p.row_ids.labels.dtype != object for p in parts):
         raise InputError("several wide tables need a column of row ids each, to tell rows apart")
@@ -48,11 +51,11 @@ def read_cells(paths: Sequence[Place], layout: Layout, timed: bool = False) -> C
 
 
 def read_file(path: Place, layout: Layout, timed: bool) -> Cells:
+    if timed and (is_matrix(path) or layout.wide):
+        raise InputError(f"{path} holds a matrix, and so has no times")
     if is_matrix(path):
         from boxnorm.io.matrices import read_matrix
 
-        if timed:
-            raise InputError(f"{path} holds a matrix, and so has no times")
         cells = read_matrix(path)
     elif layout.wide:
         with open_reader(path, least_width=2, encoding=layout.encoding) as reader:
@@ -107,7 +110,7 @@ class LongTables:
     def __init__(self, layout: Layout, timed: bool = False) -> None:
         self.layout = layout
         self.extras = ["weight"] if layout.weight_column else []
-        if timed:
+        if timed or layout.time_column:
             self.extras.append("time")
         self.is_named = bool(layout.row_column and layout.col_column)
         self.sides = Vocabulary(), Vocabulary()
@@ -138,7 +141,8 @@ class LongTables:
             dated = is_text and not is_value(table[n][0].as_py())
             column = parse_times(table, n) if dated else parsers[role].parse(table, [n])[0]
             if (bad := np.isnan(column) | ((column < 0) & (role == "weight"))).any():
-                raise table.error(int(bad.argmax()), f"the {role} is missing or negative", n)
+                fault = "missing or negative" if role == "weight" else "missing"
+                raise table.error(int(bad.argmax()), f"the {role} is {fault}", n)
             batch[f"{role}s"] = column
         return batch
 

@@ -52,9 +52,7 @@ def choose_columns(reader: TableReader, roles: Sequence[str], layout: Layout) ->
     A column is the one that `layout` names, or else is found by its usual names, or by position.
     """
     given = {role: getattr(layout, f"{role}_column") for role in roles}
-    if "value" in roles and layout.time_column:  # it must exist, even if no times are read
-        given["time"] = layout.time_column
-    needed = [role for role in roles if role != "weight"]
+    needed = [role for role in roles if role not in ("weight", "time")]
     if reader.width == 2 and "value" in roles:
         raise InputError(f"{reader.name} has 2 columns, and so no values. {CLICKS}")
     if reader.width < len(needed):
@@ -65,6 +63,8 @@ def choose_columns(reader: TableReader, roles: Sequence[str], layout: Layout) ->
     wanted = [name for name in given.values() if name and not name.isdigit()]
     find_header(reader, by_known_names(wanted))
     found = {role: find_column(reader, name) for role, name in given.items() if name}
+    if reader.width == 3 and "time" in roles:
+        raise InputError(f"{reader.name} has 3 columns, and so no times beside its ids and values")
     names = reader.names
     for role in roles:
         matches = [n for n, name in enumerate(names) if role_of(name) == role]
@@ -84,6 +84,8 @@ def choose_columns(reader: TableReader, roles: Sequence[str], layout: Layout) ->
         refuse_times_as_values(reader, free[unnamed.index("value") :])
     # With a header, position decides only where there is no choice or nothing was recognised.
     in_doubt = len(free) > MAX_UNNAMED or (names and found and len(free) > len(unnamed))
+    if unnamed == ["time"] and (in_doubt or not free):
+        raise InputError(f"{reader.name}: cannot tell which column holds times; set `time_column`")
     if unnamed and (in_doubt or len(free) < len(unnamed)):
         raise InputError(
             f"{reader.name}: cannot tell which of its {reader.width} columns is the {unnamed[0]}; "

@@ -26,16 +26,14 @@ def ingest_sources(
     say: Progress = lambda text: None,
 ) -> dict[str, Any]:
     """Write a store, and return its counts. Long tables stream; the rest passes through memory."""
-    if layout.time_column:
-        raise InputError(
-            "`time_column` would be ignored: a store keeps no times; to split by time, "
-            "name the file itself as the data"
-        )
-    check_options(layout, listed(sources))
+    check_options(layout, listed(sources), timed=True)
     target = check_replaceable(path, "store")
     files, layout = files_of(listed(sources), layout)
     if layout.wide or layout.task or any(is_matrix(file) or is_store(file) for file in files):
-        return ingest(read_sources(files, layout), path, block_cells, say)
+        cells = read_sources(files, layout)
+        if layout.time_column and not cells.has_times:
+            raise InputError("some of these data have no times; leave `time_column` out")
+        return ingest(cells, path, block_cells, say)
     # The store's own disk has room for about this much, while the temporary folder may be memory.
     beside = None if is_url(target) else next(filter(Path.is_dir, target.parents))
     with TemporaryDirectory(".spill", f".{target.name}.", beside) as folder:

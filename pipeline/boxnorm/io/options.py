@@ -52,7 +52,10 @@ def check_options(
     features. `timed` says whether the command has a use for times.
     """
     if layout.time_column and not timed:
-        raise InputError("`time_column` would be ignored: only a split by time uses times")
+        raise InputError(
+            "`time_column` would be ignored: only a split by time uses times; "
+            "give a holdout, or a `split_by` of time or latest"
+        )
     sources = list(filter(None, data))
     if layout.task and not (sources and is_store(sources[0])):
         kind = TASKS

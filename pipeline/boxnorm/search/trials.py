@@ -23,10 +23,15 @@ THRESHOLDS = (*range(1, 25), 28, 32, 40, 48, 64)
 
 @dataclass(frozen=True)
 class Fold:
-    """The solver's steps on a fold's training part, and the errors on its validation part."""
+    """The solver's steps on a fold's training part, and the errors on its validation part.
+
+    `scorer` judges the solver's points. Where many validation ids have no training cells, a trial's
+    result is that of `model_errors`, which builds the model that would predict them.
+    """
 
     optimizer: Callable[[Any, Penalty], Optimizer[Any]]
     scorer: Scorer[Any]
+    model_errors: Callable[[Optimizer[Any], Any, Any], Errors] | None = None
 
 
 @dataclass(frozen=True)
@@ -134,7 +139,17 @@ class Trials:
             settled = len(best) == 2 and abs(best[1] - best[0]) <= SETTLED * best[1]
             return settled or len(history) >= MAX_ROUNDS
 
-        return approach(optimizer, warm, enough), history[-1]
+        point = approach(optimizer, warm, enough)
+        if fold.model_errors is None:
+            return point, history[-1]
+        return point, tuple(
+            fold.model_errors(
+                optimizer,
+                point if rank is None else optimizer.threshold(point, rank),
+                replace(choice, threshold=rank),
+            )
+            for rank in thresholds
+        )
 
     def _thresholds(self) -> list[int | None]:
         """Every threshold is tried on every fit, since cutting a spectrum short costs little."""

@@ -44,7 +44,7 @@ class Layout(Settings):
     col_column: str | None = column("column ids")
     value_column: str | None = column("values")
     weight_column: str | None = column("observation weights")
-    time_column: str | None = column("times, for a split by time")
+    time_column: str | None = column("times (numbers or ISO dates)")
     task: str | None = column("task labels, for multitask learning")
     target: str | None = column("the tasks' targets")
     wide: bool = setting(

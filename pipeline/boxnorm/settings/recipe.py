@@ -18,6 +18,7 @@ from boxnorm.settings.fields import (
     whole,
 )
 from boxnorm.settings.layout import Layout
+from boxnorm.settings.splits import HELD_OUT
 
 ERRORS = ("rmse", "mae", "nmae", "relative_error", "task_rmse", "error_rate")
 
@@ -92,15 +93,21 @@ class Simulation(Settings):
 class Split(Settings):
     by: str = setting(
         "cell",
-        one_of("cell", "row", "folds", "time", "position"),
+        one_of(*HELD_OUT, "folds"),
         "cell: a share of all cells; row: of each row's; folds: each in turn; time: the earliest; "
-        "position: the first of each row or task.",
+        "position: the first of each row or task; latest: each row's earliest; "
+        "new-rows, new-cols: a share of the ids.",
     )
     train: float = setting(0.9, POSITIVE, "The share that trains or, by row, a count for each row.")
     folds: int = setting(5, whole(2), "The number of folds.")
 
+    @property
+    def validation(self) -> str:
+        """How a search splits the training cells. Any random split of cells is like one by cell."""
+        return "cell" if self.by in ("row", "folds") else self.by
+
     def check_together(self) -> None:
-        if self.by in ("row", "position") and self.train >= 1:
+        if self.by in ("row", "position", "latest") and self.train >= 1:
             whole(1).check("a count per row", self.train)
         else:
             FRACTION.check("train", self.train)

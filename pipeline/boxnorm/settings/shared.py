@@ -21,6 +21,7 @@ from boxnorm.settings.fields import (
     to_int,
     whole,
 )
+from boxnorm.settings.splits import HELD_OUT
 
 USUAL_NORMS = ("box", "k-support", "trace", "elastic-net", "frobenius")
 UNSET = {"k": AUTO, "a": AUTO, "b": 1.0, "gamma": AUTO}
@@ -84,6 +85,13 @@ class FitSettings(Settings):
         FRACTION | whole(2) | one_of(AUTO) | SPLITTER | SPLITS,
         "What validates a search: a fraction of the data, or a number of folds. "
         "auto holds out a tenth, or up to five tenths in turn if the data are few.",
+    )
+    split_by: str | None = setting(
+        None,
+        one_of(*HELD_OUT) | NONE,
+        "What a holdout and validation take. cell: any cells; row: some of each row's; position: "
+        "each row's last columns; time: the latest cells; latest: each row's latest; new-rows, "
+        "new-cols: whole ids. None is cell, or follows a holdout's time column or a sweep's split.",
     )
     refit: bool = setting(True, SWITCH, "After a search, fit to the validation cells too.")
     random_state: int | None = setting(

@@ -12,7 +12,7 @@ def downcast(array: NDArray[Any]) -> NDArray[Any]:
     """The array in the smallest type that `upcast` restores bit for bit, as fingerprints need."""
     if array.dtype.kind != "f":
         return array.astype(np.min_scalar_type(array.max(initial=0)), copy=False)
-    for kind in (np.int8, np.int16, np.float32):
+    for kind in (np.int8, np.int16, np.float32, np.int32):
         # The first few rule out most types for next to nothing.
         might_fit = cast_exactly(array[:64], kind) is not None
         if might_fit and (small := cast_exactly(array, kind)) is not None:

@@ -146,4 +146,8 @@ class Spill:
             SpilledBlock(self.batches, n, int(edges[n]), int(height), len(positions[short]))
             for n, height in enumerate(np.diff(edges))
         ]
-        return Dataset(*ids, transposed, edges, blocks, partial(content_hash, ids, blocks))
+        fingerprint, has_times = (
+            partial(content_hash, ids, blocks),
+            "times" in self.batches[0].types,
+        )
+        return Dataset(*ids, transposed, edges, blocks, fingerprint, has_times=has_times)

@@ -39,6 +39,8 @@ def lifted_document(content: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 2 and "recipe" in content:
         content["recipe"]["text"] = without_comments(content["recipe"]["text"])
         content["replaces"] = None
+        for _, settings, _ in content["recipe"]["models"]:  # whatever the test's split was
+            settings["split_by"] = "cell"
     if version < 2 and "recipe.toml" in (files := content.get("run", {}).get("files", {})):
         files["recipe.toml"] = without_comments(files["recipe.toml"])
     return content

@@ -125,8 +125,10 @@ def reopen(origin: dict[str, Any], fingerprint: str) -> Dataset:
 
 def holds(version: Archive, parts: Sequence[dict[str, Any]], fingerprint: str) -> bool:
     """Whether these parts of a store's version have the fingerprint. No array is read."""
-    no_ids = IdMap(np.zeros(0, np.int64))
-    return part_of(read_cells(version, no_ids, no_ids), parts).fingerprint() == fingerprint
+    own: Callable[[], str] = partial(str, version.facts["cells"]["fingerprint"])
+    for part in parts:
+        own = partial(Part(**part).fingerprint, own)
+    return own() == fingerprint
 
 
 def part_of(data: Dataset, parts: Sequence[dict[str, Any]]) -> Dataset:
@@ -199,4 +201,5 @@ def read_cells(
         )
     layout = facts["transposed"], np.array(facts["edges"]), blocks
     schema = Schema(**facts["schema"]) if facts["schema"] else None
-    return Dataset(row_ids, col_ids, *layout, partial(str, facts["fingerprint"]), origin, schema)
+    fingerprint, has_times = partial(str, facts["fingerprint"]), "times" in blocks[0].arrays
+    return Dataset(row_ids, col_ids, *layout, fingerprint, origin, schema, has_times)

@@ -1,7 +1,6 @@
 """Predictions of held-out cells, worked out beside the rows that make them."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -44,36 +43,48 @@ class ValidationBlock:
         return block.take(np.abs(block.values - center) <= self.reach * scale)
 
 
-def cell_scorer(
-    executor: Executor,
-    data: Dataset,
-    bounds: Bounds,
-    balance: Standardization | None = None,
-    robust: bool = False,
-) -> Scorer[Point]:
-    """For cells of the same matrix as the training cells, cut into blocks at the same rows.
+class HeldCells:
+    """Cells of the same matrix as the training cells, cut into blocks at the same rows, and loaded
+    beside those. Their errors take their scales from `balance`."""
 
-    Predictions are clipped to the `bounds`. The errors take their scales from `balance`.
-    """
-    blocks = executor.derive(load, executor.scatter(data.blocks))
+    def __init__(
+        self,
+        executor: Executor,
+        data: Dataset,
+        balance: Standardization | None = None,
+        robust: bool = False,
+    ) -> None:
+        self.executor, self.data = executor, data
+        self.blocks = executor.derive(load, executor.scatter(data.blocks))
+        self._standards: dict[Standardization, Sharded[CentersAndScales]] = {}
+        self.targets = executor.derive(block_targets, self.blocks, self.standard(balance), robust)
 
-    @cache
-    def of_cells(given: Standardization | None) -> Sharded[CentersAndScales] | None:
+    def standard(self, given: Standardization | None) -> Sharded[CentersAndScales] | None:
         if given is None:
             return None
-        return executor.derive(
-            Standardization.of_cells, executor.scatter(given.pieces(data)), blocks
-        )
+        if given not in self._standards:
+            pieces = self.executor.scatter(given.pieces(self.data))
+            self._standards[given] = self.executor.derive(
+                Standardization.of_cells, pieces, self.blocks
+            )
+        return self._standards[given]
+
+    def by_block(self, of_long_side: Array) -> Sharded[Array]:
+        """Hands each block its rows of an array."""
+        return self.executor.scatter([of_long_side[a:b] for a, b in pairwise(self.data.edges)])
+
+
+def point_scorer(held: HeldCells, bounds: Bounds) -> Scorer[Point]:
+    """Predictions are clipped to the `bounds`."""
 
     def predict(point: Point, ranks: list[int]) -> Sharded[list[Array]]:
         units = point.units
-        mean, standard = units.origin + units.value * point.mean, of_cells(units.standardization)
+        mean = units.origin + units.value * point.mean
+        standard = held.standard(units.standardization)
         args = point.left, point.rotation, point.right, ranks, mean, units.value, bounds, standard
-        return executor.derive(block_predictions, blocks, *args)
+        return held.executor.derive(block_predictions, held.blocks, *args)
 
-    return Scorer(
-        executor, executor.derive(block_targets, blocks, of_cells(balance), robust), predict
-    )
+    return Scorer(held.executor, held.targets, predict)
 
 
 def block_targets(block: Block, balance: CentersAndScales | None, robust: bool) -> Targets:
