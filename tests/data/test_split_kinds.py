@@ -1,6 +1,7 @@
 """Each way to split, against a statement of it in pandas."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -127,6 +128,13 @@ def test_a_store_keeps_times_and_dates_are_times(table, folder):
     assert sorted(stored.cells().times) == sorted(table.when)
     dated = cells_of(table.assign(when=pd.to_datetime(table.when, unit="s", utc=True)))
     assert np.array_equal(dated.times, table.when)
+
+
+@pytest.mark.parametrize("time", ["5", "2024-05-31"])
+def test_a_line_without_its_time_is_named(time, folder):
+    Path("r.csv").write_text(f"user,item,rating,time\n1,1,3,\n1,2,3,{time}\n")
+    with pytest.raises(InputError, match="column 'time', line 2"):
+        open_source("r.csv", Layout(), timed=True)
 
 
 @pytest.mark.parametrize("by", ["latest", "new-cols"])

@@ -137,8 +137,7 @@ class LongTables:
         rows, cols = (side.codes(table[n].chunk(0)) for n, side in enumerate(self.sides))
         batch = {"rows": rows, "cols": cols, "values": values}
         for n, role in enumerate(self.extras, 3):
-            is_text = role == "time" and not table.is_numeric(n)
-            dated = is_text and not is_value(table[n][0].as_py())
+            dated = role == "time" and holds_dates(table, n)
             column = parse_times(table, n) if dated else parsers[role].parse(table, [n])[0]
             if (bad := np.isnan(column) | ((column < 0) & (role == "weight"))).any():
                 fault = "missing or negative" if role == "weight" else "missing"
@@ -151,6 +150,14 @@ class LongTables:
         texts = [side.texts() for side in self.sides]
         del self.sides  # whose tables are large
         return list(map(IdMap.of_distinct, texts, self.names))
+
+
+def holds_dates(table: RawTable, column: int) -> bool:
+    """Whether a column of times begins with something other than a number."""
+    if table.is_numeric(column):
+        return False
+    first = next(filter(None, (text.as_py() for text in table[column])), "")
+    return not is_value(first)
 
 
 def read_wide(reader: TableReader, layout: Layout) -> Cells:

@@ -57,6 +57,11 @@ def check_options(
             "give a holdout, or a `split_by` of time or latest"
         )
     sources = list(filter(None, data))
+    if layout.time_column and sources and is_store(sources[0]) and not sources[1:]:
+        raise InputError(
+            f"`time_column` would be ignored: {sources[0]} is a store, with the times that it was "
+            "ingested with, if any; leave it out, and name the split, as in --split-by time"
+        )
     if layout.task and not (sources and is_store(sources[0])):
         kind = TASKS
     elif sources and holds_tasks(sources, layout):
