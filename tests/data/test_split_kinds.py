@@ -226,3 +226,9 @@ def test_workers_split_a_store_as_threads_split_its_cells(tmp_path):
             )
             for name in ("n_test", "n_test_unknown", "test_rmse", "validation_rmse"):
                 assert there[name] == pytest.approx(here[name], rel=5e-3), (by, name)
+
+
+def test_a_test_on_new_rows_without_features_still_learns_the_factors(caplog):
+    model = MatrixCompletion(split_by="new-rows", cv=0.2).fit(*planted())
+    assert model.rank_ >= 3
+    assert "not by new-rows: they have no side features" in caplog.text

@@ -31,8 +31,8 @@ def completion():
     pairs, values = planted(12, 9, rank=2, density=0.6)
     table = pd.DataFrame({"user": [f"u{i}" for i in pairs[:, 0]], "item": pairs[:, 1]})
     table = table.assign(rating=values.round(2), weight=1.0 + np.arange(len(values)) % 2)
-    table.to_csv("ratings.csv", index=False)
-    main(["ingest", "ratings.csv", "store", "--weight-column", "weight"])
+    table.assign(day=np.arange(len(table)) % 7).to_csv("ratings.csv", index=False)
+    main(["ingest", "ratings.csv", "store", "--weight-column", "weight", "--time-column", "day"])
     strengths = dict.fromkeys(
         ("row_pattern_strength", "col_pattern_strength", "col_feature_strength"), 0.1
     )

@@ -140,7 +140,6 @@ class Driver:
         plan = plan or self._plan(problem)
         if plan.warning:
             log.warning(plan.warning)
-        self._warn_of_blind_search(data)
         self.progress = replace(
             self.progress, choice=plan.choice, validation_rmse=plan.validation_rmse
         )
@@ -190,16 +189,6 @@ class Driver:
             ties = ", since equal times stay together" if by in BY_TIME else ""
             raise InputError(f"a holdout of {test:g} of {few} holds none{ties}")
         return problem, held_out
-
-    def _warn_of_blind_search(self, data: Dataset) -> None:
-        """Without side features, nothing but offsets predicts an id that has no cells."""
-        by, inputs = self.split_by, self.inputs
-        features = inputs.row_features if by == "new-rows" else inputs.col_features
-        if by in BY_ID and self.progress.trials and not (features or data.schema):
-            log.warning(
-                f"the settings were chosen for {by} with no side features, which only offsets can "
-                "predict; for a model of the known ids, split otherwise"
-            )
 
     def _total(self, function: Callable[[BlockSource], R], sources: Sequence[BlockSource]) -> R:
         return self.executor.total(function, self.executor.scatter(sources))
@@ -272,13 +261,18 @@ class Driver:
         """For each split of the data: the problem on its training part, the rest, and the fold.
 
         They are split as the test is, if that can be done. An update may have brought no times.
+        A new id without side features gets offsets alone, and so could not judge the factors.
         """
-        by = self.split_by
-        lacks_times = by in BY_TIME and not data.has_times
-        folds = [] if lacks_times else self._folds_by(by, problem, data)
-        if folds or by == "cell":
+        by, inputs = self.split_by, self.inputs
+        features = inputs.row_features if by == "new-rows" else inputs.col_features
+        if by in BY_ID and not (features or data.schema):
+            cause = "they have no side features"
+        elif by in BY_TIME and not data.has_times:
+            cause = "some cells have no times"
+        elif (folds := self._folds_by(by, problem, data)) or by == "cell":
             return folds
-        cause = "some cells have no times" if lacks_times else "too few values would validate"
+        else:
+            cause = "too few values would validate"
         log.warning(f"the search validates by cell, and not by {by}: {cause}")
         return self._folds_by("cell", problem, data)
 

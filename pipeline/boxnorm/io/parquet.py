@@ -29,7 +29,7 @@ NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
-class Part:
+class ParquetPart:
     """One file. `keys` are the columns that its folders name, such as year=2024, as written.
 
     `index` names the levels of its pandas index. pandas does not store evenly spaced ids, and
@@ -44,7 +44,7 @@ class Part:
     index_range: range | None
 
     @classmethod
-    def of(cls, path: Path, folders: Sequence[str] = ()) -> "Part":
+    def of(cls, path: Path, folders: Sequence[str] = ()) -> "ParquetPart":
         with pq.ParquetFile(path) as file:
             schema, height = file.schema_arrow, file.metadata.num_rows
         pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
@@ -87,7 +87,7 @@ class ParquetReader(TableReader):
 
     def __init__(self, file: Unpacked) -> None:
         paths = parquet_parts(file.path) if file.path.is_dir() else [file.path]
-        parts = [Part.of(path, path.relative_to(file.path).parts[:-1]) for path in paths]
+        parts = [ParquetPart.of(path, path.relative_to(file.path).parts[:-1]) for path in paths]
         self.parts = [part for part in parts if part.height] or parts
         levels = dict.fromkeys(name for part in self.parts for name in part.index)
         if only_count_rows(self.parts):
@@ -152,7 +152,7 @@ class ParquetReader(TableReader):
         return {"pandas": json.dumps(notes | {"index_columns": self.index, "columns": columns})}
 
 
-def only_count_rows(parts: Sequence[Part]) -> bool:
+def only_count_rows(parts: Sequence[ParquetPart]) -> bool:
     """Whether the index is pandas' default: unnamed, and from 0 in each part or in the first."""
     end = 0
     for part in parts:
