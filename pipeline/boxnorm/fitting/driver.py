@@ -3,17 +3,15 @@
 import logging
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from time import perf_counter
 from typing import Any
 
-from boxnorm.data.blocks import BlockSource, Dataset, block_count
+from boxnorm.data.blocks import Dataset, block_count
 from boxnorm.data.cells import Cells
-from boxnorm.data.splits import TEST, R, check_split, hold_out
-from boxnorm.errors import InputError, NothingToTrainOn
+from boxnorm.data.splits import check_split
 from boxnorm.execution import StateLost, open_executor
 from boxnorm.execution.base import add_up, identity
 from boxnorm.fitting.listeners import Listener, Printer, Progress, reporting_end
@@ -21,20 +19,16 @@ from boxnorm.fitting.outliers import far_out, warn_of
 from boxnorm.fitting.problem import Context, Inputs
 from boxnorm.fitting.registry import AnyProblem, MakeProblem, entry_for
 from boxnorm.fitting.result import Fit, Model, Summary
-from boxnorm.metrics.pointwise import Errors
-from boxnorm.metrics.scorer import Scorer
+from boxnorm.fitting.splitter import Splitter
 from boxnorm.search.choice import Choice
-from boxnorm.search.folds import split_for_validation
 from boxnorm.search.sampled import carried_over
-from boxnorm.search.trials import Fold, Trial, Trials
-from boxnorm.settings import AUTO, FitSettings
-from boxnorm.settings.splits import BY_ID, BY_TIME, WITH_NEW_IDS
+from boxnorm.search.trials import Trial, Trials
+from boxnorm.settings import FitSettings
 from boxnorm.solver import Limits, Round, Solution, solve
 from boxnorm.solver.optimizer import Optimizer, Point, Start
 
 log = logging.getLogger("boxnorm")
 
-MIN_VALIDATION = 5  # measurements, unless `cv` is given
 SEARCH_SHARE = 0.6  # of max_time
 # Huber's loss is taken up to this multiple of the squared loss's validation MAE. Gross values may
 # all have missed the validation parts' fits, so a tie then goes to Huber's.
@@ -86,17 +80,6 @@ def stores_of(data: Cells | Dataset) -> list[str]:
     return [data.origin["store"]] if isinstance(data, Dataset) and data.origin else []
 
 
-def model_errors(
-    problem: AnyProblem,
-    scorer: Scorer[Model],
-    optimizer: Optimizer[Any],
-    point: Point,
-    choice: Choice,
-) -> Errors:
-    model = problem.model(optimizer, point, choice)
-    return scorer.errors(model, [model.rank])[0]
-
-
 class Driver:
     """One fit. It tells its listeners everything but how it ends."""
 
@@ -111,7 +94,6 @@ class Driver:
         self.settings, self.inputs, self.progress = settings, inputs, progress or Progress(seed)
         self.listeners = [*listeners, Printer()] if settings.verbose else listeners
         self.seed, self.keeps_progress = self.progress.seed, True
-        self.split_by = settings.split_by or "cell"
 
     def run(self, make: MakeProblem | None = None, warm_start: WarmStart | None = None) -> Fit[Any]:
         settings, inputs, data = self.settings, self.inputs, self.inputs.data
@@ -122,14 +104,15 @@ class Driver:
             if isinstance(data, Cells):
                 data = Dataset.from_cells(data, block_count(data, executor.slots))
             context = Context(executor, settings, inputs, self.seed)
+            self.splitter = Splitter(context)
             return self._fit(partial(make, context), data, warm_start)
 
     def _fit(
         self, make: Callable[[Dataset], AnyProblem], data: Dataset, warm_start: WarmStart | None
     ) -> Fit[Any]:
         if not warm_start:
-            check_split(self.split_by, data)
-        problem, test = self._split(make, data)
+            check_split(self.splitter.by, data)
+        problem, test = self.splitter.test(make, data)
         facts = self._describe(problem)
         paused = perf_counter()
         for listener in self.listeners:
@@ -146,7 +129,7 @@ class Driver:
         model, solution, tested = self._solve(plan, test)
         facts |= more | tested
         if isinstance(test, Dataset):
-            facts |= Summary(holdout_kept=not self.inputs.refit_holdout, split_by=self.split_by)
+            facts |= Summary(holdout_kept=not self.inputs.refit_holdout, split_by=self.splitter.by)
         if isinstance(test, Dataset) and self.inputs.refit_holdout:
             # A checkpoint from here on would carry test cells into a resumed fit's test error.
             self.keeps_progress, start = False, solution.point.outline()
@@ -171,28 +154,6 @@ class Driver:
         history = list(progress.trials), list(progress.rounds)
         return Fit(model, self.settings.recorded(), plan.choice, facts, cells, *history)
 
-    def _split(
-        self, make: Callable[[Dataset], AnyProblem], data: Dataset
-    ) -> tuple[AnyProblem, Cells | Dataset | None]:
-        """The problem on the training data, and the test data."""
-        test = self.inputs.test
-        if not isinstance(test, float):
-            problem = make(data)
-            if test is not None:
-                problem.check_test(test)
-            return problem, test
-        by = self.split_by
-        train, held_out = hold_out(data, test, self.seed, TEST, by=by, total=self._total)
-        problem = make(train)
-        if not problem.scorer(held_out).count:
-            few = "so few values" if by == "cell" else f"these values by {by}"
-            ties = ", since equal times stay together" if by in BY_TIME else ""
-            raise InputError(f"a holdout of {test:g} of {few} holds none{ties}")
-        return problem, held_out
-
-    def _total(self, function: Callable[[BlockSource], R], sources: Sequence[BlockSource]) -> R:
-        return self.executor.total(function, self.executor.scatter(sources))
-
     def _with_holdout(self, plan: Plan, train: AnyProblem, whole: AnyProblem, start: Start) -> Plan:
         """The plan for all the data. The only gross values may have been in the holdout."""
         if plan.choice.delta:
@@ -212,7 +173,7 @@ class Driver:
             if known.choice.delta:
                 problem = problem.with_huber_loss(always=True) or problem
             if known.trials and not self.settings.refit:
-                problem = self._folds(problem, problem.data)[0][0]
+                problem = self.splitter.folds(problem, problem.data)[0][0]
             return Plan(
                 problem, known.choice, next(iter(known.starts), None), known.validation_rmse
             )
@@ -234,7 +195,7 @@ class Driver:
         if space.is_fixed:
             return Plan(problem, space.choice(space.start)[0])
         sample = problem.sample()
-        folds = self._folds(problem, sample or problem.data)
+        folds = self.splitter.folds(problem, sample or problem.data)
         if not folds:
             log.warning("there are too few values to validate on, so nothing is searched")
             return Plan(problem, space.without_search())
@@ -256,46 +217,6 @@ class Driver:
             growth = problem.data.shape[0] / sample.shape[0]
             plan.choice, plan.start = carried_over(best, space, problem.optimizer, growth)
         return plan
-
-    def _folds(self, problem: AnyProblem, data: Dataset) -> list[tuple[AnyProblem, Dataset, Fold]]:
-        """For each split of the data: the problem on its training part, the rest, and the fold.
-
-        They are split as the test is, if that can be done. An update may have brought no times.
-        A new id without side features gets offsets alone, and so could not judge the factors.
-        """
-        by, inputs = self.split_by, self.inputs
-        features = inputs.row_features if by == "new-rows" else inputs.col_features
-        if by in BY_ID and not (features or data.schema):
-            cause = "they have no side features"
-        elif by in BY_TIME and not data.has_times:
-            cause = "some cells have no times"
-        elif (folds := self._folds_by(by, problem, data)) or by == "cell":
-            return folds
-        else:
-            cause = "too few values would validate"
-        log.warning(f"the search validates by cell, and not by {by}: {cause}")
-        return self._folds_by("cell", problem, data)
-
-    def _folds_by(
-        self, by: str, problem: AnyProblem, data: Dataset
-    ) -> list[tuple[AnyProblem, Dataset, Fold]]:
-        settings, given = self.settings, self.inputs.data
-        cv = 0.1 if settings.cv == AUTO and not settings.refit else settings.cv
-        is_whole = isinstance(given, Cells) and not isinstance(self.inputs.test, float)
-        in_order = given if isinstance(given, Cells) and is_whole else None
-        folds = []
-        splits = split_for_validation(
-            cv, data, problem.n_observed, self.seed, in_order, by, self._total
-        )
-        for train, held in splits:
-            with suppress(NothingToTrainOn):
-                part = problem.on(train)
-                if (scorer := part.scorer(held, validates=True)).count:
-                    of_models = part.model_scorer(held) if by in WITH_NEW_IDS else None
-                    errors = partial(model_errors, part, of_models) if of_models else None
-                    folds.append((part, held, Fold(part.optimizer, scorer, errors)))
-        too_few = sum(fold.scorer.count for _, _, fold in folds) < MIN_VALIDATION
-        return [] if too_few and settings.cv == AUTO else folds
 
     def _solve(
         self, plan: Plan, test: Cells | Dataset | None
