@@ -103,12 +103,19 @@ def test_a_wrong_rating_in_an_update_does_no_harm(clean):
     assert error(model) < 1.04 * error(clean)
 
 
-def test_the_size_of_a_new_rows_wrong_rating_does_not_matter(robust):
-    large, huge = (
-        robust.recommend_new(dict(enumerate(spoiled(RATINGS[0, :30], wrong))))["score"].to_numpy()
-        for wrong in (1e3, 1e9)
-    )
-    assert large == pytest.approx(huge, abs=1e-3)
+def test_a_new_rows_wrong_rating_is_left_out(clean, caplog):
+    ratings = dict(enumerate(RATINGS[0, :30]))
+    expected = clean.recommend_new(ratings, exclude=[30])
+    assert clean.recommend_new(ratings | {30: 99}, exclude=[30]).equals(expected)
+    assert "99 at (new, 30)" in caplog.text
+
+
+def test_wrong_ratings_of_many_sizes_do_not_hide_each_other(clean):
+    values = RATINGS[SEEN]
+    values[::300] = [22, 33, 44, 55, 99, 333, 1000]
+    model = fitted(values)
+    assert model.n_outliers_ == 7
+    assert error(model) < 1.04 * error(clean)
 
 
 @pytest.mark.parametrize("at", range(0, 40, 10))
@@ -124,6 +131,14 @@ def test_a_wrong_target_of_a_task_is_named_and_does_no_harm():
     assert (clean.loss_, robust.loss_) == ("squared", "huber")
     assert robust.outliers()["value"].tolist() == [1e6]
     assert rmse(robust.predict(X, task), y) < 1.25 * rmse(clean.predict(X, task), y)
+
+
+def test_a_new_tasks_wrong_target_is_left_out_but_its_offset_is_not():
+    X, y, task, _ = related_tasks(tasks=12, examples=25)
+    new = task == 0
+    model = MultitaskRegressor(intercept_ridge=0).fit(X[~new], y[~new], task[~new])
+    model.add_tasks(X[new], spoiled(y[new] + 1e4, 1e6), task[new])
+    assert rmse(model.predict(X[new], task[new]), y[new] + 1e4) < 0.4
 
 
 def test_a_wrong_target_in_an_update_of_tasks_does_no_harm():

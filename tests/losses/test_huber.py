@@ -59,7 +59,7 @@ def test_multitask_matches_cvxpy(norm, plain):
     assert model.predict(X, task) == pytest.approx(expected, abs=0.03)
 
 
-def test_a_stated_lam_keeps_the_squared_loss():
+def test_a_stated_lam_keeps_the_squared_loss_and_warns(caplog):
     pairs, y = planted()
     y[0] = 1e4
     auto, squared = (
@@ -67,6 +67,7 @@ def test_a_stated_lam_keeps_the_squared_loss():
         for loss in ("auto", "squared")
     )
     assert (auto.loss_, auto.objective_) == ("squared", squared.objective_)
+    assert caplog.text.count("fitted in full (1 of them), since lam is given") == 1
 
 
 def test_delta_needs_hubers_loss():

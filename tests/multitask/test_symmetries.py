@@ -59,6 +59,13 @@ def test_one_huge_weight():
     assert task_error(weights=weights) < 1.2 * plain_task_error()
 
 
+def test_a_huge_weight_does_not_decide_the_fold_that_it_validates():
+    weights = np.where(np.arange(len(TRAINING)) == 7, 1e6, 1.0)
+    fold = [(np.arange(100, len(TRAINING)), np.arange(100))]
+    model = MultitaskRegressor(cv=fold).fit(X[TRAINING], Y[TRAINING], TASK[TRAINING], weights)
+    assert model.validation_rmse_ > NOISE / 2
+
+
 def test_the_order_and_units_of_a_classifier():
     labels = Y + np.random.default_rng(0).logistic(size=len(Y)) > np.median(Y)
 

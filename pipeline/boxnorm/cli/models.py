@@ -157,6 +157,7 @@ def run_recommend(args: Namespace, notes: Notes) -> None:
     from boxnorm.completion.model.fold_in import with_new_rows
     from boxnorm.completion.model.ranking_metrics import ranking_scores
     from boxnorm.completion.model.recommending import Recommender, Request, similar
+    from boxnorm.fitting.outliers import without_gross
     from boxnorm.io.model_inputs import read_id_list, read_like, read_pairs_like
     from boxnorm.io.options import check_options
 
@@ -184,7 +185,7 @@ def run_recommend(args: Namespace, notes: Notes) -> None:
         print_tables(args, notes, finder.tables(("col", "similar")), {})
         return
     if args.new:
-        model = with_new_rows(model, read_like(args.new, layout, names))
+        model = with_new_rows(model, without_gross(read_like(args.new, layout, names), fit))
     elif args.rows:
         ids = read_id_list(args.rows, "row", model.rows.ids, layout)
     recommender = Recommender(model, ids, request, n_jobs)

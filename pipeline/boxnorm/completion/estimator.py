@@ -24,6 +24,7 @@ from boxnorm.data.cells import Cells, Floats, column_names, id_columns
 from boxnorm.errors import InputError
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import Estimator
+from boxnorm.fitting.outliers import without_gross
 from boxnorm.fitting.problem import Inputs
 from boxnorm.io.model_inputs import open_like
 from boxnorm.io.sources import in_memory, open_source
@@ -159,7 +160,8 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, Estimator[FactoredMod
                 np.array([("new", col) for col in ratings], object).reshape(-1, 2),
                 [*ratings.values()],
             )
-        model = with_new_rows(self._model(), self._cells(X, y, sample_weight))
+        model = self._model()
+        model = with_new_rows(model, without_gross(self._cells(X, y, sample_weight), self._fit))
         return joined(Recommender(model, None, self._request(n, options), self.n_jobs).tables())
 
     def similar(

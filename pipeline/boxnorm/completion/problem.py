@@ -92,7 +92,8 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         return type(self)(self.context, data, self, self.tails)
 
     def with_huber_loss(self, always: bool = False) -> Self | None:
-        tails = suspect_tails(self.context, self.data, always)
+        width = self.value_range / (self.training.spread or 1.0)
+        tails = suspect_tails(self.context, self.data, always, width)
         return type(self)(self.context, self.data, self, tails) if tails else None
 
     def describe(self) -> Summary:
@@ -148,7 +149,7 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         given = solved.units.standardization
         pieces = given.pieces(held_out) if given else [None] * len(held_out.blocks)
         blocks = [
-            ValidationBlock(source, self.training.weight_cap, piece, reach=solved.high - solved.low)
+            ValidationBlock(source, self.training.validation_cap, piece, solved.high - solved.low)
             for source, piece in zip(held_out.blocks, pieces, strict=True)
         ]
         balance = None if self.standardizing[1] == "none" else given

@@ -151,11 +151,13 @@ class Update:
 
 def lie_far_out(earlier: Fit[FactoredModel], values: Array) -> bool:
     """Whether any value is beyond the earlier ones by more than their range."""
-    low, high = earlier.facts.get("value_range", earlier.model.bounds)
+    facts = earlier.facts
+    low, high = facts.get("usual_values") or facts.get("value_range", earlier.model.bounds)
     far = values[np.abs(values - np.clip(values, low, high)) > high - low]
     if len(far):
+        value = far[np.abs(far).argmax()]
         log.warning(
-            f"a new value of {far[0]:g} lies far outside the {low:g} to {high:g} seen so far"
+            f"a new value of {value:g} lies far outside the {low:g} to {high:g} seen so far"
         )
     return bool(len(far))
 

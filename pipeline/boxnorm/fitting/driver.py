@@ -15,7 +15,7 @@ from boxnorm.data.splits import check_split
 from boxnorm.execution import StateLost, open_executor
 from boxnorm.execution.base import add_up, identity
 from boxnorm.fitting.listeners import Listener, Printer, Progress, reporting_end
-from boxnorm.fitting.outliers import far_out, warn_of
+from boxnorm.fitting.outliers import are_isolated, far_out, warn_of
 from boxnorm.fitting.problem import Context, Inputs
 from boxnorm.fitting.registry import AnyProblem, MakeProblem, entry_for
 from boxnorm.fitting.result import Fit, Model, Summary
@@ -179,12 +179,15 @@ class Driver:
             )
         if (robust := problem.with_huber_loss()) is None:
             return self._search(problem, SEARCH_SHARE)
+        tails = robust.tails
+        assert tails
+        if tails.only_leaves_out and are_isolated(far_out(self.executor, robust.data, tails.kept)):
+            return self._search(robust, SEARCH_SHARE)
         # The two searches are compared by their points, which a checkpoint does not hold.
         self.progress = replace(known, trials=(), starts=())
         squared = self._search(problem, SEARCH_SHARE / 2, compares=True)
         huber = self._search(robust, SEARCH_SHARE, compares=True, after=len(self.progress.trials))
-        assert robust.tails
-        margin = MARGIN_IF_GROSS if robust.tails.has_gross else MARGIN
+        margin = MARGIN_IF_GROSS if tails.has_gross else MARGIN
         return huber if huber.validation_mae <= margin * squared.validation_mae else squared
 
     def _search(

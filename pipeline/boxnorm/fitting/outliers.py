@@ -1,16 +1,21 @@
-"""The far-out values of a fit under Huber's loss."""
+"""Finding and naming far-out values, among the training data or those of new rows."""
 
 import logging
+from typing import Any
 
 import numpy as np
 
 from boxnorm.data.blocks import Block, BlockSource, Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.execution import Executor
+from boxnorm.fitting.result import Fit
+from boxnorm.losses.tails import GAP
+from boxnorm.settings import AUTO
 
 log = logging.getLogger("boxnorm")
 
 SHOWN = 5
+FEW = 20  # gross values
 
 
 def far_out(executor: Executor, data: Dataset, inside: tuple[float, float]) -> Cells:
@@ -23,6 +28,33 @@ def far_out(executor: Executor, data: Dataset, inside: tuple[float, float]) -> C
 def outside(source: BlockSource, inside: tuple[float, float]) -> list[Block]:
     block = source.load()
     return [block.take(np.clip(block.values, *inside) != block.values)]
+
+
+def are_isolated(cells: Cells) -> bool:
+    """Whether they are few and no three share an id, so that they could not predict each other."""
+    return len(cells) <= FEW and all(np.bincount(ids).max() < 3 for ids in (cells.rows, cells.cols))
+
+
+def without_gross(cells: Cells, fit: Fit[Any]) -> Cells:
+    """New rows' measurements, less the gross ones if the fit's settings would leave such out.
+
+    A gross one lies far from the training values and from its own row's median, which may have an
+    offset of any size.
+    """
+    given = fit.settings
+    is_open = given.get("loss") == given["lam"] == AUTO or given.get("loss") == "huber"
+    low, high = fit.facts.get("usual_values") or fit.facts.get("value_range", (0.0, 0.0))
+    if not (is_open and given.get("delta") == AUTO and low < high):
+        return cells
+    import pandas as pd
+
+    values = cells.values
+    medians = pd.Series(values).groupby(cells.rows).transform("median").to_numpy()
+    beyond = np.minimum(np.abs(values - np.clip(values, low, high)), np.abs(values - medians))
+    is_gross = beyond > GAP * (high - low)
+    if is_gross.any():
+        warn_of(cells.take(is_gross), int(is_gross.sum()), cells.schema is not None)
+    return cells.take(~is_gross)
 
 
 def warn_of(cells: Cells, n_left_out: int, are_examples: bool) -> None:

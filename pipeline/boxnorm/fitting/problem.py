@@ -1,5 +1,6 @@
 """What the driver needs from a problem, such as completion or multitask learning."""
 
+import logging
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Generic, Protocol, Self, TypeVar
@@ -20,6 +21,10 @@ from boxnorm.search.strategy import Strategy
 from boxnorm.settings import AUTO, FitSettings
 from boxnorm.settings.robust import RobustSettings
 from boxnorm.solver.optimizer import Optimizer, P
+
+log = logging.getLogger("boxnorm")
+
+WIDE = 20.0
 
 S = TypeVar("S", bound=FitSettings)
 R = TypeVar("R", bound=RobustSettings)
@@ -124,9 +129,22 @@ def stated_tails(context: Context[R], data: Dataset) -> Tails | None:
     return Tails.of(context.executor, data, leaves_out_gross=context.settings.delta == AUTO)
 
 
-def suspect_tails(context: Context[R], data: Dataset, always: bool) -> Tails | None:
-    """The values' tails, if the settings leave the loss open and Huber's is worth a try."""
-    if not context.settings.loss == context.settings.lam == AUTO:
+def suspect_tails(context: Context[R], data: Dataset, always: bool, width: float) -> Tails | None:
+    """The values' tails, if the settings leave the loss open and Huber's is worth a try.
+
+    `width` is the values' range over their standard deviation. With a given lam the loss stays
+    squared, so only a great width earns a look for gross values, to warn of them.
+    """
+    is_stated = context.settings.lam != AUTO
+    if context.settings.loss != AUTO or (is_stated and width < WIDE):
         return None
     tails = Tails.of(context.executor, data, leaves_out_gross=True)
+    if is_stated:
+        if tails.has_gross:
+            low, high = tails.inside
+            log.warning(
+                f"values far outside {low:g} to {high:g} are fitted in full ({tails.n_left_out:,} "
+                "of them), since lam is given; a `loss` of huber leaves them out"
+            )
+        return None
     return tails if always or tails.has_gross or tails.is_heavy else None

@@ -54,7 +54,7 @@ def check_options(
     if layout.time_column and not timed:
         raise InputError(
             "`time_column` would be ignored: only a split by time uses times; "
-            "give a holdout, or a `split_by` of time or latest"
+            "set `split_by` to time or latest, or give a holdout and no `split_by`"
         )
     sources = list(filter(None, data))
     if layout.time_column and sources and is_store(sources[0]) and not sources[1:]:

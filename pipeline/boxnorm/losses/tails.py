@@ -3,8 +3,9 @@
 Distances are from the median, and their `unit` is their own 90th percentile. A value is far
 out beyond FAR such units, which is 8 standard deviations of a normal distribution.
 
-- Values beyond a wide gap are *gross*, like a 99 among ratings from 1 to 5. They say nothing of
-  their cells, and even a limited pull bends a fit with little noise, so they can be left out.
+- Values beyond a wide gap, or far past the end of a light tail, are *gross*, like a 99 among
+  ratings from 1 to 5. They say nothing of their cells, and even a limited pull bends a fit with
+  little noise, so they can be left out.
 - Far values on both sides are *heavy tails*, as of Cauchy noise.
 - A tail on one side with no gap in it, as of counts or prices, is neither.
 """
@@ -20,6 +21,7 @@ from boxnorm.linalg.factors import Array
 FAR = 5.0
 GAP, GAP_IN_A_TAIL = 4.0, 10.0  # the ratio of one distance to the one before
 TAIL = 5  # far values before a gap that make a tail
+LIGHT = 1.6  # the most that a light tail's quantile grows as its share of the values falls tenfold
 SAMPLE = 4096  # values of a block, for the median and the unit
 MIN_VALUES = 30
 
@@ -43,7 +45,7 @@ class Tails:
     @classmethod
     def of(cls, executor: Executor, data: Dataset, leaves_out_gross: bool) -> "Tails":
         sources = executor.scatter(data.blocks)
-        samples, extremes = executor.total(sample_values, sources)
+        samples, extremes, count = executor.total(sample_values, sources)
         sample, ends = np.concatenate(samples), (min(extremes), max(extremes))
         median = float(np.median(sample))
         unit = float(np.quantile(np.abs(sample - median), 0.9))
@@ -57,7 +59,8 @@ class Tails:
             int(np.count_nonzero(np.abs(side - median) > FAR * unit)) for side in (below, above)
         ]
         is_heavy = min(counts) >= max(2, sum(counts) / 5)
-        low, high = (last_before_gap(side, median, unit) for side in (below, above))
+        limit = GAP * end_of_light_tail(np.abs(sample - median), count)
+        low, high = (last_before_gap(side, median, unit, limit) for side in (below, above))
         has_gross, kept = (low, high) != ends, (-np.inf, np.inf)
         if has_gross and leaves_out_gross:
             kept = low - unit, high + unit
@@ -101,20 +104,34 @@ class Within:
         return replace(block, values=clipped) if self.clips else block.take(clipped == block.values)
 
 
-def last_before_gap(side: Array, median: float, unit: float) -> float:
-    """`side` runs outwards from the last value that is not far."""
+def end_of_light_tail(distances: Array, count: int) -> float:
+    """How far the farthest of `count` values would lie, if a sample's tail went on as a power law.
+
+    It is infinite unless the tail is light, as that of a normal distribution or a bounded scale is.
+    """
+    ends = [np.inf]
+    for share in (1e-2, 1e-3):
+        inner, outer = np.quantile(distances, [1 - 10 * share, 1 - share])
+        if share * len(distances) >= TAIL and outer <= LIGHT * inner:
+            ends.append(outer * (outer / inner) ** np.log10(share * count))
+    return float(min(ends))
+
+
+def last_before_gap(side: Array, median: float, unit: float, limit: float) -> float:
+    """`side` runs outwards from the last value that is not far. No distance may pass `limit`."""
     distances = np.maximum(np.abs(side - median), unit)
     is_in_tail = np.cumsum(distances > FAR * unit)[:-1] >= TAIL
     jumps = distances[1:] > np.where(is_in_tail, GAP_IN_A_TAIL, GAP) * distances[:-1]
-    jumps &= distances[1:] > FAR * unit
+    jumps = (jumps | (distances[1:] > limit)) & (distances[1:] > FAR * unit)
     return float(side[jumps.argmax() if jumps.any() else -1]) if len(side) else median
 
 
-def sample_values(source: BlockSource) -> tuple[list[Array], list[float]]:
+def sample_values(source: BlockSource) -> tuple[list[Array], list[float], int]:
     values = source.load().values
     if not len(values):
-        return [], []
-    return [values[:: 1 + len(values) // SAMPLE].copy()], [float(values.min()), float(values.max())]
+        return [], [], 0
+    extremes = [float(values.min()), float(values.max())]
+    return [values[:: 1 + len(values) // SAMPLE].copy()], extremes, len(values)
 
 
 def far_values(source: BlockSource, fences: tuple[float, float]) -> list[Array]:

@@ -1,6 +1,6 @@
 """What a search makes of weights, so that neither their unit nor an outlier misleads it."""
 
-from math import floor, log10
+from math import floor, log2, log10
 
 import numpy as np
 
@@ -23,10 +23,15 @@ def weight_histogram(weights: Array | None, count: int) -> Array:
 
 def weight_cap(histogram: Array) -> float:
     """The most that a validation weight counts for: 8 to 16 times the 95th percentile, leaving
-    out at least the largest. It is infinite if no weight is above that.
+    out at least the largest.
 
     One value's error is mostly noise, so a few must not decide a search, whatever they weigh.
     """
     lighter = histogram.cumsum()
     percentile = EXPONENTS[np.searchsorted(lighter, max(floor(0.95 * lighter[-1]), 1))]
-    return 8 * 2.0**percentile if EXPONENTS[lighter.argmax()] > percentile + 3 else np.inf
+    return float(8 * 2.0**percentile)
+
+
+def has_weight_above(histogram: Array, cap: float) -> bool:
+    """`cap` is a power of two."""
+    return bool(histogram[log2(cap) < EXPONENTS].any())

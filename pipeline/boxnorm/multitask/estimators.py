@@ -21,6 +21,7 @@ from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import Estimator
+from boxnorm.fitting.outliers import without_gross
 from boxnorm.fitting.problem import Inputs
 from boxnorm.losses.tails import Tails
 from boxnorm.multitask.inputs import TaskInputs, one_each
@@ -97,7 +98,8 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         check_is_fitted(self)
         cells, fit = self._examples(X, y, task, sample_weight)[0], self._fit
         kept = Dataset.from_cells(fit.cells().cells().followed_by(cells))
-        grown = replace(fit, model=fit.model.with_tasks(cells), cells=partial(identity, kept))
+        model = fit.model.with_tasks(without_gross(cells, fit))
+        grown = replace(fit, model=model, cells=partial(identity, kept))
         return self._adopt(grown.as_update_of(fit))
 
     def _loss(self) -> dict[str, str]:

@@ -75,12 +75,21 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
         return type(self)(self.context, data, self.training.classes, self.tails)
 
     def with_huber_loss(self, always: bool = False) -> Self | None:
-        tails = None if self.training.classes else suspect_tails(self.context, self.data, always)
+        if self.training.classes:
+            return None
+        width = self.value_range / (self.training.spread or 1.0)
+        tails = suspect_tails(self.context, self.data, always, width)
         return type(self)(self.context, self.data, None, tails) if tails else None
 
     def describe(self) -> Summary:
         """W has a row for each task and a column for each feature."""
-        return Summary(n_rows=self.training.n_tasks, n_cols=len(self.schema.names), loss=self.loss)
+        training = self.training
+        return Summary(
+            n_rows=training.n_tasks,
+            n_cols=len(self.schema.names),
+            loss=self.loss,
+            value_range=(training.low, training.high),
+        )
 
     def space(self) -> TaskSpace:
         settled = following_lam(self.settings, self.settings.center, 0.0)

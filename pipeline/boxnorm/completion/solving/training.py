@@ -15,7 +15,7 @@ from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.moments import pooled
 from boxnorm.losses.tails import Tails
-from boxnorm.metrics.weights import weight_cap, weight_histogram
+from boxnorm.metrics.weights import has_weight_above, weight_cap, weight_histogram
 from boxnorm.settings import AUTO
 
 if TYPE_CHECKING:
@@ -85,7 +85,9 @@ class Training:
         self.n_cells = int(self.col_counts.sum())
         self._row_histograms = statistics.row_histogram
 
-        self.weight_cap = weight_cap(statistics.weight_histogram)
+        self.validation_cap = weight_cap(statistics.weight_histogram)
+        has_outlying_weights = has_weight_above(statistics.weight_histogram, self.validation_cap)
+        self.weight_cap = self.validation_cap if has_outlying_weights else np.inf
         mass, mean, variance = pooled(statistics.moments)
         self._extremes = statistics.extremes
         self.low, self.high = min(statistics.extremes)[0], max(statistics.extremes)[0]
