@@ -31,7 +31,7 @@ def main(pattern: str = "") -> bool:
         failures += holds.count(False)
         unconverged += holds.count(None)
         remark = "; a certificate fails" if False in holds else ""
-        print(f"{ratios[name]:6.3f} of {baselines.idxmin():22}{name}{remark}", flush=True)
+        print(f"{ratios[name]:6.3f} of {baselines.idxmin():33}{name}{remark}", flush=True)
     worst, fits = max(ratios, key=ratios.__getitem__), len(ratios) * len(SEEDS)
     claim = f"the worst of {len(ratios)} families, {worst}, has {ratios[worst]:.3f} of its baseline"
     print(f"{unconverged} of {fits} fits warn that they did not converge")
