@@ -10,6 +10,7 @@ def load_completion(path: str) -> Fit[FactoredModel]:
     fit = load_fit(path, lasting=True)
     if not isinstance(fit.model, FactoredModel):
         raise InputError(
-            f"{path} is a {fit.model.problem} model, and this needs one fitted to cells"
+            f"{path} is a {fit.model.problem} model, and this needs one fitted to cells; "
+            "in Python, `partial_fit` adds examples to a model of tasks"
         )
     return fit
