@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache, partial
-from itertools import pairwise
 
 import numpy as np
 
@@ -45,7 +44,7 @@ def priors_of(fit: Fit[FactoredModel]) -> Priors:
         if data.transposed:
             side = objective.col_side(x, width)
         else:
-            pieces = executor.scatter([x[a:b] for a, b in pairwise(data.edges)])
+            pieces = executor.scatter(data.by_block(x))
             side = objective.row_side(executor.total(RowPrior.moments, sides.priors, pieces), width)
         prior = new_row_prior(objective, choice, model.spectrum, side.coefficients)
         return Priors((None, None), pattern, prior)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import count, pairwise
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -102,7 +102,7 @@ class Update:
         chosen_on = before.get("n_chosen_on", before["n_observed"])
         keeps_choice = self.is_same_problem and problem.n_observed < SEARCH_AGAIN * chosen_on
         if keeps_choice and self.choice.delta:
-            problem = problem.with_huber_loss(always=True) or problem
+            problem = problem.under_loss_of(self.choice)
         elif keeps_choice and self.brings_far_values and problem.with_huber_loss():
             keeps_choice = self.is_same_problem = False
         facts = Summary(
@@ -151,8 +151,7 @@ class Update:
 
 def lie_far_out(earlier: Fit[FactoredModel], values: Array) -> bool:
     """Whether any value is beyond the earlier ones by more than their range."""
-    facts = earlier.facts
-    low, high = facts.get("usual_values") or facts.get("value_range", earlier.model.bounds)
+    low, high = earlier.usual_range() or earlier.model.bounds
     far = values[np.abs(values - np.clip(values, low, high)) > high - low]
     if len(far):
         value = far[np.abs(far).argmax()]
@@ -215,7 +214,7 @@ def point_of(model: FactoredModel, training: Training) -> Point:
     sides_found = data.oriented(model.solved(ROWS), model.solved(COLS))
     sides = sides_found, data.oriented(data.row_ids, data.col_ids)
     left, right = map(laid_out, *sides, (ROW, COL))
-    pieces = training.executor.scatter([left[a:b] for a, b in pairwise(data.edges)])
+    pieces = training.executor.scatter(data.by_block(left))
     spectrum, unknown = (
         solved.spectrum / units.value,
         FactorGram(np.eye(width), np.zeros((0, width))),

@@ -123,6 +123,10 @@ class Dataset:
         """Rows and columns as the blocks see them."""
         return self.oriented(len(self.row_ids), len(self.col_ids))
 
+    def by_block(self, of_long_side: NDArray[Any]) -> list[NDArray[Any]]:
+        """Each block's rows of an array that has one for every id of the long side."""
+        return [of_long_side[first:last] for first, last in pairwise(self.edges)]
+
     def oriented(self, of_rows: Any, of_cols: Any) -> tuple[Any, Any]:
         """A pair in the user's order turned into the blocks' order, or back."""
         return (of_cols, of_rows) if self.transposed else (of_rows, of_cols)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,8 +38,8 @@ def sample_rows(
 ) -> Dataset:
     """About this share of the longer side's ids, in memory, in new blocks for `slots` threads."""
     chosen = np.random.default_rng(seed).random(data.shape[0]) < share
-    spans = zip(data.blocks, pairwise(data.edges), strict=True)
-    whole = stacked(load_all([SomeRows(source, chosen[a:b]) for source, (a, b) in spans]))
+    marked = zip(data.blocks, data.by_block(chosen), strict=True)
+    whole = stacked(load_all([SomeRows(source, own) for source, own in marked]))
     edges = balanced_edges(whole.indptr, blocks_for(len(whole.cols), 1, slots))
     long, short = data.oriented(data.row_ids, data.col_ids)
     ids = data.oriented(IdMap(long.labels[chosen], long.name), short)

@@ -19,7 +19,6 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial, reduce
-from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -113,17 +112,13 @@ class Part:
             blocks = [side.blocks for side in self._split_ids(data, total)]
         else:
             blocks = self._split_at_cutoffs(data, total)
-        outside, inside = (
-            replace(
-                data,
-                blocks=own,
-                fingerprint=partial(part.fingerprint, data.fingerprint),
-                origin=data.origin
-                and {**data.origin, "parts": [*data.origin["parts"], part.stored()]},
-            )
-            for part, own in zip(parts, blocks, strict=True)
-        )
-        return outside, inside
+        return parts[0]._with_blocks(data, blocks[0]), parts[1]._with_blocks(data, blocks[1])
+
+    def _with_blocks(self, data: Dataset, blocks: Sequence[BlockSource]) -> Dataset:
+        """This part of the data, given its blocks."""
+        origin = data.origin and {**data.origin, "parts": [*data.origin["parts"], self.stored()]}
+        fingerprint = partial(self.fingerprint, data.fingerprint)
+        return replace(data, blocks=blocks, fingerprint=fingerprint, origin=origin)
 
     def stored(self) -> dict[str, Any]:
         """As an origin and a fingerprint have it, where a split by cell goes without saying."""
@@ -331,8 +326,8 @@ def split_by_ids(
     long, short = data.oriented(rows, cols)
 
     def part(inside: bool) -> Dataset:
-        spans = zip(data.blocks, pairwise(data.edges), strict=True)
-        blocks = [ByIds(source, long[a:b], short, inside) for source, (a, b) in spans]
+        marked = zip(data.blocks, data.by_block(long), strict=True)
+        blocks = [ByIds(source, own, short, inside) for source, own in marked]
         return replace(data, blocks=blocks, origin=None)
 
     return part(True), part(False)

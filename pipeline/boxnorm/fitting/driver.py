@@ -134,7 +134,8 @@ class Driver:
             # A checkpoint from here on would carry test cells into a resumed fit's test error.
             self.keeps_progress, start = False, solution.point.outline()
             del solution, model
-            plan = self._with_holdout(plan, problem, problem := make(data), start)
+            whole = make(data)
+            plan, problem = self._with_holdout(plan, problem, whole, start), whole
             model, solution, _ = self._solve(plan, None)
             facts |= self._describe(problem)
         facts |= self._outliers(plan.problem)
@@ -157,7 +158,7 @@ class Driver:
     def _with_holdout(self, plan: Plan, train: AnyProblem, whole: AnyProblem, start: Start) -> Plan:
         """The plan for all the data. The only gross values may have been in the holdout."""
         if plan.choice.delta:
-            return Plan(whole.with_huber_loss(always=True) or whole, plan.choice, start)
+            return Plan(whole.under_loss_of(plan.choice), plan.choice, start)
         robust = whole.with_huber_loss()
         if robust and robust.tails and robust.tails.has_gross and not train.with_huber_loss():
             return Plan(robust, replace(plan.choice, delta=robust.tails.reach), start)
@@ -170,8 +171,7 @@ class Driver:
         known = self.progress
         if known.choice:
             self._replay()
-            if known.choice.delta:
-                problem = problem.with_huber_loss(always=True) or problem
+            problem = problem.under_loss_of(known.choice)
             if known.trials and not self.settings.refit:
                 problem = self.splitter.folds(problem, problem.data)[0][0]
             return Plan(
@@ -249,7 +249,7 @@ class Driver:
             return Summary()
         cells = far_out(self.executor, problem.data, problem.tails.inside)
         if len(cells):
-            warn_of(cells, problem.tails.n_left_out, problem.data.schema is not None)
+            warn_of(cells, problem.tails.n_left_out)
         return Summary(loss="huber", n_outliers=len(cells), usual_values=problem.tails.inside)
 
     def _deadline(self, share: float) -> float:

@@ -1,6 +1,7 @@
 """Finding and naming far-out values, among the training data or those of new rows."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ FEW = 20  # gross values
 def far_out(executor: Executor, data: Dataset, inside: tuple[float, float]) -> Cells:
     """The measurements whose values lie outside a range, the farthest first."""
     blocks = executor.total(outside, executor.scatter(data.blocks), inside)
-    cells = Dataset(data.row_ids, data.col_ids, data.transposed, data.edges, blocks, str).cells()
+    cells = replace(data, blocks=blocks).cells()
     return cells.take(np.argsort(-np.abs(cells.values - np.clip(cells.values, *inside))))
 
 
@@ -43,7 +44,7 @@ def without_gross(cells: Cells, fit: Fit[Any]) -> Cells:
     """
     given = fit.settings
     is_open = given.get("loss") == given["lam"] == AUTO or given.get("loss") == "huber"
-    low, high = fit.facts.get("usual_values") or fit.facts.get("value_range", (0.0, 0.0))
+    low, high = fit.usual_range() or (0.0, 0.0)
     if not (is_open and given.get("delta") == AUTO and low < high):
         return cells
     import pandas as pd
@@ -53,16 +54,16 @@ def without_gross(cells: Cells, fit: Fit[Any]) -> Cells:
     beyond = np.minimum(np.abs(values - np.clip(values, low, high)), np.abs(values - medians))
     is_gross = beyond > GAP * (high - low)
     if is_gross.any():
-        warn_of(cells.take(is_gross), int(is_gross.sum()), cells.schema is not None)
+        warn_of(cells.take(is_gross), int(is_gross.sum()))
     return cells.take(~is_gross)
 
 
-def warn_of(cells: Cells, n_left_out: int, are_examples: bool) -> None:
+def warn_of(cells: Cells, n_left_out: int) -> None:
     first = cells.take(np.arange(min(len(cells), SHOWN)))
     ids = first.row_ids.labels[first.rows], first.col_ids.labels[first.cols]
     places = (
         f"{value:g} in task {row}, example {col + 1}"
-        if are_examples
+        if cells.schema
         else f"{value:g} at ({row}, {col})"
         for row, col, value in zip(*ids, first.values, strict=True)
     )

@@ -74,7 +74,7 @@ class Problem(Protocol[P, C, M]):
 
     @abstractmethod
     def on(self, data: Dataset) -> Self:
-        """The same problem on other data: a fold, a sample, or these with the holdout."""
+        """The same problem on other data: a fold's training part."""
 
     @abstractmethod
     def describe(self) -> Summary:
@@ -116,6 +116,10 @@ class Problem(Protocol[P, C, M]):
         Unless `always`, some values must lie far out.
         """
         return None
+
+    def under_loss_of(self, choice: C) -> Self:
+        """The same problem under the loss that an earlier search has chosen."""
+        return (self.with_huber_loss(always=True) or self) if choice.delta else self
 
     def sample(self) -> Dataset | None:
         """Some of the rows, if they will do for the search."""

@@ -113,6 +113,10 @@ class Fit(Generic[M]):
     def summary(self) -> dict[str, Any]:
         return self.choice.described(self.model.rank) | dict(self.facts)
 
+    def usual_range(self) -> tuple[float, float] | None:
+        """Of the training values that are not far out. Older models did not record it."""
+        return self.facts.get("usual_values") or self.facts.get("value_range")
+
     def shortfall(self) -> str | None:
         """What to warn of, if the fit did not converge."""
         if self.facts["converged"]:

@@ -11,6 +11,7 @@ from boxnorm.io.table_reader import SPREADSHEETS
 from boxnorm.io.unpacking import inner_suffix, split_member, suffix
 from boxnorm.settings import Layout
 from boxnorm.settings.imputation import TableLayout
+from boxnorm.settings.unused import ignored
 from boxnorm.storage.filesystem import is_url, located, reaching
 
 ID_COLUMNS = {"row_column", "col_column"}
@@ -87,7 +88,7 @@ def refuse_ignored(layout: Layout | TableLayout, files: Sequence[tuple[Source, s
             named = (f"{file} is {kind}" for (file, _), (kind, _) in zip(files, uses, strict=True))
             reason = ", and ".join(list(named)[:3]) or "no file is read"
             option = f"`{name}`" if hasattr(Layout, name) else f"--{name}"  # only a flag
-            raise InputError(f"{option} would be ignored: {reason}; leave it out")
+            raise ignored(option, reason)
 
 
 def options_of(file: Source, kind: str, layout: Layout | TableLayout) -> tuple[str, set[str]]:

@@ -19,7 +19,7 @@ from boxnorm.settings.fields import (
 from boxnorm.settings.robust import RobustSettings
 
 UP_TO_ONE = satisfying("a number from 0 to 1", lambda x: x <= 1, number(0).parse)
-UNSET = satisfying("left out", lambda x: x is None)
+LEFT_OUT = satisfying("left out", lambda x: x is None)
 
 
 def strength(of: str) -> Any:
@@ -47,13 +47,13 @@ class CompletionSettings(RobustSettings):
     )
     precenter: str | None = setting(
         None,
-        one_of(AUTO, "none", "rows", "cols", "both") | UNSET,
+        one_of(AUTO, "none", "rows", "cols", "both") | LEFT_OUT,
         "Whose offsets to estimate and subtract before solving: none, rows, cols or both. "
         "auto takes those that dwarf the rest. Left out, it is auto if lam is, else none.",
     )
     scale: str | None = setting(
         None,
-        one_of(AUTO, "none", "rows", "cols") | UNSET,
+        one_of(AUTO, "none", "rows", "cols") | LEFT_OUT,
         "Whose values to divide by their own spread before solving: none, rows or cols. auto "
         "tries a side whose spreads differ widely. Left out, it is auto if lam is, else none.",
     )

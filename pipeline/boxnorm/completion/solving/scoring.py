@@ -71,7 +71,7 @@ class HeldCells:
 
     def by_block(self, of_long_side: Array) -> Sharded[Array]:
         """Hands each block its rows of an array."""
-        return self.executor.scatter([of_long_side[a:b] for a, b in pairwise(self.data.edges)])
+        return self.executor.scatter(self.data.by_block(of_long_side))
 
 
 def point_scorer(held: HeldCells, bounds: Bounds) -> Scorer[Point]:

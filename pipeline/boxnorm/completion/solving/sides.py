@@ -1,7 +1,6 @@
 """Building both kernels from the training cells and the user's side features."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -66,7 +65,7 @@ class Sides:
         )
         self.pattern = pattern
         log_mean = self.log_means[0] if pattern else None
-        pieces = executor.scatter([row_features[a:b] for a, b in pairwise(training.data.edges)])
+        pieces = executor.scatter(training.data.by_block(row_features))
         self.priors: Sharded[RowPrior] = executor.derive(
             row_prior, training.rows, pieces, self.row_weights, log_mean
         )

@@ -7,7 +7,6 @@ ids whose values differ in size by orders of magnitude, and nor can single preci
 """
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -73,14 +72,9 @@ class Standardization:
 
     def pieces(self, data: Dataset) -> list["Standardization"]:
         """For each block, with its own rows alone."""
-        return [
-            replace(
-                self,
-                centers=(self.centers[LONG][first:last], self.centers[SHORT]),
-                scales=(self.scales[LONG][first:last], self.scales[SHORT]),
-            )
-            for first, last in pairwise(data.edges)
-        ]
+        own = zip(data.by_block(self.centers[LONG]), data.by_block(self.scales[LONG]), strict=True)
+        centers, scales = self.centers[SHORT], self.scales[SHORT]
+        return [replace(self, centers=(c, centers), scales=(s, scales)) for c, s in own]
 
     def of_cells(self, block: Block) -> tuple[Array, Array]:
         """The centre and the scale of each cell, for the block's own piece."""
