@@ -1,5 +1,6 @@
 """Every setting, defined once for flags, recipes and estimators. Quick to import, for `--help`."""
 
+from boxnorm.settings.clicks import ClickSettings
 from boxnorm.settings.completion import CompletionSettings
 from boxnorm.settings.fields import AUTO, Settings
 from boxnorm.settings.layout import Layout
@@ -8,6 +9,7 @@ from boxnorm.settings.supervised import TaskSettings
 
 __all__ = [
     "AUTO",
+    "ClickSettings",
     "CompletionSettings",
     "FitSettings",
     "Layout",

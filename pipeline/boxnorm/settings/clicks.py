@@ -1,0 +1,66 @@
+"""The settings of a fit to clicks, purchases or other events."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from boxnorm.errors import InputError
+from boxnorm.settings.completion import UP_TO_ONE, strength
+from boxnorm.settings.fields import (
+    AUTO,
+    NONE,
+    POSITIVE,
+    number,
+    one_of,
+    satisfying,
+    searchable,
+    setting,
+    whole,
+)
+from boxnorm.settings.shared import FitSettings
+
+EXPONENT = satisfying("a number from -1 to 1", lambda x: abs(x) <= 1, number().parse)
+
+
+def weighting(side: str) -> Any:
+    return setting(AUTO, searchable(UP_TO_ONE), f"Divide each {side} by its count to this power.")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ClickSettings(FitSettings):
+    problem = "recommendation"
+
+    rank: Any = setting(
+        AUTO,
+        searchable(whole(1) | NONE),
+        "How many singular vectors to find. With none, it is all, and the optimum is certified.",
+    )
+    neighbors: Any = setting(
+        AUTO,
+        whole(0) | NONE | one_of(AUTO),
+        "How many weights each column keeps beyond the low-rank part. none keeps all, by way of "
+        "the training cells. auto is none up to 5 million cells, and 200 above.",
+    )
+    row_weighting: Any = weighting("row")
+    col_weighting: Any = weighting("column")
+    popularity: Any = setting(
+        AUTO,
+        searchable(EXPONENT),
+        "Multiply each column's score by its count to this power. Below 0 favours rare columns.",
+    )
+    count_power: Any = setting(
+        AUTO,
+        searchable(UP_TO_ONE),
+        "A cell weighs its count to this power. With 0, all cells that have events weigh alike.",
+    )
+    half_life: Any = setting(
+        AUTO,
+        searchable(POSITIVE | NONE),
+        "A cell's weight halves with each such age, in the times' units; for dates, seconds.",
+    )
+    col_feature_strength: Any = strength("the columns' side features")
+    top: int = setting(20, whole(1), "The length of the lists that validation and tests judge.")
+
+    def check_together(self) -> None:
+        super().check_together()
+        if self.threshold is not None:
+            raise InputError("a fit to clicks has no threshold; `rank` limits its components")
