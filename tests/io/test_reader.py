@@ -276,8 +276,11 @@ def test_lines_with_no_id_are_left_out_and_counted(small_batches, caplog):
     ],
 )
 def test_clicks_are_not_read_as_ratings(text):
-    with pytest.raises(InputError, match="look like clicks, which boxnorm does not fit yet"):
+    with pytest.raises(InputError, match=r"a completion needs values\. For clicks, set `implicit`"):
         read(text)
+    clicks = read(text, implicit=True)
+    assert {row for row, _, _ in triples(clicks)} <= set("12ac")
+    assert set(clicks.values) == {1}
 
 
 def test_values_that_look_like_times_can_be_named():

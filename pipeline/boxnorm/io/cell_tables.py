@@ -56,7 +56,7 @@ def read_file(path: Place, layout: Layout, timed: bool) -> Cells:
     if is_matrix(path):
         from boxnorm.io.matrices import read_matrix
 
-        cells = read_matrix(path)
+        cells = read_matrix(path, bool(layout.implicit))
     elif layout.wide:
         with open_reader(path, least_width=2, encoding=layout.encoding) as reader:
             cells = read_wide(reader, layout)
@@ -91,7 +91,7 @@ def read_pairs(
         return pairs_of(read_cells([path], layout))
     with open_reader(path, least_width=2, encoding=layout.encoding) as reader:
         layout = with_id_columns(layout, reader, names)
-        table = reader.read(choose_columns(reader, ("row", "col"), layout))
+        table = reader.read(list(choose_columns(reader, ("row", "col"), layout).values()))
         return table.labels(0), table.labels(1)
 
 
@@ -104,7 +104,8 @@ class LongTables:
     """Reads tables with a measurement on each line, in batches: they need not fit in memory.
 
     A batch has the arrays of `Cells`, but its rows and columns are codes in the order of first
-    appearance. `id_maps` turns those into positions once all is read.
+    appearance. `id_maps` turns those into positions once all is read. Where clicks have no column
+    of counts, each line has the value 1.
     """
 
     def __init__(self, layout: Layout, timed: bool = False) -> None:
@@ -116,10 +117,14 @@ class LongTables:
         self.sides = Vocabulary(), Vocabulary()
         self.names: Sequence[str | None] = ()
 
+    @property
+    def roles(self) -> list[str]:
+        return ["row", "col", "value", *self.extras]
+
     def read(self, path: Place) -> Iterator[Batch]:
-        roles = ["row", "col", "value", *self.extras]
         with open_reader(path, least_width=3, encoding=self.layout.encoding) as reader:
-            columns = choose_columns(reader, roles, self.layout)
+            found = choose_columns(reader, self.roles, self.layout)
+            columns, at = list(found.values()), {role: n for n, role in enumerate(found)}
             self.names = self.names or [reader.names[n] if reader.names else None for n in columns]
             hint = " (or is the table `wide`?)" if reader.width > 3 and not self.is_named else ""
             missing_ids, before = MissingIds(SIDES, hint), len(self.sides[0])
@@ -127,16 +132,27 @@ class LongTables:
             parsers["value"] = NumberParser(reader, self.layout.decimal, self.layout.missing)
             for table in reader.batches(columns):
                 kept = missing_ids.drop_from(table)
-                values = parsers["value"].parse(kept, [2])[0]
+                values = parsers["value"].parse(kept, [2])[0] if "value" in at else None
                 if len(kept):
-                    yield self._batch(kept, values, parsers)
+                    yield self._batch(kept, values, parsers, at)
             if hint and len(self.sides[0]) - before == missing_ids.lines - missing_ids.count > 3:
                 log.warning(f"{reader.name}: every row id occurs just once{hint}")
 
-    def _batch(self, table: RawTable, values: Floats, parsers: dict[str, NumberParser]) -> Batch:
+    def _batch(
+        self,
+        table: RawTable,
+        values: Floats | None,
+        parsers: dict[str, NumberParser],
+        at: dict[str, int],
+    ) -> Batch:
         rows, cols = (side.codes(table[n].chunk(0)) for n, side in enumerate(self.sides))
-        batch = {"rows": rows, "cols": cols, "values": values}
-        for n, role in enumerate(self.extras, 3):
+        batch = {
+            "rows": rows,
+            "cols": cols,
+            "values": np.ones(len(table)) if values is None else values,
+        }
+        for role in self.extras:
+            n = at[role]
             dated = role == "time" and holds_dates(table, n)
             column = parse_times(table, n) if dated else parsers[role].parse(table, [n])[0]
             if (bad := np.isnan(column) | ((column < 0) & (role == "weight"))).any():

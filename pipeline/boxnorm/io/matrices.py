@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from boxnorm.data.cells import Cells, numbers
 from boxnorm.data.ids import IdMap
 from boxnorm.errors import InputError
+from boxnorm.io.headers import NoValues
 from boxnorm.io.unpacking import Unpacked, check_members, suffix, unpacked
 from boxnorm.storage.filesystem import Place
 
@@ -20,11 +21,14 @@ DIGITS = b"0123456789+- \t\r\n"
 LONG_SIDE = 1_000_000  # beyond this and the count of values, a side keeps only the ids in use
 
 
-def read_matrix(place: Place) -> Cells:
-    """The stored entries, zeros too. Ids are the file's indices: from 1, or in an .npz from 0."""
+def read_matrix(place: Place, implicit: bool = False) -> Cells:
+    """The stored entries, zeros too. Ids are the file's indices: from 1, or in an .npz from 0.
+
+    If `implicit`, a pattern without values is read as ones.
+    """
     with unpacked(place) as file:
         first = int(suffix(file.path) == ".mtx")
-        matrix = (read_market if first else read_npz)(file)
+        matrix = read_market(file, implicit) if first else read_npz(file)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise InputError(f"{place} must hold a matrix of real numbers")
     log.info(f"{place}: a {matrix.shape[0]:,} x {matrix.shape[1]:,} matrix, with ids from {first}")
@@ -42,11 +46,11 @@ def read_matrix(place: Place) -> Cells:
     return Cells(row_ids, col_ids, rows, cols, numbers(values, str(place), len(rows)))
 
 
-def read_market(file: Unpacked) -> np.ndarray | scipy.sparse.sparray:
+def read_market(file: Unpacked, implicit: bool) -> np.ndarray | scipy.sparse.sparray:
     try:
         _, _, entries, _, field, _ = scipy.io.mminfo(file.path)
-        if field == "pattern":
-            raise InputError(f"{file.name} says which cells are filled, but holds no values")
+        if field == "pattern" and not implicit:
+            raise NoValues(file.name, "says which cells are filled, but holds no values")
         if entries > 2 * file.path.stat().st_size:
             raise InputError(f"{file.name} is cut short: it announces {entries:,} values")
         check_characters(file, DIGITS if "integer" in field else DIGITS + b".eEnNaAiIfF")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
@@ -38,6 +39,14 @@ def column(holds: str) -> str | None:
     return setting(None, kind, f"The column of {holds}, by name or by number from 1.", "COLUMN")
 
 
+def implicit_setting(flag: str | None) -> Any:
+    doc = (
+        "The data are clicks or other events, and any values count them. Left out, a table with "
+        "no values, or with one value throughout, is taken for clicks."
+    )
+    return setting(None, SWITCH | NONE, doc, flag)
+
+
 @dataclass(eq=False, repr=False)
 class Layout(Settings):
     row_column: str | None = column("row ids")
@@ -47,6 +56,7 @@ class Layout(Settings):
     time_column: str | None = column("times (numbers or ISO dates)")
     task: str | None = column("task labels, for multitask learning")
     target: str | None = column("the tasks' targets")
+    implicit: bool | None = implicit_setting(flag=None)  # beside a model, its kind decides
     wide: bool = setting(
         False, SWITCH, "The table has a line for each row and a field for each column."
     )
@@ -72,5 +82,6 @@ class Layout(Settings):
             raise InputError("in a wide table, `missing` must be a number")
         if bool(self.task) != bool(self.target):
             raise InputError("a multitask table needs both `task` and `target`")
-        if self.task and (self.wide or self.row_column or self.col_column or self.value_column):
+        columns = self.row_column or self.col_column or self.value_column
+        if self.task and (self.wide or columns or self.implicit is not None):
             raise InputError("`task` and `target` do not go with the options for a table of cells")
