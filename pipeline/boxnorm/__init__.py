@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from boxnorm.imputation.estimator import Imputer
     from boxnorm.multitask.estimators import MultitaskClassifier, MultitaskRegressor
     from boxnorm.norms import Box, KSupport, Ordered
+    from boxnorm.recommendation.estimator import Recommender
     from boxnorm.regression.estimators import KSupportRegressor, MatrixRegressor
     from boxnorm.tracking.autologging import autolog
     from boxnorm.tracking.publishing import publish
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 # Each is imported when first used, so that the command line and Dask's workers start quickly.
 _HOMES = {
     "MatrixCompletion": "completion.estimator",
+    "Recommender": "recommendation.estimator",
     "Imputer": "imputation.estimator",
     "MultitaskRegressor": "multitask.estimators",
     "MultitaskClassifier": "multitask.estimators",
@@ -58,6 +60,7 @@ __all__ = [
     "MultitaskClassifier",
     "MultitaskRegressor",
     "Ordered",
+    "Recommender",
     "StorageError",
     "TrackingError",
     "__version__",

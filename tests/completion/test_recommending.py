@@ -10,14 +10,16 @@ from sklearn.metrics import ndcg_score
 
 from boxnorm import InputError, MatrixCompletion, load
 from boxnorm.completion.migrations import lifted
-from boxnorm.completion.model import observed, recommending
+from boxnorm.completion.model import observed
 from boxnorm.data.cells import Cells
 from boxnorm.linalg import top_k
+from boxnorm.recommendation import histories, lists
 from boxnorm.storage.store import StoredBlock, ingest
 from samples import FIXED, every_pair, planted
 
 BOX = {"lam": 0.1, "k": 2, "a": 0.05, "rank": None, "pattern": 0, "clip": False}
 PATTERN = {"pattern": 8, "row_pattern_strength": 0.3, "col_pattern_strength": 0.2}
+BY_PREDICTION = {"order": "prediction"}
 TALL, WIDE = (90, 70), (30, 150)
 
 
@@ -28,10 +30,10 @@ def shape(request):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(recommending, "BATCH_LINES", 100)
-    monkeypatch.setattr(recommending, "SPAN", 33)
-    monkeypatch.setattr(top_k, "TILE_ROWS", 4)
-    monkeypatch.setattr(top_k, "TILE", 4 * 66)
+    monkeypatch.setattr(lists, "BATCH_LINES", 100)
+    monkeypatch.setattr(histories, "KEPT_BLOCKS", 0)
+    monkeypatch.setattr(top_k, "TILE_ROWS", 5)
+    monkeypatch.setattr(top_k, "TILE", 16 * 40)
     monkeypatch.setattr(observed, "KEPT_BLOCKS", 0)
 
 
@@ -46,7 +48,8 @@ def expected(model, rows, cols, barred, n):
     lines = pd.DataFrame([(i, j) for i in rows for j in cols if (i, j) not in barred])
     lines = lines.set_axis(["row", "col"], axis=1).assign(score=model.predict(lines))
     ranked = (lines[lines.row == i].sort_values(["score", "col"], ascending=[0, 1]) for i in rows)
-    return pd.concat([own.head(n) for own in ranked], ignore_index=True)
+    best = pd.concat([own.head(n) for own in ranked], ignore_index=True)
+    return best.assign(prediction=best.score)
 
 
 def as_set(pairs):
@@ -61,14 +64,14 @@ def test_it_agrees_with_a_sort_of_all_predictions(shape, small_pieces, settings,
     features = pd.DataFrame(np.random.default_rng(0).standard_normal((2 * shape[1] + 3, 2)))
     model = from_store(pairs, values, features, **settings, col_feature_strength=0.2)
     rated, cols = as_set(pairs) if exclude_rated else set(), range(len(features))
-    whole = model.recommend(n=7, exclude_rated=exclude_rated)
+    whole = model.recommend(n=7, exclude_rated=exclude_rated, **BY_PREDICTION)
     pd.testing.assert_frame_equal(whole, expected(model, model.row_ids_, cols, rated, 7))
-    parts = list(model.iter_recommend(n=7, exclude_rated=exclude_rated))
+    parts = list(model.iter_recommend(n=7, exclude_rated=exclude_rated, **BY_PREDICTION))
     assert len(parts) > 1 and pd.concat(parts, ignore_index=True).equals(whole)
 
     rows, more = [40, 999, 2, 58, 1001], np.array([*as_set(whole.iloc[::2, :2]), (999, 4)])
     options = {"candidates": [*range(3, 120), 5000], "exclude": {8, 9}, "exclude_pairs": more}
-    some = model.recommend([*rows, 2], 60, exclude_rated=exclude_rated, **options)
+    some = model.recommend([*rows, 2], 60, exclude_rated=exclude_rated, **BY_PREDICTION, **options)
     allowed = set(range(3, 120)) - {8, 9}
     pd.testing.assert_frame_equal(some, expected(model, rows, allowed, rated | as_set(more), 60))
 
@@ -76,14 +79,14 @@ def test_it_agrees_with_a_sort_of_all_predictions(shape, small_pieces, settings,
 def test_a_store_is_read_once_and_only_where_needed(shape, monkeypatch):
     model, loads = from_store(*planted(*shape), **FIXED), []
     read = StoredBlock.load
-    monkeypatch.setattr(observed, "KEPT_BLOCKS", 0)
+    monkeypatch.setattr(histories, "KEPT_BLOCKS", 0)
     monkeypatch.setattr(StoredBlock, "load", lambda s: loads.append(s.first_row) or read(s))
-    model.recommend(exclude_rated=False)
+    model.recommend(exclude_rated=False, **BY_PREDICTION)
     assert loads == []
-    model.recommend()
+    model.recommend(**BY_PREDICTION)
     assert len(loads) == len(set(loads)) > 4
     loads.clear()
-    model.recommend(3)
+    model.recommend(3, **BY_PREDICTION)
     assert len(loads) == (1 if shape == TALL else len(set(loads)))
 
 
@@ -92,19 +95,22 @@ def test_a_row_with_two_unrated_columns_asked_for_five_gets_two(size):
     pairs = every_pair(*size)
     pairs = pairs[(pairs[:, 0] != 2) | ~np.isin(pairs[:, 1], [1, 4])]
     model = MatrixCompletion(**FIXED).fit(pairs, pairs[:, 1] + 0.1 * pairs[:, 0])
-    assert model.recommend(n=5)[["row", "col"]].to_numpy().tolist() == [[2, 4], [2, 1]]
+    assert model.recommend(n=5, **BY_PREDICTION)[["row", "col"]].to_numpy().tolist() == [
+        [2, 4],
+        [2, 1],
+    ]
     for nothing in (model.recommend(0), model.recommend([]), model.recommend(2, candidates=[])):
-        assert (len(nothing), list(nothing)) == (0, ["row", "col", "score"])
+        assert (len(nothing), list(nothing)) == (0, ["row", "col", "score", "prediction"])
 
 
 def test_ties_go_to_the_first_column_and_ranks_ignore_the_clip():
     pairs, values = planted()
     with pytest.raises(InputError, match="clicks"):
-        MatrixCompletion().fit(pairs, np.ones(len(pairs))).recommend(5)
+        MatrixCompletion().fit(pairs, np.ones(len(pairs))).recommend(5, **BY_PREDICTION)
     flat = MatrixCompletion(**FIXED, clip=False).fit(pairs, np.ones(len(pairs)))
-    assert flat.recommend(5, 4, exclude_rated=False).col.tolist() == [0, 1, 2, 3]
+    assert flat.recommend(5, 4, exclude_rated=False, **BY_PREDICTION).col.tolist() == [0, 1, 2, 3]
     model = MatrixCompletion(**FIXED).fit(pairs, np.clip(values, 2, 4))
-    best = model.recommend(n=3, exclude_rated=False)
+    best = model.recommend(n=3, exclude_rated=False, **BY_PREDICTION)
     assert best.score.max() > 4 and best.score.is_unique
     assert np.array_equal(model.predict(best[["row", "col"]]), best.score.clip(2, 4))
 
@@ -114,7 +120,7 @@ def test_ids_come_back_as_they_went_in():
     users = np.array(["007", "7", "NA", "a,b", "=1", "é", str(2**63 + 1), " x"], object)
     frame = pd.DataFrame({"user": users[pairs[:, 0]], "item": pairs[:, 1] + 2**60})
     model = MatrixCompletion(**FIXED).fit(frame, values)
-    best = model.recommend(users, 5, exclude_rated=False)
+    best = model.recommend(users, 5, exclude_rated=False, **BY_PREDICTION)
     assert best.row.unique().tolist() == users.tolist()
     assert set(best.col) == {2**60 + j for j in range(5)}
     assert model.recommend("007").equals(model.recommend(pd.Series(["007"])))
@@ -142,12 +148,14 @@ def test_a_fitted_row_served_as_new_gets_its_own_scores(shape, settings, format_
     model = load("model")
     if format_1:
         model._fit = lifted(replace(model._fit, model=replace(model._fit.model, priors=None)))
-    before = model.recommend(n=shape[1], exclude_rated=False)
-    new = model.recommend_new(pairs, 50 * values, shape[1], weights, exclude_rated=False)
+    before = model.recommend(n=shape[1], exclude_rated=False, **BY_PREDICTION)
+    new = model.recommend_new(
+        pairs, 50 * values, shape[1], weights, exclude_rated=False, **BY_PREDICTION
+    )
     both = before.merge(new, on=["row", "col"])
     assert len(both) == np.prod(shape)
     assert both.score_y.to_numpy() == pytest.approx(both.score_x.to_numpy(), abs=0.01)
-    assert model.recommend(n=shape[1], exclude_rated=False).equals(before)
+    assert model.recommend(n=shape[1], exclude_rated=False, **BY_PREDICTION).equals(before)
 
 
 def test_a_new_row_gets_what_its_few_ratings_suggest(caplog):
@@ -182,7 +190,10 @@ def test_ranking_scores_agree_with_scikit_learn(shape, small_pieces):
         scipy.sparse.coo_array((np.ones(mask.sum()), pairs[mask].T), shape).toarray()
         for mask in (~tested, tested & (values >= 4))
     )
-    rows, found = liked.any(axis=1), model.ranking_scores(pairs[tested], values[tested], 5, 4)
+    rows, found = (
+        liked.any(axis=1),
+        model.ranking_scores(pairs[tested], values[tested], 5, 4, **BY_PREDICTION),
+    )
     for prefix, scores in {
         "": model.predict(every_pair(*shape)).reshape(shape),
         "popularity_": rated.sum(axis=0) - 1e-6 * np.arange(shape[1]),

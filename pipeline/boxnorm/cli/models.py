@@ -153,43 +153,44 @@ def recommend_flags(parser: ArgumentParser) -> None:
 
 def run_recommend(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.tables import print_tables
-    from boxnorm.completion.loading import load_completion
-    from boxnorm.completion.model.fold_in import with_new_rows
-    from boxnorm.completion.model.ranking_metrics import ranking_scores
-    from boxnorm.completion.model.recommending import Recommender, Request, similar
-    from boxnorm.fitting.outliers import without_gross
+    from boxnorm.fitting.persistence import load_fit
     from boxnorm.io.model_inputs import read_id_list, read_like, read_pairs_like
     from boxnorm.io.options import check_options
+    from boxnorm.recommendation.list_model import list_model_of
+    from boxnorm.recommendation.lists import Request, TopLists
+    from boxnorm.recommendation.testing import ranking_scores
 
-    fit, layout = load_completion(args.model), settings_from(args, Layout)
+    fit, layout = load_fit(args.model, lasting=True), settings_from(args, Layout)
     lists = args.rows, args.candidates, args.exclude
     check_options(layout, [args.test, args.new], pairs=[args.exclude_pairs], ids=lists)
-    model, n_jobs = fit.model, settings_from(args, CompletionSettings).n_jobs
-    names, ids = model.id_names, args.row
+    model = list_model_of(fit, settings_from(args, CompletionSettings).n_jobs)
+    (row_ids, col_ids), ids = model.ids, args.row
+    names = row_ids.name, col_ids.name
     if fit.facts.get("holdout_kept") and not (args.test or args.new) and args.similar is None:
         log.warning("the model has not seen its --holdout, so it may offer those rated columns")
 
     pairs = read_pairs_like(args.exclude_pairs, layout, names) if args.exclude_pairs else None
     candidates, excluded = (
-        read_id_list(path, "col", model.cols.ids, layout) if path else None
+        read_id_list(path, "col", col_ids, layout) if path else None
         for path in (args.candidates, args.exclude)
     )
-    request = Request(args.top, not args.include_rated, candidates, excluded, pairs)
+    request = Request(
+        args.top, not args.include_rated, candidates, excluded, pairs, relevant=args.relevant
+    )
+    of_cells = replace(layout, implicit=model.implicit)
     if args.test:
-        test = read_like(args.test, layout, names)
-        scores = ranking_scores(model, test, request, args.relevant, n_jobs)
+        scores = ranking_scores(model, read_like(args.test, of_cells, names), request)
         show(args, scores, describe_ranking(scores))
         return
     if args.similar is not None:
-        finder = similar(model, args.similar or None, request, n_jobs)
-        print_tables(args, notes, finder.tables(("col", "similar")), {})
+        similar = model.similarity().lists(args.similar or None, request, model.n_jobs)
+        print_tables(args, notes, similar.tables(), {})
         return
-    if args.new:
-        model = with_new_rows(model, without_gross(read_like(args.new, layout, names), fit))
-    elif args.rows:
-        ids = read_id_list(args.rows, "row", model.rows.ids, layout)
-    recommender = Recommender(model, ids, request, n_jobs)
-    print_tables(args, notes, recommender.tables(), {"n_unknown": recommender.n_unknown})
+    new = read_like(args.new, of_cells, names) if args.new else None
+    if args.rows:
+        ids = read_id_list(args.rows, "row", row_ids, layout)
+    top = TopLists(model.ranker(request, new), ids, request, model.n_jobs)
+    print_tables(args, notes, top.tables(), {"n_unknown": top.n_unknown})
 
 
 def describe_ranking(scores: dict[str, Any]) -> str:
@@ -239,20 +240,20 @@ def run_update(args: Namespace, notes: Notes) -> None:
 
 def update_once(args: Namespace, notes: Notes) -> dict[str, Any]:
     from boxnorm.cli.connections import client_for, fit_tracker
-    from boxnorm.completion.loading import load_completion
-    from boxnorm.completion.model.priors import tables_of
-    from boxnorm.completion.update import Update
     from boxnorm.experiments.single_fit import Saver
-    from boxnorm.fitting.persistence import check_updates_held, seal_at
+    from boxnorm.fitting.persistence import check_updates_held, load_fit, seal_at
+    from boxnorm.fitting.update import update_for
     from boxnorm.io.model_inputs import read_like
     from boxnorm.io.options import check_options
+    from boxnorm.io.side_features import tables_of
     from boxnorm.storage.archive import check_replaceable
     from boxnorm.storage.filesystem import located
 
     layout, out = settings_from(args, Layout), args.out or args.model
     sides = args.row_features, args.col_features
     check_options(layout, [args.file, args.test], ids=sides, timed=bool(args.file))
-    earlier = load_completion(args.model)
+    earlier = load_fit(args.model, lasting=True)
+    update = update_for(earlier)
     if layout.time_column and not earlier.cells().has_times:
         raise ignored("--time-column", "the model's cells have no times")
     check_replaceable(out, "model")
@@ -263,7 +264,7 @@ def update_once(args: Namespace, notes: Notes) -> dict[str, Any]:
         untimed = replace(layout, time_column=None)
         test = read_like(args.test, untimed, earlier.model.id_names) if args.test else None
         tables = tables_of(args.row_features, args.col_features, layout.encoding)
-        pending = Update(earlier, earlier.settings | given, more, tables, test)
+        pending = update(earlier, earlier.settings | given, more, tables, test)
         if str(located(out)) not in earlier.seals:
             allowed = replaces, *earlier.seals.values()
             replaces = check_updates_held(out, pending.inputs.data, allowed)

@@ -7,10 +7,12 @@ from typing import Self
 
 import numpy as np
 
+from boxnorm.completion.lists import RatingLists
 from boxnorm.completion.migrations import lifted
 from boxnorm.completion.model.cold_start import with_cold_start
 from boxnorm.completion.model.export import export
 from boxnorm.completion.model.factored import FactoredModel
+from boxnorm.completion.model.habits import LazyHabits
 from boxnorm.completion.solving.objective import Objective
 from boxnorm.completion.solving.offsets import TwoWayLayout
 from boxnorm.completion.solving.optimizer import CompletionOptimizer
@@ -31,15 +33,14 @@ from boxnorm.completion.testing import (
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.sampling import sample_rows
-from boxnorm.errors import InputError
 from boxnorm.fitting.problem import Context, Problem, stated_tails, suspect_tails
 from boxnorm.fitting.registry import Entry
 from boxnorm.fitting.result import Summary
 from boxnorm.linalg.factors import Array
 from boxnorm.losses.tails import Tails
-from boxnorm.metrics.pointwise import Errors
 from boxnorm.metrics.scorer import Scorer
 from boxnorm.norms import Penalty
+from boxnorm.recommendation.testing import tested_ranking
 from boxnorm.search.sampled import sample_share
 from boxnorm.settings import AUTO, CompletionSettings
 from boxnorm.settings.recipe import Data
@@ -98,12 +99,6 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
 
     def describe(self) -> Summary:
         training = self.training
-        is_constant = not self.value_range and training.n_cells > 1 and training.center != "none"
-        if is_constant and not self.context.inputs.may_be_constant:
-            raise InputError(
-                f"every value is {training.low:g}, so these look like clicks, which boxnorm does "
-                "not fit yet; it needs values that differ, such as ratings"
-            )
         if repeats := training.n_observed - training.n_cells:
             log.warning(f"{repeats:,} of the training measurements repeat a cell; each one counts")
         return Summary(
@@ -161,19 +156,29 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
     ) -> FactoredModel:
         assert isinstance(optimizer, CompletionOptimizer)
         model = export(optimizer.objective, point, choice, self.tables, self.bounds)
-        return with_cold_start(model, self.tables, self.training, self.context.seed)
+        model = with_cold_start(model, self.tables, self.training, self.context.seed)
+        return replace(model, habits=LazyHabits(self.n_observed, self.settings.n_jobs))
 
     def check_test(self, test: Cells) -> None:
         super().check_test(test)
         refuse_training_cells(self.data, test, self.executor)
 
-    def test(self, test: Cells | Dataset, point: Point, model: FactoredModel) -> tuple[Errors, int]:
-        """A holdout is scored where it lies."""
+    def test(
+        self, test: Cells | Dataset, point: Point, model: FactoredModel, validation: float | None
+    ) -> Summary:
+        """A holdout's errors are found where it lies."""
         if isinstance(test, Cells):
-            return model.errors(test), count_unknown(test, self.training, self.tables)
-        held = HeldCells(self.executor, test)
-        errors = model_scorer(held).errors(model, [model.rank])[0]
-        return errors, count_held_unknown(held, self.training, self.tables)
+            errors, unknown = model.errors(test), count_unknown(test, self.training, self.tables)
+        else:
+            held = HeldCells(self.executor, test)
+            errors = model_scorer(held).errors(model, [model.rank])[0]
+            unknown = count_held_unknown(held, self.training, self.tables)
+        facts, settings = self.reported(errors, unknown), self.settings
+        if settings.top is None:
+            return facts
+        fit = Summary(validation_rmse=validation)
+        lists = RatingLists(model, settings.recorded(), fit, settings.n_jobs)
+        return tested_ranking(lists, test, settings.top, self.executor, self.context.seed) | facts
 
     @cached_property
     def layout(self) -> TwoWayLayout:
@@ -236,5 +241,7 @@ ENTRY = Entry(
     FactoredModel,
     lifted,
     predictor="boxnorm.completion.serving:CompletionPredictor",
+    lists="boxnorm.completion.lists:RatingLists",
+    update="boxnorm.completion.update:CompletionUpdate",
     unused=unused_settings,
 )

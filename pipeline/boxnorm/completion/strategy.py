@@ -67,7 +67,7 @@ class CompletionStrategy(Strategy):
         try:
             rival.find_level_and_rank()
         finally:
-            self.best = min(self.best, rival.best, key=lambda trial: trial.validation_rmse)
+            self.best = min(self.best, rival.best, key=lambda trial: trial.error)
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         idle = axis.name in PATTERN_STRENGTHS and not self.best.position["pattern"]
@@ -106,9 +106,7 @@ class CompletionStrategy(Strategy):
         for cliff in np.argsort(-drops)[:MAX_CLIFFS]:
             if drops[cliff] > CLIFF:
                 capped = self.attempt({"rank": int(cliff) + 1, **lower}, near=start)
-                if (
-                    start.validation_rmse < capped.validation_rmse < 1.02 * start.validation_rmse
-                ):  # perhaps one short
+                if start.error < capped.error < 1.02 * start.error:  # perhaps one short
                     self.attempt({"rank": int(cliff) + 2, **lower}, near=start)
         if self.best is not start:
             self.along(self.level, shrink=2.5)
@@ -134,10 +132,10 @@ class CompletionStrategy(Strategy):
         stripped = replace(self.best, points=[point.truncated(0) for point in self.best.points])
         bare = self.trials.run(self.best.position | self.space.bare(), stripped)
         offsets = CompletionStrategy(self.trials, bare, self.deadline)
-        if self.best.validation_rmse > 0.98 * bare.validation_rmse:
+        if self.best.error > 0.98 * bare.error:
             offsets.along(BIAS_RIDGE)
         luck = max(1e-3, 3 / sum(fold.scorer.count for fold in self.trials.folds))
-        if self.best.validation_rmse >= offsets.best.validation_rmse * (1 - luck):
+        if self.best.error >= offsets.best.error * (1 - luck):
             self.warning = "validation shows no low-rank structure, so the model holds only offsets"
             self.best = offsets.best
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
 from boxnorm.completion.model.pairs import score_pairs
-from boxnorm.completion.model.priors import Tables
 from boxnorm.completion.solving.scoring import HeldCells
 from boxnorm.completion.solving.training import Bounds, Training
 from boxnorm.data.blocks import Block, BlockSource, Dataset
@@ -14,6 +13,7 @@ from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.errors import InputError
 from boxnorm.execution import Executor, Sharded
+from boxnorm.io.side_features import Tables
 from boxnorm.linalg.factors import Array
 from boxnorm.metrics.scorer import Scorer
 

@@ -70,6 +70,12 @@ class IdMap:
         return as_counts(pa.array(as_labels(self.labels))) if len(self) else None
 
     @cached_property
+    def plain(self) -> pa.Array:
+        """The labels as an answer gives them: whole numbers if all of them are, and else text."""
+        numbers = self.labels if self.labels.dtype.kind in "iu" else self.numbers
+        return self.text if numbers is None else pa.array(numbers)
+
+    @cached_property
     def _table(self) -> NDArray[np.int32] | None:
         """The position of each whole number from the first label on, if the labels lie close."""
         numbers = self.numbers

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from boxnorm.completion.model.priors import Tables, tables_of
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.experiments.jobs.attempt import Attempt
@@ -20,7 +19,7 @@ from boxnorm.fitting.problem import Inputs
 from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit
 from boxnorm.io.options import check_options
-from boxnorm.io.side_features import Features
+from boxnorm.io.side_features import Features, Tables, tables_of
 from boxnorm.io.sources import listed, open_source, read_sources
 from boxnorm.search.trials import Trial
 from boxnorm.settings.recipe import Data
@@ -51,9 +50,7 @@ class SingleFit:
             test = read_sources([recipe.fit.test], replace(layout, time_column=None), data.schema)
         refit = bool(self.out and recipe.fit.holdout and not recipe.fit.keep_holdout)
         test_on = test or recipe.fit.holdout
-        self.inputs = Inputs(
-            data, *side_features(layout), test_on, refit_holdout=refit, may_be_constant=False
-        )
+        self.inputs = Inputs(data, *side_features(layout), test_on, refit_holdout=refit)
         self.replaces = check_updates_held(self.out, data, [replaces]) if self.out else None
 
     def fingerprint(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from boxnorm.data.blocks import Dataset, block_count
 from boxnorm.data.cells import Cells
@@ -20,6 +20,7 @@ from boxnorm.fitting.problem import Context, Inputs
 from boxnorm.fitting.registry import AnyProblem, MakeProblem, entry_for
 from boxnorm.fitting.result import Fit, Model, Summary
 from boxnorm.fitting.splitter import Splitter
+from boxnorm.metrics.pointwise import Errors
 from boxnorm.search.choice import Choice
 from boxnorm.search.sampled import carried_over
 from boxnorm.search.trials import Trial, Trials
@@ -45,7 +46,7 @@ class Plan:
     problem: AnyProblem
     choice: Choice
     start: Start | None = None
-    validation_rmse: float | None = None
+    validation: float | None = None
     warning: str = ""
     validation_mae: float = 0.0  # on all the validation values as they are
     optimizer: Optimizer[Any] | None = None
@@ -123,9 +124,7 @@ class Driver:
         plan = plan or self._plan(problem)
         if plan.warning:
             log.warning(plan.warning)
-        self.progress = replace(
-            self.progress, choice=plan.choice, validation_rmse=plan.validation_rmse
-        )
+        self.progress = replace(self.progress, choice=plan.choice, validation=plan.validation)
         model, solution, tested = self._solve(plan, test)
         facts |= more | tested
         if isinstance(test, Dataset):
@@ -141,8 +140,8 @@ class Driver:
         facts |= self._outliers(plan.problem)
 
         progress = self.progress
+        facts |= cast(Summary, {f"validation_{problem.metric}": progress.validation})
         facts |= model.facts | Summary(
-            validation_rmse=progress.validation_rmse,
             trials=len(progress.trials),
             objective=float(solution.objective),
             gap=None if solution.gap is None else float(solution.gap),
@@ -174,9 +173,7 @@ class Driver:
             problem = problem.under_loss_of(known.choice)
             if known.trials and not self.settings.refit:
                 problem = self.splitter.folds(problem, problem.data)[0][0]
-            return Plan(
-                problem, known.choice, next(iter(known.starts), None), known.validation_rmse
-            )
+            return Plan(problem, known.choice, next(iter(known.starts), None), known.validation)
         if (robust := problem.with_huber_loss()) is None:
             return self._search(problem, SEARCH_SHARE)
         tails = robust.tails
@@ -209,12 +206,13 @@ class Driver:
         )
         search = problem.strategy.search(trials, self._deadline(time_share))
         best, kept = search.best, problem if self.settings.refit else first
-        plan = Plan(kept, best.choice, best.points[0], best.validation_rmse, search.warning)
+        plan = Plan(kept, best.choice, best.points[0], best.validation, search.warning)
         if compares:
             errors = add_up(
                 part.scorer(held).errors(point, [len(point.spectrum)])[0]
                 for (part, held, _), point in zip(folds, best.points, strict=True)
             )
+            assert isinstance(errors, Errors)
             plan.validation_mae = errors.absolute / errors.weight
         if sample:
             growth = problem.data.shape[0] / sample.shape[0]
@@ -238,8 +236,7 @@ class Driver:
                     point = optimizer.threshold(point, choice.threshold)
                 model = problem.model(optimizer, point, choice)
                 if test is not None:
-                    errors, tested["n_test_unknown"] = problem.test(test, point, model)
-                    tested |= errors.reported(problem.value_range)
+                    tested = problem.test(test, point, model, self.progress.validation)
                 return model, solution, tested
             except StateLost:
                 plan.start = solution.point.outline()
@@ -266,7 +263,7 @@ class Driver:
         known = self.progress
         before = known.trials[: trial.index]
         if trial not in known.trials:
-            is_best = all(trial.validation_rmse < other.validation_rmse for other in before)
+            is_best = all(trial.error < other.error for other in before)
             starts = tuple(point.outline() for point in (trial.points if is_best else known.starts))
             self._advance(
                 replace(known, trials=(*before, replace(trial, points=[])), starts=starts)

@@ -24,7 +24,7 @@ class Progress:
     seconds: float = 0.0
     trials: tuple[Trial, ...] = ()  # without their points
     choice: Choice | None = None
-    validation_rmse: float | None = None
+    validation: float | None = None  # the best trial's
     rounds: tuple[Round, ...] = ()
     starts: tuple[Outline, ...] = ()
 

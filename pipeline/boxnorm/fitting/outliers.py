@@ -9,7 +9,7 @@ import numpy as np
 from boxnorm.data.blocks import Block, BlockSource, Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.execution import Executor
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import Summary, usual_range
 from boxnorm.losses.tails import GAP
 from boxnorm.settings import AUTO
 
@@ -36,15 +36,14 @@ def are_isolated(cells: Cells) -> bool:
     return len(cells) <= FEW and all(np.bincount(ids).max() < 3 for ids in (cells.rows, cells.cols))
 
 
-def without_gross(cells: Cells, fit: Fit[Any]) -> Cells:
-    """New rows' measurements, less the gross ones if the fit's settings would leave such out.
+def without_gross(cells: Cells, given: dict[str, Any], facts: Summary) -> Cells:
+    """New rows' measurements, less the gross ones if a fit's `given` settings leave such out.
 
     A gross one lies far from the training values and from its own row's median, which may have an
     offset of any size.
     """
-    given = fit.settings
     is_open = given.get("loss") == given["lam"] == AUTO or given.get("loss") == "huber"
-    low, high = fit.usual_range() or (0.0, 0.0)
+    low, high = usual_range(facts) or (0.0, 0.0)
     if not (is_open and given.get("delta") == AUTO and low < high):
         return cells
     import pandas as pd

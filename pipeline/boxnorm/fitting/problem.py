@@ -13,11 +13,12 @@ from boxnorm.fitting.result import Model, Summary
 from boxnorm.io.side_features import Features
 from boxnorm.losses.tails import Tails
 from boxnorm.metrics.pointwise import Errors
-from boxnorm.metrics.scorer import Scorer
+from boxnorm.metrics.scorer import Scorer, Sums, Validator
 from boxnorm.norms import Penalty
 from boxnorm.search.choice import C
 from boxnorm.search.space import Space
 from boxnorm.search.strategy import Strategy
+from boxnorm.search.trials import MAX_ROUNDS
 from boxnorm.settings import AUTO, FitSettings
 from boxnorm.settings.robust import RobustSettings
 from boxnorm.solver.optimizer import Optimizer, P
@@ -37,7 +38,6 @@ class Inputs:
 
     The settings' `split_by` says how a fraction is taken.
     With `refit_holdout`, that fraction joins the training data once it has tested the model.
-    A command does not take one value throughout for ratings, and so unsets `may_be_constant`.
     """
 
     data: Cells | Dataset
@@ -45,7 +45,6 @@ class Inputs:
     col_features: Features | None = None
     test: Cells | float | None = None
     refit_holdout: bool = False
-    may_be_constant: bool = True
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,8 @@ class Problem(Protocol[P, C, M]):
     """
 
     strategy: ClassVar[type[Strategy]] = Strategy
+    metric: ClassVar[str] = "rmse"  # that validates
+    trial_rounds: ClassVar[int] = MAX_ROUNDS  # the most that a search spends on one trial
 
     data: Dataset
     n_observed: int
@@ -89,7 +90,7 @@ class Problem(Protocol[P, C, M]):
         """The solver's steps for these settings. A search may bring its own `penalty`."""
 
     @abstractmethod
-    def scorer(self, held_out: Dataset, validates: bool = False) -> Scorer[P]:
+    def scorer(self, held_out: Dataset, validates: bool = False) -> Validator[P]:
         """One that `validates` does not let a few values decide a search."""
 
     def model_scorer(self, held_out: Dataset) -> Scorer[M] | None:
@@ -100,10 +101,17 @@ class Problem(Protocol[P, C, M]):
     def model(self, optimizer: Optimizer[P], point: P, choice: C) -> M:
         """The solved point in the user's terms, whole on the driver."""
 
-    def test(self, test: Cells | Dataset, point: P, model: M) -> tuple[Errors, int]:
-        """The errors on other measurements or a holdout, and how many have an unknown id."""
+    def test(self, test: Cells | Dataset, point: P, model: M, validation: float | None) -> Summary:
+        """The errors on other measurements or a holdout, and how many have an unknown id.
+
+        `validation` is the result of the search, if there was one.
+        """
         held_out = test if isinstance(test, Dataset) else self.data.holding(test)
-        return self.scorer(held_out).errors(point, [point.rank])[0], 0
+        return self.reported(self.scorer(held_out).errors(point, [point.rank])[0], 0)
+
+    def reported(self, errors: Sums, n_unknown: int) -> Summary:
+        assert isinstance(errors, Errors)
+        return Summary(n_test_unknown=n_unknown, **errors.reported(self.value_range))
 
     def check_test(self, test: Cells) -> None:
         """Refuse measurements that cannot test a fit to these data."""

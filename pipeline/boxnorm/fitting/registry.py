@@ -21,6 +21,7 @@ MakeProblem = Callable[[Context[Any], Dataset], AnyProblem]
 # Each module has an `ENTRY`, and is imported when that is first needed.
 MODULES = {
     "completion": "boxnorm.completion.problem",
+    "recommendation": "boxnorm.recommendation.problem",
     "multitask": "boxnorm.multitask.problem",
     "linear": "boxnorm.regression.problem",
     "imputer": "boxnorm.imputation.fitting",
@@ -29,9 +30,11 @@ MODULES = {
 
 @dataclass(frozen=True)
 class Entry:
-    """`lift` completes a fit that was read from an older format. `predictor` names the class that
-    serves the models, which is imported only then. `unused` gives each of the problem's own
-    settings that cannot change a fit to some data, with the reason.
+    """`lift` completes a fit that was read from an older format. `unused` gives each of the
+    problem's own settings that cannot change a fit to some data, with the reason.
+
+    `predictor`, `lists` and `update` name the classes that serve the models, give their top lists
+    and update them. Each is imported only when it is needed.
     """
 
     problem: MakeProblem | None  # None if it takes more than the data, so that callers make it
@@ -39,6 +42,8 @@ class Entry:
     model: type[Model]
     lift: Callable[[Fit[Any]], Fit[Any]] = lambda fit: fit
     predictor: str | None = None
+    lists: str | None = None
+    update: str | None = None
     unused: Callable[[Any, Data], dict[str, str]] = lambda settings, data: {}
 
 

@@ -8,19 +8,23 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Floats
 from boxnorm.metrics.pointwise import TestErrors
+from boxnorm.metrics.ranking import TestRanking
 from boxnorm.search.choice import Choice
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round, StopReason
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
 
-class Summary(TestErrors, total=False):
+class Summary(TestErrors, TestRanking, total=False):
     """What is reported of a fit, in terms that JSON can hold. docs/tracking.md explains each."""
 
     n_rows: int
     n_cols: int
     n_observed: int
     n_repeats: int
+    implicit: bool  # whether the values are counts of events
+    n_cells: int
+    n_returns: int
     value_range: tuple[float, float]
     loss: str
     n_outliers: int
@@ -28,6 +32,7 @@ class Summary(TestErrors, total=False):
     seed: int
     trials: int
     validation_rmse: float | None
+    validation_ndcg: float | None
     validation_rmse_new_rows: float
     validation_rmse_new_cols: float
     n_test_unknown: int
@@ -45,6 +50,11 @@ class Summary(TestErrors, total=False):
     n_new_rows: int
     n_new_cols: int
     n_chosen_on: int
+
+
+def usual_range(facts: Summary) -> tuple[float, float] | None:
+    """Of the training values that are not far out. Older models did not record it."""
+    return facts.get("usual_values") or facts.get("value_range")
 
 
 class Model(Protocol):
@@ -113,10 +123,6 @@ class Fit(Generic[M]):
     def summary(self) -> dict[str, Any]:
         return self.choice.described(self.model.rank) | dict(self.facts)
 
-    def usual_range(self) -> tuple[float, float] | None:
-        """Of the training values that are not far out. Older models did not record it."""
-        return self.facts.get("usual_values") or self.facts.get("value_range")
-
     def shortfall(self) -> str | None:
         """What to warn of, if the fit did not converge."""
         if self.facts["converged"]:
@@ -130,8 +136,4 @@ class Fit(Generic[M]):
         return f"stopped ({reason}) with a gap of {gap:.2g}, above tol={tol:g}; {advice}"
 
     def search_results(self) -> list[dict[str, Any]]:
-        return [
-            trial.choice.described(trial.rank)
-            | {"validation_rmse": trial.validation_rmse, "seconds": trial.seconds}
-            for trial in self.trials
-        ]
+        return [trial.choice.described(trial.rank) | trial.result for trial in self.trials]

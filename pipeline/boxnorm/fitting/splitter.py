@@ -90,7 +90,8 @@ class Splitter:
                 if (scorer := part.scorer(held, validates=True)).count:
                     of_models = part.model_scorer(held) if by in WITH_NEW_IDS else None
                     errors = partial(model_errors, part, of_models) if of_models else None
-                    folds.append((part, held, Fold(part.optimizer, scorer, errors)))
+                    fold = Fold(part.optimizer, scorer, errors, part.trial_rounds)
+                    folds.append((part, held, fold))
         too_few = sum(fold.scorer.count for _, _, fold in folds) < MIN_VALIDATION
         return [] if too_few and settings.cv == AUTO else folds
 

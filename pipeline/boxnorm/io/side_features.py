@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from boxnorm.errors import InputError
 from boxnorm.io.headers import find_id_column, is_id_name
 from boxnorm.io.numbers import is_value, parse_numbers
 from boxnorm.io.table_reader import RawTable, open_reader
+from boxnorm.storage.archive import Archive, ArchiveWriter
 from boxnorm.storage.filesystem import Place
 
 if TYPE_CHECKING:
@@ -82,7 +83,23 @@ class Features:
             )
         if not known.all():
             log.info(f"{name} describes {known.sum():,} of the data's {len(ids):,} ids")
-        return self.matrix[positions] * known[:, None]
+        return self.rows_for(ids)
+
+    def rows_for(self, ids: IdMap) -> NDArray[np.float32]:
+        """As `for_ids`, with no checks or remarks."""
+        positions = self.ids.positions(ids.text)
+        return self.matrix[positions] * (positions != UNKNOWN)[:, None]
+
+    def write(self, writer: ArchiveWriter, name: str) -> list[dict[str, Any]]:
+        """Write the arrays under this name, and return the encodings as JSON can hold them."""
+        writer.write(f"{name}/ids", self.ids.labels)
+        writer.write(f"{name}/matrix", self.matrix)
+        return list(map(asdict, self.encodings))
+
+    @classmethod
+    def read(cls, archive: Archive, name: str, encodings: Sequence[dict[str, Any]]) -> "Features":
+        ids, matrix = archive.read(f"{name}/ids"), archive.read(f"{name}/matrix")
+        return cls(IdMap(ids), matrix, [Encoding(**one) for one in encodings])
 
     def updated(self, table: "Features") -> "Features":
         """These features, with those of a new table's ids added or replaced.
@@ -162,3 +179,14 @@ def matrix_of(encodings: Sequence[Encoding], columns: Sequence[Column]) -> NDArr
     parts = [encoding(column) for encoding, column in zip(encodings, columns, strict=True)]
     used = sum(1 for part in parts if part.size)
     return np.hstack(parts) / np.float32(max(used, 1) ** 0.5)
+
+
+Tables = tuple[Features | None, Features | None]  # of the rows, and of the columns
+
+
+def tables_of(rows: Any, cols: Any, encoding: str | None = None) -> Tables:
+    """From the files or frames that the user gave, if any."""
+    return (
+        None if rows is None else Features.of(rows, "row_features", encoding),
+        None if cols is None else Features.of(cols, "col_features", encoding),
+    )

@@ -1,7 +1,7 @@
 """Errors of predicted values, as sums that add up over blocks and folds."""
 
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import ClassVar, TypedDict
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class Errors(Summed):
 
     A sum is None where the `Targets` lack what it needs.
     """
+
+    metric: ClassVar[str] = "rmse"
 
     count: int
     weight: float

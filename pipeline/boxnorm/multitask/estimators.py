@@ -98,7 +98,7 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         check_is_fitted(self)
         cells, fit = self._examples(X, y, task, sample_weight)[0], self._fit
         kept = Dataset.from_cells(fit.cells().cells().followed_by(cells))
-        model = fit.model.with_tasks(without_gross(cells, fit))
+        model = fit.model.with_tasks(without_gross(cells, fit.settings, fit.facts))
         grown = replace(fit, model=model, cells=partial(identity, kept))
         return self._adopt(grown.as_update_of(fit))
 

@@ -13,7 +13,6 @@ from boxnorm.fitting.registry import Entry
 from boxnorm.fitting.result import Summary
 from boxnorm.linalg.factors import Array
 from boxnorm.losses.tails import Tails
-from boxnorm.metrics.pointwise import Errors
 from boxnorm.metrics.scorer import Scorer
 from boxnorm.multitask.model import TaskModel
 from boxnorm.multitask.search import TaskChoice, TaskSpace, TaskStrategy, scales_of
@@ -110,13 +109,17 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
             held_out = self.tails.trimmed(held_out)
         return example_scorer(self.training, held_out, validates)
 
-    def test(self, test: Cells | Dataset, point: TaskPoint, model: TaskModel) -> tuple[Errors, int]:
+    def test(
+        self, test: Cells | Dataset, point: TaskPoint, model: TaskModel, validation: float | None
+    ) -> Summary:
         is_seen = np.concatenate(self.executor.total(seen_tasks, self.training.examples))
         if isinstance(test, Dataset):
             unseen = split_by_ids(test, ~is_seen, np.ones(len(test.col_ids), bool))[0]
-            return self.scorer(test).errors(point, [point.rank])[0], self.scorer(unseen).count
+            errors = self.scorer(test).errors(point, [point.rank])[0]
+            return self.reported(errors, self.scorer(unseen).count)
         tasks = test.observed().under(self.data.row_ids, self.data.col_ids).rows
-        return model.errors(test), int(np.count_nonzero(~np.append(is_seen, False)[tasks]))
+        n_unseen = int(np.count_nonzero(~np.append(is_seen, False)[tasks]))
+        return self.reported(model.errors(test), n_unseen)
 
     def model(
         self, optimizer: Optimizer[TaskPoint], point: TaskPoint, choice: TaskChoice

@@ -49,7 +49,7 @@ class TaskStrategy(Strategy):
         noise. Far too high, it may cost no error, yet dwarf the rest of the objective and so
         loosen `tol`."""
         assert isinstance(self.space, TaskSpace)
-        unexplained = (self.best.validation_rmse / self.space.scales.noise) ** 2
+        unexplained = (self.best.error / self.space.scales.noise) ** 2
         if "intercept_ridge" in self.auto and unexplained < MOSTLY_EXPLAINED:
             ridge = max(float(f"{unexplained:.1g}"), INTERCEPT_RIDGE.low)
             self.attempt({"intercept_ridge": ridge}, margin=-10 * WORTHWHILE)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from boxnorm.errors import InputError
-from boxnorm.norms.theta import ThetaNorm, Vector, spend_budget
+from boxnorm.norms.theta import Step, ThetaNorm, Vector, spend_budget
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Box(ThetaNorm):
         if not 0 <= self.a < self.b < np.inf:
             raise InputError(f"the box norm needs 0 <= a < b; got a={self.a} and b={self.b}")
 
-    def _theta(self, sizes: Vector, lam: float = 0.0) -> Vector:
+    def _theta(self, sizes: Vector, lam: Step = 0.0) -> Vector:
         return spend_budget(sizes, lam, self.a, self.b, self.k * (self.b - self.a))
 
     def _squared_dual(self, sizes: Vector) -> float:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from boxnorm.norms.theta import ThetaNorm, Vector, relative, spend_budget
+from boxnorm.norms.theta import Step, ThetaNorm, Vector, relative, spend_budget
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Ordered(ThetaNorm):
 
     spectral: ClassVar[bool] = False
 
-    def _theta(self, sizes: Vector, lam: float = 0.0) -> Vector:
+    def _theta(self, sizes: Vector, lam: Step = 0.0) -> Vector:
         from scipy.optimize import isotonic_regression  # slow to import, and needed only here
 
         pooled = isotonic_regression(relative(sizes)[0] ** 2, increasing=False).x

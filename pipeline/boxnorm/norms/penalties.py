@@ -9,7 +9,7 @@ import numpy as np
 from boxnorm.norms.box import Box, KSupport
 from boxnorm.norms.names import named
 from boxnorm.norms.ordered import Ordered
-from boxnorm.norms.theta import ThetaNorm, Vector
+from boxnorm.norms.theta import Step, ThetaNorm, Vector
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,9 @@ class Penalty(ABC):
         """g(s)."""
 
     @abstractmethod
-    def prox(self, s: Vector, step: float) -> Vector:
-        """The x that minimises |x - s|^2 / 2 + step * g(x)."""
+    def prox(self, s: Vector, step: Step) -> Vector:
+        """The x that minimises sum (x - s)^2 / (2 * step) + g(x). A fit to clicks has a step for
+        each entry; any other has one for all."""
 
     @abstractmethod
     def ridge(self, s: Vector) -> Vector:
@@ -66,7 +67,7 @@ class Trace(Penalty):
     def value(self, s: Vector) -> float:
         return self.lam * float(s.sum())
 
-    def prox(self, s: Vector, step: float) -> Vector:
+    def prox(self, s: Vector, step: Step) -> Vector:
         return np.maximum(s - step * self.lam, 0.0)
 
     def ridge(self, s: Vector) -> Vector:
@@ -91,7 +92,7 @@ class ElasticNet(Penalty):
     def value(self, s: Vector) -> float:
         return self.lam * float(s.sum() + self.gamma / 2 * (s @ s))
 
-    def prox(self, s: Vector, step: float) -> Vector:
+    def prox(self, s: Vector, step: Step) -> Vector:
         return np.maximum(s - step * self.lam, 0.0) / (1 + step * self.lam * self.gamma)
 
     def ridge(self, s: Vector) -> Vector:
@@ -127,7 +128,7 @@ class Frobenius(Quadratic):
     def value(self, s: Vector) -> float:
         return self.lam / 2 * float(s @ s)
 
-    def prox(self, s: Vector, step: float) -> Vector:
+    def prox(self, s: Vector, step: Step) -> Vector:
         return s / (1 + step * self.lam)
 
     def ridge(self, s: Vector) -> Vector:
@@ -149,8 +150,9 @@ class SquaredNorm(Quadratic):
     def value(self, s: Vector) -> float:
         return self.lam / 2 * self.norm._squared(s)
 
-    def prox(self, s: Vector, step: float) -> Vector:
-        return self.norm.prox(s, step * self.lam)
+    def prox(self, s: Vector, step: Step) -> Vector:
+        theta = self.norm._theta(np.abs(s), step * self.lam)
+        return s * (theta / (theta + step * self.lam))
 
     def ridge(self, s: Vector) -> Vector:
         return self.lam / self.norm._theta(s)

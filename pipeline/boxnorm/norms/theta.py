@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from boxnorm.errors import InputError
 
 Vector = NDArray[np.float64]
+Step = float | Vector  # one for all entries, or one for each
 
 # Beside an entry of size 1, a smaller one than this counts as zero: its square would underflow.
 NEGLIGIBLE = 1e-150
@@ -33,7 +34,7 @@ class ThetaNorm(ABC):
     spectral: ClassVar[bool] = True
 
     @abstractmethod
-    def _theta(self, sizes: Vector, lam: float = 0.0) -> Vector: ...
+    def _theta(self, sizes: Vector, lam: Step = 0.0) -> Vector: ...
 
     @abstractmethod
     def _squared_dual(self, sizes: Vector) -> float: ...
@@ -112,7 +113,7 @@ def relative(sizes: Vector) -> tuple[Vector, float]:
     return np.where(fractions < NEGLIGIBLE, 0.0, fractions), unit
 
 
-def spend_budget(sizes: Vector, lam: float, low: float, high: float, budget: float) -> Vector:
+def spend_budget(sizes: Vector, lam: Step, low: float, high: float, budget: float) -> Vector:
     """clip(alpha * sizes - lam, low, high), at the alpha where it exceeds `low` by `budget` in sum.
 
     The sum is piecewise linear in alpha, so bisecting its 2d kinks and interpolating is exact and
@@ -120,7 +121,8 @@ def spend_budget(sizes: Vector, lam: float, low: float, high: float, budget: flo
     """
     sizes, _ = relative(sizes)
     positive = sizes[sizes > 0]
-    kinks = np.sort(np.concatenate([(low + lam) / positive, (high + lam) / positive]))
+    own = lam[sizes > 0] if isinstance(lam, np.ndarray) else lam
+    kinks = np.sort(np.concatenate([(low + own) / positive, (high + own) / positive]))
 
     def excess(alpha: float) -> Vector:
         return np.minimum(np.maximum(alpha * sizes - (lam + low), 0.0), high - low)

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from boxnorm.norms import KSupport, Penalty, Trace
-from boxnorm.norms.theta import Vector
+from boxnorm.norms.theta import Step, Vector
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class FixedLevel(Trace):
             variance[kept] += theta * (z.min() / (self.lam * theta.min()))
         return 1 / variance
 
-    def prox(self, s: Vector, step: float) -> Vector:
+    def prox(self, s: Vector, step: Step) -> Vector:
         x = np.maximum(
             super().prox(s, step), s * (self.diffuse_variance / (self.diffuse_variance + step))
         )

@@ -19,7 +19,8 @@ class Axis:
 
     With an `origin` the axis can start from a value of 0. Fits below `slow_below` take long, so the
     search goes there only down a steep slope. On an axis that `starts_flat`, a first step that
-    changes nothing says nothing, and a second is taken.
+    changes nothing says nothing, and a second is taken. An exponent `is_additive`: it moves by
+    `step`, and not by that factor.
     """
 
     name: str
@@ -29,6 +30,17 @@ class Axis:
     origin: float = 0.0
     slow_below: float = 0.0
     starts_flat: bool = False
+    is_additive: bool = False
+
+    def place(self, value: float) -> float:
+        """Where a value lies on the line that the search walks along."""
+        return value if self.is_additive else log(value + self.origin)
+
+    def value(self, place: float) -> float:
+        """The reverse, rounded."""
+        if place == self.place(self.low):
+            return self.low
+        return round(place, 3) if self.is_additive else float(f"{exp(place) - self.origin:.3g}")
 
 
 class OutOfTime(Exception):
@@ -37,6 +49,8 @@ class OutOfTime(Exception):
 
 class LineSearch:
     """Holds the best trial so far. Every trial starts from its solution."""
+
+    worthwhile = WORTHWHILE
 
     def __init__(self, trials: Trials, first: Trial, deadline: float) -> None:
         self.trials, self.best, self.deadline = trials, first, deadline
@@ -47,44 +61,41 @@ class LineSearch:
             raise OutOfTime
         near = near or self.best
         trial = self.trials.run(near.position | changes, near)
-        if trial.validation_rmse < self.best.validation_rmse * (1 - margin):
+        if trial.error < self.best.error * (1 - margin):
             self.best = trial
         return trial
 
     def gain(self, since: Trial) -> float:
         """The share of that trial's error that has been saved."""
-        return (
-            1 - self.best.validation_rmse / since.validation_rmse if since.validation_rmse else 0.0
-        )
+        return 1 - self.best.error / since.error if since.error else 0.0
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         """Step, further each time, until the error rises; then try the vertex of a parabola.
 
         There is no preset range to run into. Returns the gain.
         """
-        start = self.best
-        low, high = log(axis.low + axis.origin), log(axis.high + axis.origin)
-        here = log(start.position[axis.name] + axis.origin)
-        errors = {here: start.validation_rmse}
+        start, worthwhile = self.best, self.worthwhile
+        low, high, here = map(axis.place, (axis.low, axis.high, start.position[axis.name]))
+        errors = {here: start.error}
 
         def visit(x: float) -> None:
-            value = axis.low if x == low else float(f"{exp(x) - axis.origin:.3g}")
-            errors[x] = self.attempt({axis.name: value}).validation_rmse
+            errors[x] = self.attempt({axis.name: axis.value(x)}).error
 
         def floor(x: float) -> float:
             above = min((other for other in errors if other > x), default=x)
             steep = errors[above] > errors[x] * (1 + STEEP * (above - x))
             return low if steep or not axis.slow_below else min(log(axis.slow_below), x)
 
-        for step in np.array([1, -1]) * log(axis.step) * shrink:
+        stride = shrink * (axis.step if axis.is_additive else log(axis.step))
+        for step in (stride, -stride):
             x = here
             while (ahead := min(max(x + step, floor(x)), high)) not in errors:
                 visit(ahead)
                 lenient = axis.starts_flat and len(errors) == 2
-                if errors[ahead] > errors[x] * (1 + WORTHWHILE if lenient else 1 - WORTHWHILE):
+                if errors[ahead] > errors[x] * (1 + worthwhile if lenient else 1 - worthwhile):
                     break
                 x, step = ahead, 1.5 * step
-            if min(errors.values()) < start.validation_rmse * (1 - WORTHWHILE / 2):
+            if min(errors.values()) < start.error * (1 - worthwhile / 2):
                 break
 
         xs = sorted(errors)
@@ -94,8 +105,6 @@ class LineSearch:
             bend, slope, height = np.polyfit(
                 np.array(around) - xs[lowest], [errors[x] for x in around], 2
             )
-            if bend > 0 and height - slope**2 / (4 * bend) < self.best.validation_rmse * (
-                1 - WORTHWHILE
-            ):
+            if bend > 0 and height - slope**2 / (4 * bend) < self.best.error * (1 - worthwhile):
                 visit(xs[lowest] - float(slope / (2 * bend)))
         return self.gain(start)

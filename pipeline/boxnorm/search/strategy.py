@@ -80,4 +80,4 @@ class Strategy(LineSearch):
             gains = {axis: self.along(axis, 0.7**number) for axis in axes}
             if self.gain(before) < CLEAR_GAIN:
                 return
-            axes = [axis for axis in axes if axis is self.level or gains[axis] > WORTHWHILE]
+            axes = [axis for axis in axes if axis is self.level or gains[axis] > self.worthwhile]

@@ -7,7 +7,7 @@ from typing import Any
 
 from boxnorm.execution.base import add_up
 from boxnorm.metrics.pointwise import Errors
-from boxnorm.metrics.scorer import Scorer
+from boxnorm.metrics.scorer import Sums, Validator, as_error
 from boxnorm.norms import Penalty
 from boxnorm.search.choice import Choice
 from boxnorm.search.fixed_level import FixedLevel
@@ -30,38 +30,50 @@ class Fold:
     """
 
     optimizer: Callable[[Any, Penalty], Optimizer[Any]]
-    scorer: Scorer[Any]
+    scorer: Validator[Any]
     model_errors: Callable[[Optimizer[Any], Any, Any], Errors] | None = None
+    max_rounds: int = MAX_ROUNDS
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The settings at one position, and their error. `rank` is that of the fit.
+    """The settings at one position, and the `validation` value of a `metric`. `rank` is the fit's.
 
     A search goes by the error and the first fold's `spectrum`, and starts its next trial from the
-    `points`, one for each fold. A saved model keeps the first five fields alone.
+    `points`, one for each fold. A saved model keeps none of the last three fields.
     """
 
     index: int
     choice: Choice
     rank: int
-    validation_rmse: float
+    validation: float
     seconds: float
+    metric: str = "rmse"
     position: Position = field(default_factory=dict)
     spectrum: list[float] = field(default_factory=list)
     points: list[Start] = field(default_factory=list, compare=False)
 
+    @property
+    def error(self) -> float:
+        """What a search minimises."""
+        return as_error(self.metric, self.validation)
+
+    @property
+    def result(self) -> dict[str, float]:
+        return {f"validation_{self.metric}": self.validation, "seconds": self.seconds}
+
     def stored(self) -> dict[str, Any]:
-        names = "index", "rank", "validation_rmse", "seconds"
-        return {name: getattr(self, name) for name in names} | {"choice": asdict(self.choice)}
+        return {"index": self.index, "rank": self.rank, "choice": asdict(self.choice)} | self.result
 
     @classmethod
     def restored(cls, stored: dict[str, Any], choice: type[Choice]) -> "Trial":
-        return replace(cls(**stored), choice=choice(**stored["choice"]))
+        metric = "ndcg" if "validation_ndcg" in stored else "rmse"
+        own: dict[str, Any] = stored | {"choice": choice(**stored["choice"]), "metric": metric}
+        return cls(validation=own.pop(f"validation_{metric}"), **own)
 
     def __str__(self) -> str:
         shape = ", ".join(f"{name} {value:.3g}" for name, value in self.choice.shape().items())
-        error = f"validation RMSE {self.validation_rmse:.5g}"
+        error = f"validation {self.metric.upper()} {self.validation:.5g}"
         return f"trial {self.index + 1}: {error} ({shape}, rank {self.rank})"
 
 
@@ -97,15 +109,16 @@ class Trials:
             choice = self.space.solved(choice, penalty, points)
             if choice.a and not penalty.diffuse_variance:  # a given `a` acts only once lam is known
                 points, errors = self._fit(choice, choice.penalty(), points)
-        threshold = min(errors, key=lambda rank: errors[rank].criterion)
+        threshold = min(errors, key=lambda rank: error_of(errors[rank]))
         rank = len(points[0].spectrum)
-        scores = min(rank, threshold or rank), errors[threshold].criterion, perf_counter() - began
+        best, seconds = errors[threshold], perf_counter() - began
+        scores = min(rank, threshold or rank), best.criterion, seconds, best.metric
         choice, spectrum = replace(choice, threshold=threshold), points[0].spectrum.tolist()
         return Trial(self.count, choice, *scores, position, spectrum, points)
 
     def _fit(
         self, choice: Choice, penalty: Penalty, warm: list[Start] | None
-    ) -> tuple[list[Start], dict[int | None, Errors]]:
+    ) -> tuple[list[Start], dict[int | None, Sums]]:
         """Each fold's point, and for each threshold the errors summed over the folds."""
         thresholds = self._thresholds()
         starts: Sequence[Start | None] = warm or [None for _ in self.folds]
@@ -123,21 +136,21 @@ class Trials:
         penalty: Penalty,
         warm: Start | None,
         thresholds: list[int | None],
-    ) -> tuple[Start, tuple[Errors, ...]]:
+    ) -> tuple[Start, tuple[Sums, ...]]:
         optimizer = fold.optimizer(choice, penalty)
         ranks = [rank for rank in thresholds if rank is not None]
-        history: list[tuple[Errors, ...]] = []
+        history: list[tuple[Sums, ...]] = []
 
         def enough(point: Point) -> bool:
-            errors: tuple[Errors, ...] = ()
+            errors: tuple[Sums, ...] = ()
             if ranks:
                 errors += fold.scorer.errors(optimizer.threshold(point, ranks[-1]), ranks)
             if None in thresholds:
                 errors += fold.scorer.errors(point, [point.rank])
             history.append(errors)
-            best = [min(e.criterion for e in errors) for errors in history[-2:]]
+            best = [min(map(error_of, errors)) for errors in history[-2:]]
             settled = len(best) == 2 and abs(best[1] - best[0]) <= SETTLED * best[1]
-            return settled or len(history) >= MAX_ROUNDS
+            return settled or len(history) >= fold.max_rounds
 
         point = approach(optimizer, warm, enough)
         if fold.model_errors is None:
@@ -158,3 +171,7 @@ class Trials:
             given = [*(rank for rank in THRESHOLDS if rank < self.space.scales.size), None]
         listed = given if isinstance(given, list) else [given]
         return [*sorted({rank for rank in listed if rank is not None}), *[None] * (None in listed)]
+
+
+def error_of(sums: Sums) -> float:
+    return as_error(sums.metric, sums.criterion)

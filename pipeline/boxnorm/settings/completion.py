@@ -75,6 +75,11 @@ class CompletionSettings(RobustSettings):
         "Keep predictions within the range seen in training. If lam is auto too, auto keeps to an "
         "end that several values share, as on a scale of ratings, and to the values' sign.",
     )
+    top: int | None = setting(
+        None,
+        whole(1) | NONE,
+        "Test the top lists too, at this length, beside the most rated columns.",
+    )
 
     @property
     def searches_scale(self) -> bool:

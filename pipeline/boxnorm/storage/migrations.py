@@ -11,8 +11,10 @@ from boxnorm.storage.manifest import Manifest
 
 
 def lifted_facts(manifest: Manifest) -> dict[str, Any]:
-    """An archive's facts. Stores and checkpoints of every format are read as they are."""
+    """An archive's facts. Stores of every format are read as they are."""
     facts = dict(manifest.get("facts", {}))
+    if "validation_rmse" in facts:  # a checkpoint, from when there was no other metric
+        facts["validation"] = facts.pop("validation_rmse")
     if manifest.get("format") in (1, 2) and "summary" in facts:  # a model
         summary = facts["summary"]
         if "n_added" in summary:  # which of its own cells the updates brought was not recorded

@@ -91,7 +91,7 @@ class Recorder(Listener):
         choice = trial.choice
         shape = choice.shape() if trial.rank else {}  # which means nothing without components
         values = {
-            "rmse": trial.validation_rmse,
+            trial.metric: trial.validation,
             "rank": trial.rank,
             "pattern": getattr(choice, "pattern", None),
             **shape,

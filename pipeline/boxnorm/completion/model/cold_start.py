@@ -15,14 +15,13 @@ import numpy as np
 
 from boxnorm.completion.model.adjustment import ROWS
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
-from boxnorm.completion.model.priors import Tables
 from boxnorm.completion.solving.training import Training
 from boxnorm.data.blocks import weights_of
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import UNKNOWN
 from boxnorm.data.splits import COLD_START, hold_out
 from boxnorm.fitting.result import Summary
-from boxnorm.io.side_features import Features
+from boxnorm.io.side_features import Features, Tables
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.subspace import principal_axes
 

@@ -12,7 +12,7 @@ from boxnorm.completion.model.adjustment import COLS, ROWS, Adjustment, OffsetsA
 from boxnorm.completion.model.diffuse import Diffuse
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
 from boxnorm.completion.model.observed import Observed
-from boxnorm.completion.model.priors import NewRowPrior, Priors, Tables
+from boxnorm.completion.model.priors import NewRowPrior, Priors
 from boxnorm.completion.model.typical import typical_ids
 from boxnorm.completion.solving.objective import Objective
 from boxnorm.completion.solving.pattern import col_basis
@@ -22,6 +22,7 @@ from boxnorm.completion.solving.training import Bounds, Training
 from boxnorm.completion.space import CompletionChoice
 from boxnorm.data.blocks import Dataset
 from boxnorm.execution.base import identity
+from boxnorm.io.side_features import Tables
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.subspace import Matrix
 from boxnorm.norms import Penalty

@@ -9,6 +9,7 @@ import numpy as np
 
 from boxnorm.completion.model.adjustment import Adjustment
 from boxnorm.completion.model.diffuse import Diffuse
+from boxnorm.completion.model.habits import LazyHabits
 from boxnorm.completion.model.observed import Observed, Positions
 from boxnorm.completion.model.pairs import score_pairs
 from boxnorm.completion.model.priors import SIDES, Priors
@@ -22,6 +23,8 @@ from boxnorm.execution.threads import Threads, thread_count
 from boxnorm.fitting.result import Model, Summary
 from boxnorm.linalg.factors import Array
 from boxnorm.metrics.pointwise import Errors, Targets
+from boxnorm.recommendation.events import as_clicks
+from boxnorm.recommendation.histories import Histories
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
 PARALLEL_FROM = 1 << 17  # pairs for each thread
@@ -42,7 +45,7 @@ class FactoredModel(Model):
     """mean + rows.offsets[i] + cols.offsets[j] + rows.factor[i] @ diag(spectrum) @ cols.factor[j]
 
     A box norm adds its `diffuse` part on the `observed` cells. Predictions are clipped to `bounds`.
-    The `priors` are read only when they are needed.
+    The `priors` are read only when they are needed, and so are the `habits`, which top lists use.
     The `adjustment` leads back to the solved problem's terms, where those are not the model's.
     """
 
@@ -59,6 +62,7 @@ class FactoredModel(Model):
     adjustment: Adjustment | None = None
     delta: float | None = None  # of Huber's loss
     cold_start_errors: Summary = field(default_factory=lambda: Summary())
+    habits: LazyHabits | None = None
 
     @property
     def facts(self) -> Summary:
@@ -69,7 +73,10 @@ class FactoredModel(Model):
         return "MatrixCompletion"
 
     def loaded(self) -> Self:
-        return replace(self, priors=self.priors and partial(identity, self.priors()))
+        model = replace(self, priors=self.priors and partial(identity, self.priors()))
+        if model.habits and model.habits.archive:
+            model.habits.of(model)
+        return model
 
     @property
     def id_names(self) -> tuple[str | None, str | None]:
@@ -79,6 +86,21 @@ class FactoredModel(Model):
     def unit(self) -> float:
         """A size to divide by, so that single precision can hold the products."""
         return float(self.spectrum.max(initial=0) or np.abs(self.cols.offsets).max(initial=0) or 1)
+
+    @cached_property
+    def right(self) -> Array:
+        """[the columns' factor times the spectrum, their offsets] / unit, and a column of ones."""
+        right = np.ones((len(self.cols.ids), self.rank + 2), self.cols.factor.dtype)
+        right[:, :-2] = self.cols.factor * (self.spectrum / self.unit).astype(right.dtype)
+        right[:, -2] = self.cols.offsets / self.unit
+        return right
+
+    @cached_property
+    def histories(self) -> Histories | None:
+        """Which columns each row has rated."""
+        if self.observed is None:
+            return None
+        return Histories(partial(rated_cells, self.observed), self.rows.ids, self.cols.ids)
 
     def predict(self, row_ids: Any, col_ids: Any, n_jobs: int | None = 1) -> tuple[Floats, int]:
         """The predictions, and how many of the pairs have an id that the model does not know."""
@@ -118,7 +140,7 @@ class FactoredModel(Model):
 
     def without_cells(self) -> "FactoredModel":
         """The same off the training cells, and with nothing that says which or what they are."""
-        return replace(self, diffuse=None, observed=None, priors=None, adjustment=None)
+        return replace(self, diffuse=None, observed=None, priors=None, adjustment=None, habits=None)
 
     def solved(self, side: int) -> SideFactors:
         """The rows or the columns in the terms of the solved problem."""
@@ -140,6 +162,8 @@ class FactoredModel(Model):
             self.priors().write(writer)
         if self.adjustment:
             self.adjustment.write(writer)
+        if self.habits:
+            self.habits.of(self).write(writer)
         diffuse_variance = self.diffuse and self.diffuse.variance
         writer.facts |= {
             "mean": self.mean,
@@ -163,6 +187,10 @@ class FactoredModel(Model):
             diffuse = Diffuse(
                 facts["spread"], (read("weights/long"), read("weights/short")), facts.get("delta")
             )
+        habits = None
+        if "summary" in facts:
+            sizes = facts["summary"]["n_observed"], facts["settings"]["n_jobs"]
+            habits = LazyHabits(*sizes, archive if "habits" in facts else None)
         return cls(
             facts["mean"],
             rows,
@@ -174,6 +202,7 @@ class FactoredModel(Model):
             cache(partial(Priors.read, archive)) if "priors" in facts else None,
             Adjustment.read(archive) if "adjustment" in facts else None,
             facts.get("delta"),
+            habits=habits,
         )
 
     def _has_many_blocks(self) -> bool:
@@ -188,6 +217,10 @@ class FactoredModel(Model):
         if np.isfinite(self.bounds).any():
             np.clip(out, *self.bounds, out=out)
         return int(np.count_nonzero(np.minimum(rows, cols) == UNKNOWN))
+
+
+def rated_cells(observed: Observed) -> Dataset:
+    return as_clicks(observed.data)
 
 
 def bounds_from(low: float | None, high: float | None) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """Rows that a model was not fitted to, solved against its columns, which stay as they are."""
 
-import logging
 from dataclasses import replace
 from functools import partial
 
@@ -17,8 +16,7 @@ from boxnorm.data.ids import UNKNOWN
 from boxnorm.errors import InputError
 from boxnorm.execution.base import identity
 from boxnorm.linalg.kernels.groups import newton_steps, row_products
-
-log = logging.getLogger("boxnorm")
+from boxnorm.recommendation.list_model import usable
 
 REWEIGHTINGS = 50
 
@@ -26,7 +24,9 @@ REWEIGHTINGS = 50
 def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
     """A model of these rows alone. Each minimises its own part of the fit's objective."""
     assert model.observed and model.priors
-    cells = usable(model, cells)
+    cells = usable(cells, model.observed.data.row_ids, model.cols.ids, "ratings")
+    if not len(cells):
+        raise InputError("none of the new ratings is of a column that the model knows")
     priors = model.priors()
     prior, table = priors.new_row, priors.tables[ROWS]
     block = sort_into_rows(cells, transposed=False).merged()[0]
@@ -85,24 +85,3 @@ def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
     return replace(
         model, rows=rows, diffuse=diffuse, observed=observed, priors=None, adjustment=None
     )
-
-
-def usable(model: FactoredModel, cells: Cells) -> Cells:
-    """The cells that lie in the model's columns."""
-    assert model.observed
-    cells = cells.observed().under(cells.row_ids, model.cols.ids)
-    inside = cells.cols != UNKNOWN
-    if not inside.any():
-        raise InputError("none of the new ratings is of a column that the model knows")
-    if not inside.all():
-        log.warning(
-            f"{np.count_nonzero(~inside):,} of the {len(cells):,} new ratings are of a column that "
-            "the model does not know, and tell it nothing"
-        )
-    positions = model.observed.data.row_ids.positions(cells.row_ids.text)
-    if fitted := np.count_nonzero(positions != UNKNOWN):
-        log.warning(
-            f"the model knows {fitted:,} of the new rows' ids, and serves them from the new "
-            "ratings alone; an update adds ratings to a known row"
-        )
-    return cells.take(inside)

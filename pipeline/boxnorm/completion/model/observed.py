@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,19 +15,6 @@ Positions = NDArray[np.int32]
 
 KEPT_BLOCKS = 8  # in memory between calls
 SIEVE_FROM = 50_000  # pairs
-
-
-@dataclass(frozen=True)
-class Patch:
-    """Some of the wanted rows, a span of the columns, and every training cell that lies in both.
-
-    `members` and `rows` count along the wanted rows.
-    """
-
-    members: NDArray[Any]
-    span: tuple[int, int]
-    rows: NDArray[Any]
-    cols: NDArray[Any]
 
 
 @dataclass
@@ -94,51 +80,6 @@ class Observed:
             return np.arange(len(rows))
         return passing(self._sieve, rows, cols)
 
-    def patches(self, rows: Positions) -> Iterator[Patch]:
-        """Patches that cover these distinct rows of the model once. Each reads one block."""
-        across = self._across_blocks if self.data.transposed else self._along_blocks
-        return across(self.in_cells[0][rows])
-
-    def column_counts(self) -> NDArray[np.int64]:
-        """How many cells each of the model's columns has."""
-        counts, cols = np.zeros(len(self.ids[1]), np.int64), self.in_model[1]
-        for block in map(self.block, range(len(self.data.blocks))):
-            if self.data.transposed:
-                counts[cols[block.first_row :][: len(block.indptr) - 1]] = np.diff(block.indptr)
-            else:
-                counts[cols] += np.bincount(block.cols, minlength=len(cols))
-        return counts
-
     @cached_property
     def _sieve(self) -> NDArray[np.uint64]:
         return sieve_of([self.block(number) for number in range(len(self.data.blocks))])
-
-    def _along_blocks(self, rows: Positions) -> Iterator[Patch]:
-        span, lacking = (0, len(self.ids[1])), np.flatnonzero(rows == UNKNOWN)
-        if len(lacking):
-            yield Patch(lacking, span, lacking[:0], lacking[:0])
-        for block, members in self.by_block(rows):
-            own = rows[members] - block.first_row
-            starts = block.indptr[own]
-            counts = block.indptr[own + 1] - starts
-            cells = np.repeat(starts + counts - counts.cumsum(), counts) + np.arange(counts.sum())
-            cols = self.in_model[1][block.cols[cells]]
-            yield Patch(members, span, np.repeat(members, counts), cols)
-
-    def _across_blocks(self, rows: Positions) -> Iterator[Patch]:
-        """The blocks' rows are the model's columns, so each block has cells of every row."""
-        members, cols = np.arange(len(rows)), self.in_model[1]
-        member = np.full(len(self.data.row_ids) + 1, UNKNOWN, np.int32)
-        member[rows] = members
-        edges = [0, *cols[self.data.edges[1:-1]], len(self.ids[1])]
-        for number in range(len(self.data.blocks)):
-            block = self.block(number)
-            owners = member[block.cols]
-            cells = np.flatnonzero(owners != UNKNOWN)
-            own = np.repeat(*self._runs(block, cells))
-            yield Patch(members, (edges[number], edges[number + 1]), owners[cells], own)
-
-    def _runs(self, block: Block, cells: NDArray[Any]) -> tuple[Positions, NDArray[Any]]:
-        """The model's column for each of a block's rows, and how many of these cells are in it."""
-        counts = np.diff(np.searchsorted(cells, block.indptr))
-        return self.in_model[1][block.first_row :][: len(counts)], counts

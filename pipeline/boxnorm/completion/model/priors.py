@@ -8,13 +8,10 @@ import numpy as np
 from boxnorm.completion.solving.pattern import INNER, OUTER, Pattern, count_features, damping
 from boxnorm.completion.solving.sides import CountWeights, with_constant
 from boxnorm.data.cells import Floats
-from boxnorm.data.feature_encoding import Encoding
-from boxnorm.data.ids import UNKNOWN, IdMap
-from boxnorm.io.side_features import Features
+from boxnorm.data.ids import IdMap
+from boxnorm.io.side_features import Features, Tables
 from boxnorm.linalg.factors import Array
 from boxnorm.storage.archive import Archive, ArchiveWriter
-
-Tables = tuple[Features | None, Features | None]
 
 SIDES = ("rows", "cols")
 PATTERN_ARRAYS = ("row_basis", "col_features", "lift", "counts")
@@ -39,10 +36,7 @@ class NewRowPrior:
         """For rows with these counts of cells, whose `pulls` add up to `pattern_sums`."""
         features = [count_features(counts, self.log_mean)] if len(self.pulls) else []
         if table:
-            positions = table.ids.positions(ids.text)
-            features.append(
-                with_constant(table.matrix[positions] * (positions != UNKNOWN)[:, None])
-            )
+            features.append(with_constant(table.rows_for(ids)))
         expected = damping(counts, INNER + OUTER, np.float64)[:, None] * pattern_sums
         return expected + np.hstack(features) @ self.slopes if features else expected
 
@@ -56,10 +50,6 @@ class Priors:
     new_row: NewRowPrior
 
     def write(self, writer: ArchiveWriter) -> None:
-        for side, table in zip(SIDES, self.tables, strict=True):
-            if table:
-                writer.write(f"features/{side}/ids", table.ids.labels)
-                writer.write(f"features/{side}/matrix", table.matrix)
         for name in PATTERN_ARRAYS if self.pattern else ():
             writer.write(f"pattern/{name}", getattr(self.pattern, name))
         for name in ("ridge", "pulls", "slopes"):
@@ -69,7 +59,7 @@ class Priors:
             "weighting": asdict(self.new_row.weighting),
             "log_mean": self.new_row.log_mean,
             "encodings": {
-                side: list(map(asdict, table.encodings))
+                side: table.write(writer, f"features/{side}")
                 for side, table in zip(SIDES, self.tables, strict=True)
                 if table
             },
@@ -79,11 +69,7 @@ class Priors:
     def read(cls, archive: Archive) -> "Priors":
         facts, read = archive.facts["priors"], archive.read
         rows, cols = (
-            Features(
-                IdMap(read(f"features/{side}/ids")),
-                read(f"features/{side}/matrix"),
-                [Encoding(**one) for one in facts.get("encodings", {}).get(side, ())],
-            )
+            Features.read(archive, f"features/{side}", facts.get("encodings", {}).get(side, ()))
             if f"features/{side}/ids" in archive
             else None
             for side in SIDES
@@ -95,11 +81,3 @@ class Priors:
         arrays = (read(f"new_row/{name}") for name in ("ridge", "pulls", "slopes"))
         new_row = NewRowPrior(CountWeights(**facts["weighting"]), facts["log_mean"], *arrays)
         return cls((rows, cols), pattern, new_row)
-
-
-def tables_of(rows: Any, cols: Any, encoding: str | None = None) -> Tables:
-    """From the files or frames that the user gave, if any."""
-    return (
-        None if rows is None else Features.of(rows, "row_features", encoding),
-        None if cols is None else Features.of(cols, "col_features", encoding),
-    )

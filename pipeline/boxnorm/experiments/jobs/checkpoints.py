@@ -61,7 +61,7 @@ def read_progress(archive: Archive, choice_type: type[Choice]) -> Progress:
         facts["seconds"],
         tuple(map(trial, facts["outcomes"])),
         facts["choice"] and choice_type(**facts["choice"]),
-        facts["validation_rmse"],
+        facts["validation"],
         tuple(Round(**record) for record in facts["rounds"]),
         tuple(starts),
     )

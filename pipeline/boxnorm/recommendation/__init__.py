@@ -1,0 +1,1 @@
+"""Top lists: learning them from clicks, and what any model needs to give them."""

@@ -1,0 +1,61 @@
+"""A fit to a model's events and some more."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boxnorm.data.blocks import Block, BlockSource, Dataset
+from boxnorm.data.cells import Cells
+from boxnorm.data.ids import UNKNOWN
+from boxnorm.data.upsert import with_cells
+from boxnorm.execution.threads import thread_count
+from boxnorm.fitting.driver import Plan
+from boxnorm.fitting.registry import AnyProblem
+from boxnorm.fitting.result import Summary
+from boxnorm.fitting.update import Update
+from boxnorm.io.side_features import Features
+from boxnorm.recommendation.model import ClickModel
+from boxnorm.settings import ClickSettings
+
+
+class ClickUpdate(Update[ClickSettings, ClickModel]):
+    """The SVD is found afresh, which takes a small part of a search's time."""
+
+    settings_type = ClickSettings
+
+    def side_features(self, side: int) -> tuple[Features | None, bool]:
+        table = (None, self.earlier.model.features)[side]
+        return table, table is not None
+
+    def with_added(self, more: Cells) -> Dataset:
+        """New cells replace known ones, so each brings its earlier events along."""
+        data = self.cells
+        if data.has_times and not more.has_times:  # they count as the latest so far
+            more = more.timed(np.full(len(more), self.earlier.model.weighing.now))
+        known = more.under(data.row_ids, data.col_ids)
+        inside = data.holding(known.take((known.rows != UNKNOWN) & (known.cols != UNKNOWN)))
+        blocks = [
+            in_cells_of(source, wanted.load(), data.shape[1])
+            for source, wanted in zip(data.blocks, inside.blocks, strict=True)
+        ]
+        earlier = replace(data, blocks=blocks).cells()
+        if len(earlier):
+            ids = data.row_ids.labels[earlier.rows], data.col_ids.labels[earlier.cols]
+            earlier = Cells.from_ids(*ids, earlier.values, earlier.weights).timed(earlier.times)
+            more = Cells.concatenated([more, earlier])
+        return with_cells(data, more, thread_count(self.settings.n_jobs))
+
+    def warm_start(self, problem: AnyProblem) -> tuple[Summary, Plan | None]:
+        facts = self.summary(problem, keeps_choice := self.choice_holds(problem))
+        if keeps_choice:
+            return facts, Plan(problem, self.earlier.choice)
+        if not problem.space().is_fixed:
+            self.announce_search()
+        return facts, None
+
+
+def in_cells_of(source: BlockSource, wanted: Block, n_cols: int) -> Block:
+    """The block's events in the cells that the other block has."""
+    block = source.load()
+    places, wanted_places = (own.rows() * n_cols + own.cols for own in (block, wanted))
+    return block.take(np.isin(places, wanted_places))
