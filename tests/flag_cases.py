@@ -3,6 +3,10 @@
 TRACE = "--norm trace --lam 3 --rank none --pattern 0"
 FIT = f"fit r.csv --no-tracking --test test.csv {TRACE}"
 BOX = f"{FIT} --norm box --lam 0.1 --k 2 --a 0.01"
+CLICKS = (
+    "fit clicks.csv --implicit --no-tracking --holdout 0.3 --top 3 --lam 0.1 --k 2 --a 0.1 "
+    "--rank 4 --row-weighting 0.2 --col-weighting 0.2 --popularity 0 --count-power 0"
+)
 TASKS = "fit tasks.csv --no-tracking --task shop --target y --holdout 0.2 --norm trace --lam 3"
 IMPUTE = "impute holes.csv --norm box --lam 0.1 --k 2 --a 0.01 --rank 3 --shrinkage 1"
 UPDATE = "update model test.csv --no-tracking"
@@ -82,6 +86,17 @@ CHANGES = [
     *each("ingest timed.csv s", "--time-column w"),
     *each("update timed timed.csv --no-tracking", "--time-column w"),
     *each(BOX, "--k 3", "--a 0.05", "--b 0.5"),
+    *each(FIT, "--top 3"),
+    *each("ingest r.csv s", "--implicit"),
+    *each("ingest ones.csv s", "--no-implicit"),
+    *each("fit r.csv --no-tracking --norm trace --lam 0.1 --rank 2", "--implicit"),
+    *each(f"fit ones.csv --no-tracking {TRACE} --center none", "--no-implicit"),
+    *each(CLICKS, "--neighbors 1", "--row-weighting 1", "--col-weighting 1", "--popularity 1"),
+    *each(CLICKS, "--count-power 1", "--top 5", "--time-column day"),
+    *each(f"{CLICKS} --time-column day --half-life 99", "--half-life 5"),
+    *each(
+        f"{CLICKS} --col-features sides.csv --col-feature-strength 1", "--col-feature-strength 3"
+    ),
     *each(TASKS, "--task g", "--target x0", "--no-fit-intercept", "--no-standardize"),
     *each(TASKS, "--no-center", "--bias-ridge 9", "--intercept-ridge 9", "--kernel rbf"),
     *each(f"{TASKS} --kernel rbf", "--kernel-gamma 2", "--landmarks 5"),
@@ -170,6 +185,8 @@ REFUSALS = {
             FIT, "--col-feature-strength 1", "--row-pattern-strength 1", "--col-pattern-strength 1"
         ),
         *each(FIT, "--split-by row"),
+        *each(f"fit r.csv --no-tracking {TRACE}", "--top 3"),
+        *each(CLICKS, "--refine 0", "--col-feature-strength 1"),
         *each(f"{FIT} --center mean", "--bias-ridge 1"),
         *each(f"{TASKS} --no-center", "--bias-ridge 1", "--landmarks 5", "--cv 2"),
         *each("recommend model --similar 1", "--include-rated", "--exclude-pairs test.csv"),
@@ -178,6 +195,10 @@ REFUSALS = {
         *each(SWEEP, "--fresh"),
         *each(f"{SWEEP} --workers 2", "--n-jobs 1"),
         *each("sweep fit.toml", "--fresh", "--repeats 1"),
+    ],
+    "is for .* alone": [
+        *each(FIT, "--neighbors 5"),
+        *each(CLICKS, "--pattern 0", "--loss huber", "--kernel rbf", "--row-features sides.csv"),
     ],
     "not allowed with": each(FIT, "--experiment other"),
     "unrecognized": each("publish model --out new", "--jobs elsewhere"),

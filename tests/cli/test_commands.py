@@ -113,7 +113,7 @@ def test_predict_gives_ids_back_as_they_came(run):
         ("fit train.csv --kernel rbf", "for multitask data alone"),
         ("fit train.csv --task user", "both --task and --target"),
         ("fit train.csv --task user --target stars", "no column 'stars'"),
-        ("fit train.csv --task user --target rating --rank 3", "for completion alone"),
+        ("fit train.csv --task user --target rating --rank 3", "for completion and clicks alone"),
         ("fit train.csv --task user --target rating --loss logistic", "two values"),
         ("predict nowhere train.csv", "no model at nowhere"),
         ("sweep nowhere.toml", "no recipe"),

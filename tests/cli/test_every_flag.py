@@ -24,7 +24,7 @@ from boxnorm.cli import main
 from boxnorm.cli.flags import names
 from boxnorm.cli.parser import build_parser
 from boxnorm.experiments.recipes import GROUPS, RUN_BY_THE_SWEEP
-from boxnorm.settings import CompletionSettings, TaskSettings
+from boxnorm.settings import PROBLEMS
 from boxnorm.storage.store import open_store
 from flag_cases import CHANGES, DATA, RECIPE_CHANGES, RECIPE_REFUSALS, REFUSALS, TASKS, TRACE
 from samples import planted, related_tasks
@@ -33,7 +33,7 @@ PARSER = build_parser()
 COMMANDS = next(action.choices for action in PARSER._actions if action.dest == "command")
 REFUSED = [(case, words) for words, cases in REFUSALS.items() for case in cases]
 KEYS = {f"{table}.{key}" for table, group in GROUPS.items() for key in names(group)}
-KEYS |= {f"settings.{key}" for key in names(CompletionSettings) | names(TaskSettings)}
+KEYS |= {f"settings.{key}" for kind in PROBLEMS.values() for key in names(kind)}
 FIT_KEYS = {
     key.split(".")[1]: key
     for key in KEYS
@@ -98,6 +98,10 @@ def write_files():
         "new": test.assign(user=test.user + 100),
         "named": test.set_axis(list("pqv"), axis=1).assign(w=weights)[list("wvqp")],
         "timed": test.assign(timestamp=test.index, w=-test.index),
+        "clicks": train.set_axis(["user", "item", "plays"], axis=1).assign(
+            plays=rng.integers(1, 9, len(train)), day=rng.integers(99, size=len(train))
+        ),
+        "ones": train.assign(rating=1),
         "tasks": tasks,
         "holes": cells.pivot(index="user", columns="item", values="rating").add_prefix("c"),
         "line": pd.DataFrame({"x": line, "y": np.where(line < 38, 2 * line, np.nan)}),

@@ -59,9 +59,3 @@ def test_a_model_is_not_tested_on_its_training_cells(fit, run):
     ):
         status, _, err = run(*command, "--test", "ratings.csv")
         assert status == 1 and "not fitted to" in err
-
-
-def test_a_log_of_ones_is_not_fitted_as_ratings(run):
-    write_ratings("clicks.csv", PAIRS, np.ones(len(PAIRS)))
-    status, _, err = run("fit", "clicks.csv", "--no-tracking")
-    assert status == 1 and "look like clicks" in err

@@ -241,7 +241,11 @@ def test_a_recipe_s_text_is_rebuilt_from_its_values():
         ("[fit]", "[split]\n[fit]", "a single fit has one model"),
         ("holdout = 0.1", "holdout = 0.1\ntest = 't.csv'", "not on both"),
         ("holdout = 0.1", "keep_holdout = true", "goes with a holdout"),
-        ("[fit]\nholdout = 0.1", "time_column = 'when'\n[fit]", "time_column goes with"),
+        (
+            "[fit]\nholdout = 0.1",
+            "time_column = 'when'\nimplicit = false\n[fit]",
+            "time_column goes with",
+        ),
         ('"ratings.csv"', '"s3://ann:pass@bucket/r.zarr"', "s3://bucket/r.zarr is given with a"),
     ],
 )

@@ -276,7 +276,7 @@ def test_lines_with_no_id_are_left_out_and_counted(small_batches, caplog):
     ],
 )
 def test_clicks_are_not_read_as_ratings(text):
-    with pytest.raises(InputError, match=r"a completion needs values\. For clicks, set `implicit`"):
+    with pytest.raises(InputError, match="These look like clicks"):
         read(text)
     clicks = read(text, implicit=True)
     assert {row for row, _, _ in triples(clicks)} <= set("12ac")

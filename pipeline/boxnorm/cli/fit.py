@@ -13,16 +13,11 @@ from boxnorm.cli.flags import (
     names,
     settings_from,
 )
-from boxnorm.cli.notes import Notes
-from boxnorm.errors import InputError
-from boxnorm.settings import (
-    CompletionSettings,
-    FitSettings,
-    TaskSettings,
-    settings_for,
-)
+from boxnorm.cli.notes import Notes, status
+from boxnorm.settings import ClickSettings, CompletionSettings, FitSettings, TaskSettings
 from boxnorm.settings.recipe import Data, SingleFitSettings, SweepSettings
 from boxnorm.settings.robust import RobustSettings
+from boxnorm.settings.splits import BY_TIME
 from boxnorm.settings.unused import refuse_unused
 
 
@@ -37,6 +32,13 @@ def declare(command: Command) -> None:
     add_settings(fit, TaskSettings, "the loss", only=names(RobustSettings) - names(FitSettings))
     own = names(CompletionSettings) - names(RobustSettings)
     add_settings(fit, CompletionSettings, "completion", only=own)
+    only = names(ClickSettings) - names(CompletionSettings)
+    clicks = add_settings(fit, ClickSettings, "clicks (see --implicit)", only=only)
+    clicks.description = "Of the flags above, clicks take these. " + " ".join(
+        f"{flag(field.name)}: {field.metadata['doc']} [{field.default}]"
+        for field in ClickSettings.declared()
+        if field.name in own
+    )
     multitask = add_settings(
         fit,
         TaskSettings,
@@ -55,18 +57,19 @@ def declare(command: Command) -> None:
 
 def run_fit(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.foreground import new_job, run_here
-    from boxnorm.experiments.recipes import ModelSpec, Recipe, unused_in
-    from boxnorm.io.sources import holds_tasks
+    from boxnorm.experiments.reading import choose_problem
+    from boxnorm.experiments.recipes import ModelSpec, Recipe, refuse_foreign, unused_in
+    from boxnorm.io.unpacking import unpacking_once
 
     data, fit = settings_from(args, Data), settings_from(args, SingleFitSettings)
     data.source = args.data if args.data[1:] else args.data[0]
-    has_tasks = holds_tasks(args.data[0], data)
-    own, other = settings_for(has_tasks), settings_for(not has_tasks)
-    if foreign := sorted((names(other) - names(own)) & vars(args).keys()):
-        problem = "completion" if has_tasks else "multitask data"
-        raise InputError(f"{flag(foreign[0])} is for {problem} alone")
-    settings = settings_from(args, own)
-    refuse_unused(vars(args), unused_in(settings, data, fit), flag)
-    name = f"{settings.norm} on {PurePath(args.data[0]).name}"
-    recipe = Recipe(SweepSettings(name), data, [ModelSpec(settings.norm, settings, None)], fit=fit)
-    run_here(new_job(args, recipe), None, args, notes)
+    with unpacking_once():
+        with status("reading"):
+            kind, data = choose_problem(data, timed=getattr(args, "split_by", None) in BY_TIME)
+        refuse_foreign(sorted(vars(args)), kind, flag)
+        settings = settings_from(args, kind)
+        refuse_unused(vars(args), unused_in(settings, data, fit), flag)
+        name = f"{settings.norm} on {PurePath(args.data[0]).name}"
+        models = [ModelSpec(settings.norm, settings, None)]
+        recipe = Recipe(SweepSettings(name), data, models, fit=fit)
+        run_here(new_job(args, recipe), None, args, notes)

@@ -117,7 +117,7 @@ def add_flag(group: Group, field: Field[Any], if_absent: object) -> None:
     default, doc = field.default, field.metadata["doc"]
     how: dict[str, Any] = {"metavar": field.metadata["flag"]}
     if isinstance(default, bool) or field.metadata["kind"].is_switch:
-        how = {"action": BooleanOptionalAction if default else "store_true"}
+        how = {"action": "store_true" if default is False else BooleanOptionalAction}
     elif isinstance(default, tuple):
         how["action"], doc = "append", f"{doc} Repeatable."
     if default:

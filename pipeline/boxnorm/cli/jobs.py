@@ -172,14 +172,16 @@ def described(folder: Path) -> dict[str, Any] | None:
         return None
     result = state.result or {}
     errors = [
-        f"{on} RMSE {result[key]:.4g}"
+        f"{on} {metric.upper()} {result[key]:.4g}"
         for on in ("test", "validation")
-        if result.get(key := f"{on}_rmse")
+        for metric in ("rmse", "ndcg")
+        if result.get(key := f"{on}_{metric}")
     ]
     last_line = state.log[-1].split(" ", 2)[2].partition("\n")[0] if state.log else ""
     return {
         "job": job.id,
         "kind": "fit" if job.recipe.fit else "sweep",
+        "problem": job.recipe.problem,
         "status": state.shown,
         "name": job.recipe.sweep.name,
         "latest": state.reason or [*errors, last_line][0],

@@ -34,7 +34,7 @@ class Notes(logging.Handler):
 
     def worded(self, message: str) -> str:
         """One line, with a `setting` spelled as its flag."""
-        for name in names(Layout) if self.uses_flags else ():
+        for name in [*names(Layout), "implicit"] if self.uses_flags else ():
             message = message.replace(f"`{name}`", flag(name))
         return " ".join(message.split())
 

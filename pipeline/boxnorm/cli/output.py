@@ -4,7 +4,10 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
+from boxnorm.settings.recipe import RANKING
 from boxnorm.settings.splits import HELD_OUT
+
+HOUR = 3600  # seconds
 
 
 def show(args: Namespace, result: Mapping[str, Any], text: str) -> None:
@@ -19,6 +22,8 @@ def sizes(facts: Mapping[str, Any], n_features: int | None) -> str:
             "{n_observed:,} examples of {n_rows:,} tasks".format(**facts)
             + f", with {n_features:,} features"
         )
+    if facts.get("implicit"):
+        return "{n_observed:,} events of {n_rows:,} rows and {n_cols:,} columns".format(**facts)
     return "{n_observed:,} values of a {n_rows:,} x {n_cols:,} matrix".format(**facts)
 
 
@@ -38,19 +43,93 @@ def summary(result: dict[str, Any]) -> str:
     return as_text(Study.restored(result)) + advice
 
 
-def describe_fit(result: dict[str, Any]) -> str:
-    def listing(*names: str, prefix: str = "") -> str:
-        values = ((name, result.get(prefix + name.lower())) for name in names)
-        return ", ".join(
-            f"{name.replace('_', ' ')} {value:.4g}" for name, value in values if value is not None
-        )
+def ranking_figures(scores: Mapping[str, Any], prefix: str = "", top: int | None = None) -> str:
+    """As in "NDCG@20 0.1234 ± 0.0012, recall ...", from the keys that start with `prefix`.
 
+    The length of the lists is `top`, or else the entry "top".
+    """
+    words = {"ndcg": f"NDCG@{top or scores['top']}", "hit_rate": "hit rate"}
+    figures = []
+    for name in RANKING:
+        error = scores.get(f"{prefix}{name}_se")
+        margin = "" if error is None else f" ± {error:.4f}"
+        figures.append(f"{words.get(name, name)} {scores[prefix + name]:.4f}{margin}")
+    return ", ".join(figures)
+
+
+def listing(result: Mapping[str, Any], *names: str, prefix: str = "") -> str:
+    """Each of these names with its number, if it has one."""
+    values = ((name, result.get(prefix + name.lower())) for name in names)
+    return ", ".join(
+        f"{name.replace('_', ' ')} {value:.4g}" for name, value in values if value is not None
+    )
+
+
+def describe_fit(result: dict[str, Any]) -> str:
+    lines = click_lines(result) if result.get("implicit") else value_lines(result)
+    if "test_ndcg" in result:
+        lines["lists"] = ranking_figures(result, "test_")
+        lines["most popular"] = ranking_figures(result, "test_popularity_")
+    saved_note = ", after solving on the holdout too" if result.get("holdout_kept") is False else ""
+    lines["time"] = f"{result['seconds']:.1f} s"
+    lines["saved"] = result["model"] and result["model"] + saved_note
+    lines["run"] = result["run_id"] and f"{result['run_id']} (see it with `boxnorm ui`)"
+    return aligned(lines)
+
+
+def click_lines(result: dict[str, Any]) -> dict[str, str | None]:
+    counts = {"n_repeats": "repeats", "n_returns": "returns"}
+    events = [f"{result[key]:,} {name}" for key, name in counts.items() if result.get(key)]
+    data = sizes(result, None)
+    if events:
+        data += f"; {result['n_cells']:,} cells, after {' and '.join(events)}"
+    shape = listing(result, "lam", "k", "a", "gamma", "rank", "neighbors")
+    weights = listing(result, "row_weighting", "col_weighting", "popularity", "count_power")
+    if result["col_feature_strength"]:
+        weights += f", {listing(result, 'col_feature_strength')}"
+    if half_life := result["half_life"]:
+        weights += f", half-life {half_life:.4g}"
+        if half_life >= HOUR:
+            weights += f" ({half_life / (24 * HOUR):.3g} days, if times are dates)"
+    tested = result.get("n_test") and "{n_test:,} cells of {n_test_rows:,} rows".format(**result)
+    return {
+        "data": data,
+        "model": f"{result['norm']} norm, {shape}",
+        "weights": weights,
+        "objective": describe_objective(result),
+        "validation": describe_validation(result, "NDCG"),
+        "holdout": describe_holdout(result),
+        "test": tested and tested + unknown_note(result),
+    }
+
+
+def describe_objective(result: dict[str, Any]) -> str:
     if not result["converged"]:
         outcome = f"not converged ({result['stop_reason']})"
     elif result["gap"] is None:
         outcome = f"stationary at the rank cap of {result['rank_cap']} (--rank none is certified)"
     else:
         outcome = f"certified within {result['gap']:.1e} of the optimum"
+    return f"{result['objective']:.8g}, {outcome}"
+
+
+def describe_validation(result: dict[str, Any], metric: str) -> str | None:
+    value = listing(result, metric, prefix="validation_")
+    return f"{value}, after {result['trials']} trials" if result.get("trials") else None
+
+
+def describe_holdout(result: dict[str, Any]) -> str | None:
+    by = result.get("split_by")
+    return by and f"split by {by}: {HELD_OUT[by]}"
+
+
+def unknown_note(result: dict[str, Any]) -> str:
+    unknown = result.get("n_test_unknown")
+    return f" ({unknown:,} with an unknown id)" if unknown else ""
+
+
+def value_lines(result: dict[str, Any]) -> dict[str, str | None]:
+    """Of a completion, or a fit to tasks."""
     standardized = [
         f"{name} {result[name]}"
         for name in ("precenter", "scale")
@@ -61,32 +140,19 @@ def describe_fit(result: dict[str, Any]) -> str:
         for side, name in (("rows", "rows"), ("cols", "columns"))
         if (key := f"validation_rmse_new_{side}") in result
     ]
-    saved_note = ", after solving on the holdout too" if result.get("holdout_kept") is False else ""
     errors = ("error_rate", "RMSE") if result.get("loss") == "logistic" else ("RMSE", "MAE", "NMAE")
     is_completion = "pattern" in result
-    huber = f"Huber's loss with {listing('delta')}" if result.get("loss") == "huber" else None
-    by, unknown = result.get("split_by"), result.get("n_test_unknown")
-    unknown_note = f" ({unknown:,} with an unknown id)" if unknown else ""
-    return aligned(
-        {
-            "data": sizes(result, None if is_completion else result["n_cols"]),
-            "model": ", ".join(
-                [
-                    f"{result['norm']} norm",
-                    listing("lam", "k", "a", "gamma", "rank", "pattern"),
-                    *standardized,
-                ]
-            ),
-            "loss": huber and f"{huber}; far-out values: {result['n_outliers']:,}",
-            "objective": f"{result['objective']:.8g}, {outcome}",
-            "validation": result.get("trials")
-            and f"{listing('RMSE', prefix='validation_')}, after {result['trials']} trials",
-            "features": f"RMSE {', '.join(new_ids)}, by leaving out whole ids" if new_ids else None,
-            "holdout": by and f"split by {by}: {HELD_OUT[by]}",
-            "test": result.get("n_test")
-            and f"{listing(*errors, prefix='test_')}, on {result['n_test']:,} values{unknown_note}",
-            "time": f"{result['seconds']:.1f} s",
-            "saved": result["model"] and result["model"] + saved_note,
-            "run": result["run_id"] and f"{result['run_id']} (see it with `boxnorm ui`)",
-        }
-    )
+    shape = listing(result, "lam", "k", "a", "gamma", "rank", "pattern")
+    huber = result.get("loss") == "huber" and f"Huber's loss with {listing(result, 'delta')}"
+    tested = listing(result, *errors, prefix="test_")
+    return {
+        "data": sizes(result, None if is_completion else result["n_cols"]),
+        "model": ", ".join([f"{result['norm']} norm", shape, *standardized]),
+        "loss": f"{huber}; far-out values: {result['n_outliers']:,}" if huber else None,
+        "objective": describe_objective(result),
+        "validation": describe_validation(result, "RMSE"),
+        "features": f"RMSE {', '.join(new_ids)}, by leaving out whole ids" if new_ids else None,
+        "holdout": describe_holdout(result),
+        "test": result.get("n_test")
+        and f"{tested}, on {result['n_test']:,} values{unknown_note(result)}",
+    }

@@ -6,6 +6,7 @@ from boxnorm.cli.flags import (
     Command,
     add_settings,
     checked,
+    names,
     settings_from,
 )
 from boxnorm.cli.notes import Notes, status
@@ -13,6 +14,7 @@ from boxnorm.cli.output import show, sizes
 from boxnorm.settings import Layout
 from boxnorm.settings.fields import whole
 from boxnorm.settings.planted import PlantedSettings
+from boxnorm.settings.recipe import Data
 
 STORE = "The folder to write. Only a store is replaced."
 
@@ -27,7 +29,7 @@ def declare(command: Command) -> None:
         metavar="N",
         help="Cells in a block (default: up to 4 million).",
     )
-    add_settings(ingest, Layout, "reading files")
+    add_settings(ingest, Data, "reading files", only={*names(Layout), "implicit"})
 
     prune = command(run_prune, "delete the earlier versions that a store keeps for their models")
     prune.add_argument("store", metavar="STORE", help="A folder from `ingest`.")
@@ -48,13 +50,14 @@ def declare(command: Command) -> None:
 def run_ingest(args: Namespace, notes: Notes) -> None:
     from boxnorm.io.ingest import ingest_sources
 
-    layout = settings_from(args, Layout)
+    layout = settings_from(args, Data)
     with status("reading") as progress:
         facts = ingest_sources(args.files, layout, args.store, args.block_cells, progress.say)
     notes.show()
     text = sizes(facts, facts["n_features"])
     if facts["n_repeats"]:
-        text += f"; {facts['n_repeats']:,} repeat a cell, and each one counts"
+        fate = "add up" if facts["implicit"] else "each one counts"
+        text += f"; {facts['n_repeats']:,} repeat a cell, and {fate}"
     show(args, {"store": args.store, **facts}, f"{args.store}: {text}")
 
 

@@ -54,13 +54,15 @@ def declare(command: Command) -> None:
 def run_sweep(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.foreground import new_job, run_here
     from boxnorm.experiments.recipes import read_recipe
+    from boxnorm.io.unpacking import unpacking_once
 
-    recipe = read_recipe(args.recipe, args.data, args.repeats)
-    if "n_jobs" in args and (args.workers or args.scheduler) and not recipe.fit:
-        raise ignored("--n-jobs", "a sweep's fits run on the cluster's threads")
-    for model in recipe.models:
-        model.settings.n_jobs = settings_from(args, FitSettings).n_jobs
-    run_here(new_job(args, recipe), None, args, notes)
+    with unpacking_once():
+        recipe = read_recipe(args.recipe, args.data, args.repeats)
+        if "n_jobs" in args and (args.workers or args.scheduler) and not recipe.fit:
+            raise ignored("--n-jobs", "a sweep's fits run on the cluster's threads")
+        for model in recipe.models:
+            model.settings.n_jobs = settings_from(args, FitSettings).n_jobs
+        run_here(new_job(args, recipe), None, args, notes)
 
 
 def run_report(args: Namespace, notes: Notes) -> None:

@@ -9,7 +9,7 @@ from jinja2 import Environment
 from boxnorm.errors import StorageError
 from boxnorm.experiments.plots import draw_plots
 from boxnorm.experiments.results import Study
-from boxnorm.experiments.tables import footnotes, table, title
+from boxnorm.experiments.tables import footnotes, tables, title
 from boxnorm.tracking.tracker import Tracker
 from boxnorm.version import __version__
 
@@ -28,7 +28,7 @@ def write_page(tracker: Tracker, studies: list[Study], path: Path) -> None:
         {
             "title": title(study),
             "is_sweep": study.is_sweep,
-            "rows": table(study),
+            "tables": tables(study),
             "footnotes": footnotes(study),
             "plots": {
                 heading: b64encode(image).decode()

@@ -24,17 +24,18 @@ MARKERS = "os^Dv<>pPX"
 
 def against(setting: str) -> Draw:
     def draw(axes: Axes, history: History, style: dict[str, Any]) -> None:
-        values, errors = history(f"trial/{setting}"), history("trial/rmse")
-        steps = list(values)
+        values, ndcg = history(f"trial/{setting}"), history("trial/ndcg")
+        errors, steps = ndcg or history("trial/rmse"), list(values)
         if steps:
-            best = min(steps, key=errors.__getitem__)
+            best = (max if ndcg else min)(steps, key=errors.__getitem__)
+            axes.set(ylabel=f"validation {'NDCG' if ndcg else 'RMSE'}")
             axes.plot(
                 [values[n] for n in steps], [errors[n] for n in steps], ls="", alpha=0.55, **style
             )
             axes.plot(
                 values[best], errors[best], "*", ms=13, color=style["color"], mec="black", mew=0.6
             )
-        axes.set(xscale="log", xlabel=setting, ylabel="validation RMSE")
+        axes.set(xscale="log", xlabel=setting)
         if setting == "k":
             axes.set_xscale("log", base=2)
             axes.xaxis.set_major_formatter("{x:g}")
@@ -54,8 +55,8 @@ def by_step(metric: str, xlabel: str, ylabel: str) -> Draw:
 
 
 PLOTS = {
-    "validation_lam": ("Validation error against lam", against("lam")),
-    "validation_k": ("Validation error against k", against("k")),
+    "validation_lam": ("Validation against lam", against("lam")),
+    "validation_k": ("Validation against k", against("k")),
     "spectrum": ("Spectrum", by_step("singular_value", "component", "singular value")),
     "convergence": ("Convergence", by_step("gap", "round", "relative gap")),
 }
@@ -68,7 +69,7 @@ def draw_plots(tracker: Tracker, study: Study) -> dict[str, bytes]:
     """
     lines = study.lines[: MAX_CURVES if study.is_sweep else 1]
     figures = {name: curves(tracker, lines, *plot) for name, plot in PLOTS.items()}
-    best = min(lines, key=lambda line: line.error.mean if line.error else 0)
+    best = study.best_of(lines)
     if portrait := tracker.artifact(str(best.run_id), PORTRAIT):
         figures["coefficients"] = heat_map(best.model, **portrait)
     images = {}

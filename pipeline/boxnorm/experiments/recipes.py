@@ -1,24 +1,39 @@
 """Reading a TOML recipe. All of it is checked before any work starts."""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from boxnorm.errors import InputError
+from boxnorm.experiments.reading import choose_problem
 from boxnorm.fitting.registry import entry_for
-from boxnorm.io.sources import holds_tasks, is_published, listed
+from boxnorm.io.sources import is_published, listed, outermost
 from boxnorm.norms import NORMS
-from boxnorm.settings import FitSettings, Settings, settings_for
-from boxnorm.settings.fields import POSITIVE, refuse_unknown
-from boxnorm.settings.recipe import Data, Simulation, SingleFitSettings, Split, SweepSettings
+from boxnorm.settings import (
+    PROBLEMS,
+    ClickSettings,
+    CompletionSettings,
+    FitSettings,
+    Settings,
+    TaskSettings,
+)
+from boxnorm.settings.fields import POSITIVE, options, refuse_unknown
+from boxnorm.settings.recipe import (
+    RANKING,
+    Data,
+    Simulation,
+    SingleFitSettings,
+    Split,
+    SweepSettings,
+)
 from boxnorm.settings.shared import UNSET, USUAL_NORMS
 from boxnorm.settings.splits import BY_TIME
 from boxnorm.settings.toml_text import rebuilt
 from boxnorm.settings.unused import ignored, refuse_unused, unused_settings
-from boxnorm.storage.filesystem import located
+from boxnorm.storage.filesystem import is_there, located
 
 TomlTable = dict[str, Any]
 
@@ -30,6 +45,8 @@ GROUPS: dict[str, type[Settings]] = {
     "split": Split,
     "fit": SingleFitSettings,
 }
+DATA_KINDS = {"completion": "completion", "recommendation": "clicks", "multitask": "multitask data"}
+RATINGS_TOP = 10  # the length of the lists that judge a sweep of ratings, unless it is given
 RUN_BY_THE_SWEEP = {"random_state": "set `seed` at the top", "n_jobs": "pass --n-jobs to the sweep"}
 
 
@@ -55,6 +72,10 @@ class Recipe:
     fit: SingleFitSettings | None = None
     text: str | None = None
 
+    @property
+    def problem(self) -> str:
+        return self.models[0].settings.problem
+
     def places(self) -> list[str]:
         """What it reads, apart from named data sets."""
         data = self.data
@@ -62,16 +83,25 @@ class Recipe:
         named = [*map(str, listed(data.source)), *named] if data.source else named
         return [place for place in named if place and not is_published(place)]
 
-    def split_by(self, model: ModelSpec) -> str:
-        """How the model's validation is split and, in a single fit, its holdout."""
+    def split_by(self, model: ModelSpec, has_times: bool = False) -> str:
+        """How the model's validation is split and, in a single fit, its holdout.
+
+        Clicks with times are split by them, as only that can show what recent events are worth.
+        `has_times` says that a store brings some.
+        """
         if model.settings.split_by:
             return model.settings.split_by
         if self.fit:
+            if self.data.implicit:
+                return "time" if self.data.time_column or has_times else "cell"
             return "time" if self.fit.holdout and self.data.time_column else "cell"
         return self.split.validation
 
     @property
     def needs_times(self) -> bool:
+        half_lives = [model.settings.values().get("half_life") for model in self.models]
+        if any(half_lives if self.data.time_column else (any(options(h)) for h in half_lives)):
+            return True  # a half-life is given, or can be searched
         return any(by in BY_TIME for by in (self.split.by, *map(self.split_by, self.models)))
 
     def stored(self) -> dict[str, Any]:
@@ -79,13 +109,13 @@ class Recipe:
         full = anchored(self, Path.cwd())
         groups = {name: group.values() for name in GROUPS if (group := getattr(full, name))}
         models = [[m.label, m.settings.recorded(), m.published] for m in self.models]
-        return groups | {"models": models, "text": self.text}
+        return groups | {"problem": self.problem, "models": models, "text": self.text}
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Recipe":
         groups: Any = {n: kind.parse(stored[n]) for n, kind in GROUPS.items() if n in stored}
         models = [
-            ModelSpec(label, settings_for(has_tasks="fit_intercept" in own).parse(own), figure)
+            ModelSpec(label, PROBLEMS[stored["problem"]].parse(own), figure)
             for label, own, figure in stored["models"]
         ]
         return cls(models=models, text=stored["text"], **groups)
@@ -131,14 +161,28 @@ def parse(
     with inside("[split]"):
         unused = "train" if recipe.split.by == "folds" else "folds"
         refuse_unused(tables.get("split", {}), {unused: f"the split is by {recipe.split.by}"})
+
+    shared, own = tables.get("settings", {}), tables.get("models", {})
+    kind: type[FitSettings]
+    if simulation:
+        kind = TaskSettings if simulation.kind == "clusters" else CompletionSettings
+    else:
+        splits = [t.get("split_by") for t in (shared, *own.values()) if isinstance(t, dict)]
+        timed = any(by in BY_TIME for by in (recipe.split.by, *splits))
+        is_visible = all(is_there(outermost(place)) for place in listed(data.source))
+        kind, data = choose_problem(data, timed, may_look=is_visible)
+    if kind is ClickSettings and "error" not in document:
+        sweep.error = "ndcg"
+    check_error(sweep.error, kind)
+    if data.implicit and data.time_column and not (recipe.fit or "by" in tables.get("split", {})):
+        recipe.split.by = "time"
+        recipe.split.check_together()
     if (by := recipe.split.by) in BY_TIME and sweep.repeats > 1:
         raise InputError(f"[split]: a split by {by} is the same in every repeat; set repeats = 1")
-
-    has_tasks = simulation.kind == "clusters" if simulation else holds_tasks(data.source, data)
-    if sweep.error in ("task_rmse", "error_rate") and not has_tasks:
-        raise InputError(f"the error {sweep.error} is for multitask data")
-    kind = settings_for(has_tasks)
-    models = read_models(kind, recipe, tables.get("settings", {}), tables.get("models", {}))
+    recipe = replace(recipe, data=data)
+    models = read_models(kind, recipe, shared, own)
+    if sweep.error in RANKING:
+        set_top(models)
     recipe = replace(recipe, models=models)
     if data.time_column and not recipe.needs_times:
         raise InputError('[data]: time_column goes with a split by "time" or "latest"')
@@ -157,6 +201,39 @@ def parse(
         recipe.fit.out = out or recipe.fit.out
         models[0].settings.random_state = sweep.seed
     return recipe
+
+
+def check_error(error: str, kind: type[FitSettings]) -> None:
+    if error in ("task_rmse", "error_rate") and kind is not TaskSettings:
+        raise InputError(f"the error {error} is for multitask data")
+    if error in RANKING and kind is TaskSettings:
+        raise InputError(f"the error {error} judges top lists, which multitask data do not have")
+    if error not in RANKING and kind is ClickSettings:
+        raise InputError(f"clicks have no {error}; set error to one of {', '.join(RANKING)}")
+
+
+def set_top(models: list[ModelSpec]) -> None:
+    """Give every model of a sweep that compares lists a length for them, and check it is one."""
+    for model in models:
+        settings: Any = model.settings
+        settings.top = settings.top or RATINGS_TOP
+    if len({model.settings.values()["top"] for model in models}) > 1:
+        raise InputError("lists of different lengths do not compare; set top under [settings]")
+
+
+def refuse_foreign(
+    given: Iterable[str], kind: type[FitSettings], spelled: Callable[[str], str] = str
+) -> None:
+    """Refuse a setting that only other problems have."""
+    for name in given:
+        owners = [p for p, other in PROBLEMS.items() if name in {f.name for f in other.declared()}]
+        if owners and kind.problem not in owners:
+            cause = f"{spelled(name)} is for {' and '.join(DATA_KINDS[p] for p in owners)} alone"
+            if kind is ClickSettings:
+                cause += ", and these data are taken for clicks"
+            elif kind is CompletionSettings and ClickSettings.problem in owners:
+                cause += "; if the values count events, set `implicit`"
+            raise InputError(cause)
 
 
 def anchored(recipe: Recipe, folder: Path) -> Recipe:
@@ -215,10 +292,13 @@ def unused_in(settings: FitSettings, data: Data, fit: SingleFitSettings | None) 
     reasons = unused_settings(settings, entry_for(settings.problem).unused(settings, data))
     if "cv" in reasons and not (fit and fit.holdout):
         reasons["split_by"] = "there is no holdout, and nothing is searched"
+    if isinstance(settings, CompletionSettings) and fit and not (fit.holdout or fit.test):
+        reasons["top"] = "it sets the lists of a test, and there is none"
     return reasons
 
 
 def checked(kind: type[FitSettings], table: TomlTable) -> FitSettings:
+    refuse_foreign(table, kind)
     refuse_unknown(table, [*(field.name for field in kind.declared()), "published"])
     for name, advice in RUN_BY_THE_SWEEP.items():
         if name in table:

@@ -2,11 +2,12 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median, stdev
 from typing import Any
 
 from boxnorm.errors import InputError
+from boxnorm.settings.recipe import RANKING
 from boxnorm.tracking.runs import Run
 from boxnorm.tracking.tracker import Tracker
 
@@ -32,6 +33,8 @@ class ModelResult:
 
     rank, lam, k and a are those of one fit, whose rank is the median. `seconds` is a median, and
     the counts of test values are totals. `run_id` is the run that the plots show.
+    `ranking` has the figures of its lists of length `top`, and `popular` those of the lists of the
+    most popular columns.
     """
 
     model: str
@@ -48,6 +51,9 @@ class ModelResult:
     run_id: str | None
     n_test: int = 0
     n_test_unknown: int = 0  # those with an id that has no training data
+    top: int | None = None
+    ranking: dict[str, Estimate] = field(default_factory=dict)
+    popular: dict[str, Estimate] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,13 +67,21 @@ class Study:
     finished: bool = True
     is_sweep: bool = True
 
+    def best_of(self, lines: list[ModelResult]) -> ModelResult:
+        sign = -1 if self.error in RANKING else 1
+        return min(lines, key=lambda line: sign * line.error.mean if line.error else 0)
+
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Study":
         """From `asdict`."""
 
         def line(own: dict[str, Any]) -> ModelResult:
             error, difference = (own[n] and Estimate(**own[n]) for n in ("error", "difference"))
-            return replace(ModelResult(**own), error=error, difference=difference)
+            figures: Any = {
+                group: {name: Estimate(**value) for name, value in own.get(group, {}).items()}
+                for group in ("ranking", "popular")
+            }
+            return replace(ModelResult(**own), error=error, difference=difference, **figures)
 
         return replace(cls(**stored), lines=list(map(line, stored["lines"])))
 
@@ -84,14 +98,21 @@ def find_studies(tracker: Tracker, names: list[str]) -> list[Study]:
     studies = [sweep_study(parent, finished(tracker.runs(parent.id))) for parent in chosen]
     if not names:
         fits = finished(tracker.runs(kind="fit"))[:MAX_FITS]
-        uses = Counter(run.name for run in fits)
-        labels = (r.name if uses[r.name] == 1 else f"{r.name} ({str(r.id)[:6]})" for r in fits)
-        lines = [
-            model_result(label, {"": run}, {}, "rmse", None)
-            for label, run in zip(labels, fits, strict=True)
-        ]
-        studies.append(Study("single fits", "rmse", lines, None, is_sweep=False))
+        clicks = [run for run in fits if run.params.get("implicit") == "True"]
+        others = [run for run in fits if run not in clicks]
+        studies.append(single_fits("single fits", others, "rmse"))
+        studies.append(single_fits("single fits to clicks", clicks, "ndcg"))
     return [study for study in studies if study.lines]
+
+
+def single_fits(name: str, fits: list[Run], error: str) -> Study:
+    uses = Counter(run.name for run in fits)
+    labels = (r.name if uses[r.name] == 1 else f"{r.name} ({str(r.id)[:6]})" for r in fits)
+    lines = [
+        model_result(label, {"": run}, {}, error, None)
+        for label, run in zip(labels, fits, strict=True)
+    ]
+    return Study(name, error, lines, None, is_sweep=False)
 
 
 def sweep_study(parent: Run, fits: list[Run]) -> Study:
@@ -126,6 +147,9 @@ def model_result(
     def total(name: str) -> int:
         return sum(int(fact(run, name) or 0) for run in runs.values())
 
+    def figures(prefix: str) -> dict[str, Estimate]:
+        return {name: found for name in RANKING if (found := estimate(in_order, prefix + name))}
+
     in_order = sorted(runs.values(), key=lambda run: [fact(run, n) or 0 for n in SHOWN_SETTINGS])
     typical = in_order[(len(in_order) - 1) // 2]
     seconds = [value for run in in_order if (value := fact(run, "seconds")) is not None]
@@ -133,7 +157,7 @@ def model_result(
     return ModelResult(
         label,
         len(runs),
-        Estimate.of(list(own.values())),
+        estimate(in_order, f"test_{error}"),
         Estimate.of([own[split] - other[split] for split in own if split in other]),
         published,
         **{name: fact(typical, name) for name in SHOWN_SETTINGS},
@@ -142,7 +166,18 @@ def model_result(
         run_id=runs[min(runs)].id,
         n_test=total("n_test"),
         n_test_unknown=total("n_test_unknown"),
+        top=int(fact(typical, "top") or 0) or None,
+        ranking=figures("test_"),
+        popular=figures("test_popularity_"),
     )
+
+
+def estimate(runs: list[Run], metric: str) -> Estimate | None:
+    """Over the runs. A single one may have a standard error of its own, over its test rows."""
+    measured = [run.latest for run in runs if metric in run.metrics]
+    if len(measured) == 1:
+        return Estimate(measured[0][metric], measured[0].get(f"{metric}_se"))
+    return Estimate.of([latest[metric] for latest in measured])
 
 
 def fact(run: Run, name: str) -> float | None:

@@ -11,6 +11,7 @@ from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.experiments.jobs.attempt import Attempt
 from boxnorm.experiments.jobs.checkpoints import read_progress, write_progress
+from boxnorm.experiments.reading import open_data
 from boxnorm.experiments.recipes import Recipe
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.listeners import Listener, Progress
@@ -20,7 +21,7 @@ from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit
 from boxnorm.io.options import check_options
 from boxnorm.io.side_features import Features, Tables, tables_of
-from boxnorm.io.sources import listed, open_source, read_sources
+from boxnorm.io.sources import listed, read_sources
 from boxnorm.search.trials import Trial
 from boxnorm.settings.recipe import Data
 from boxnorm.solver import Round
@@ -44,7 +45,7 @@ class SingleFit:
         sides = layout.row_features, layout.col_features
         files, timed = [*listed(layout.source), recipe.fit.test], recipe.needs_times
         check_options(layout, files, ids=sides, timed=timed)
-        data = open_source(layout.source, layout, timed)
+        data = open_data(layout, timed)
         test = None
         if recipe.fit.test:
             test = read_sources([recipe.fit.test], replace(layout, time_column=None), data.schema)
@@ -66,7 +67,8 @@ class SingleFit:
         listeners: Sequence[Listener],
     ) -> dict[str, Any]:
         model = self.recipe.models[0]
-        settings = replace(model.settings, client=client, split_by=self.recipe.split_by(model))
+        split_by = self.recipe.split_by(model, self.inputs.data.has_times)
+        settings = replace(model.settings, client=client, split_by=split_by)
         choice_type = entry_for(settings.problem).choice
         if self.recipe.text:
             attempt.run.files["recipe.toml"] = self.recipe.text

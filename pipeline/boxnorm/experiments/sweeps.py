@@ -20,6 +20,7 @@ from boxnorm.errors import InputError
 from boxnorm.execution import open_executor
 from boxnorm.experiments import sweep_fit
 from boxnorm.experiments.jobs.attempt import Attempt
+from boxnorm.experiments.reading import open_data
 from boxnorm.experiments.recipes import Recipe
 from boxnorm.experiments.results import finished, fit_key, sweep_study
 from boxnorm.experiments.single_fit import fingerprint_of, side_features
@@ -27,7 +28,7 @@ from boxnorm.experiments.sweep_fit import SweepFit
 from boxnorm.fitting.driver import stores_of
 from boxnorm.fitting.listeners import Listener
 from boxnorm.io.options import check_options
-from boxnorm.io.sources import in_memory, listed, open_source
+from boxnorm.io.sources import in_memory, listed
 from boxnorm.settings import AUTO
 from boxnorm.storage.archive import Archive, ArchiveWriter
 from boxnorm.tracking.runs import Run
@@ -54,14 +55,14 @@ class Sweep:
             kind, *sizes = (shape := recipe.simulation.values()).values()
             cells, self._fingerprint = partial(SIMULATIONS[kind], *sizes), json.dumps(shape)
         else:
-            opened = open_source(recipe.data.source, recipe.data, recipe.needs_times)
+            opened = open_data(data, recipe.needs_times)
             cells, self._fingerprint = partial(cells_of, opened), fingerprint_of(opened, *tables)
             self.places = stores_of(opened)
         sample = cells(sweep.seed)
         split_cells(sample, split, sweep.seed, 0)
         for model in recipe.models:
             check_split(recipe.split_by(model), sample)
-        losses = {model.settings.values()["loss"] for model in recipe.models}
+        losses = {model.settings.values().get("loss") for model in recipe.models}
         has_classes = sample.schema and sample.schema.classes
         classifying = {"logistic", AUTO} if has_classes else {"logistic"}
         if sweep.error == "error_rate" and losses - classifying:

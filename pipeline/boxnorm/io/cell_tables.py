@@ -17,6 +17,7 @@ from boxnorm.io.headers import (
     choose_columns,
     find_column,
     find_id_column,
+    holds_text,
     ids_beside_row_names,
     with_id_columns,
 )
@@ -100,6 +101,18 @@ def pairs_of(cells: Cells) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
     return pa.chunked_array([rows]), pa.chunked_array([cols])
 
 
+def long_roles(layout: Layout, timed: bool) -> list[str]:
+    """What is read of a long table."""
+    extras = {"weight": layout.weight_column, "time": timed or layout.time_column}
+    return ["row", "col", "value", *(role for role, is_read in extras.items() if is_read)]
+
+
+def value_parser(reader: TableReader, column: int, layout: Layout) -> NumberParser:
+    may_be_clicks = holds_text(reader, column) and not layout.implicit
+    hint = "; for clicks, set `implicit`" if may_be_clicks else ""
+    return NumberParser(reader, layout.decimal, layout.missing, hint)
+
+
 class LongTables:
     """Reads tables with a measurement on each line, in batches: they need not fit in memory.
 
@@ -110,16 +123,11 @@ class LongTables:
 
     def __init__(self, layout: Layout, timed: bool = False) -> None:
         self.layout = layout
-        self.extras = ["weight"] if layout.weight_column else []
-        if timed or layout.time_column:
-            self.extras.append("time")
+        self.roles = long_roles(layout, timed)
+        self.extras = self.roles[3:]
         self.is_named = bool(layout.row_column and layout.col_column)
         self.sides = Vocabulary(), Vocabulary()
         self.names: Sequence[str | None] = ()
-
-    @property
-    def roles(self) -> list[str]:
-        return ["row", "col", "value", *self.extras]
 
     def read(self, path: Place) -> Iterator[Batch]:
         with open_reader(path, least_width=3, encoding=self.layout.encoding) as reader:
@@ -129,7 +137,8 @@ class LongTables:
             hint = " (or is the table `wide`?)" if reader.width > 3 and not self.is_named else ""
             missing_ids, before = MissingIds(SIDES, hint), len(self.sides[0])
             parsers = {role: NumberParser(reader, self.layout.decimal) for role in self.extras}
-            parsers["value"] = NumberParser(reader, self.layout.decimal, self.layout.missing)
+            if "value" in found:
+                parsers["value"] = value_parser(reader, found["value"], self.layout)
             for table in reader.batches(columns):
                 kept = missing_ids.drop_from(table)
                 values = parsers["value"].parse(kept, [2])[0] if "value" in at else None

@@ -44,6 +44,7 @@ DATE = re.compile(  # as in 2024-05-31, 31/05/2024 and 20240531
     r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
     r"|(19|20)\d\d(0[1-9]|1[012])[0-3]\d(\d{6})?$"
 )
+DATE_NAME = re.compile(r"(?i:(^|[ _.])date(_?time)?)$|[a-z]Date$")
 
 # Gives the lines that head a table, if any: its names, and perhaps units or headings of groups.
 HeaderRule = Callable[[TableReader], list[ParsedLine]]
@@ -52,18 +53,21 @@ HeaderRule = Callable[[TableReader], list[ParsedLine]]
 class NoValues(InputError):
     """Values are needed, and the file has none. `reason` follows its name in a sentence."""
 
-    def __init__(self, name: str, reason: str = "") -> None:
-        super().__init__(name, reason)
-        self.name, self.reason = name, reason
+    def __init__(self, name: str, reason: str, may_have_values: bool = False) -> None:
+        super().__init__(name, reason, may_have_values)
+        self.name, self.reason, self.may_have_values = name, reason, may_have_values
 
     def __str__(self) -> str:
+        advice = "; if a column does hold values, set `value_column`"
         return (
-            f"{self.name} {self.reason}, and a completion needs values. For clicks, set `implicit` "
-            "or use a Recommender; if a column does hold values, set `value_column`"
+            f"{self.name} {self.reason}, and a completion needs values. These look like clicks, "
+            f"which `boxnorm fit` and Recommender take{advice if self.may_have_values else ''}"
         )
 
 
-def choose_columns(reader: TableReader, roles: Sequence[str], layout: Layout) -> dict[str, int]:
+def choose_columns(
+    reader: TableReader, roles: Sequence[str], layout: Layout, quiet: bool = False
+) -> dict[str, int]:
     """Find the header, and each role's column. Clicks may have none for the role "value".
 
     A column is the one that `layout` names, or else is found by its usual names, or by position.
@@ -93,8 +97,8 @@ def choose_columns(reader: TableReader, roles: Sequence[str], layout: Layout) ->
 
     if may_lack_values:  # a log's times may stand anywhere, and are neither ids nor counts
         rest = free[sum(role in unnamed for role in ("row", "col")) :]
-        times = [n for n in free if holds_times(sample(reader, n), as_numbers=n in rest)]
-        free = [n for n in free if n not in times]
+        times = [n for n in free if is_time_column(reader, n, as_numbers=n in rest)]
+        free = [n for n in free if n not in times and (names or any(sample(reader, n)))]
         if "time" in unnamed and len(times) == 1:
             found["time"] = times[0]
             unnamed.remove("time")
@@ -103,7 +107,7 @@ def choose_columns(reader: TableReader, roles: Sequence[str], layout: Layout) ->
         has_ids = may_lack_values or bool(layout.row_column and layout.col_column)
         if reason := why_no_values(reader, candidates, has_ids, in_doubt()):
             if not may_lack_values:
-                raise NoValues(reader.name, reason)
+                raise NoValues(reader.name, reason, may_have_values=True)
             unnamed.remove("value")
     if "time" in unnamed and reader.width == len(found) + len(unnamed) - 1:
         held = "ids and values" if "value" in (*found, *unnamed) else "ids"
@@ -123,7 +127,8 @@ def choose_columns(reader: TableReader, roles: Sequence[str], layout: Layout) ->
     if len(set(found.values())) < len(found):
         raise InputError(f"{reader.name}: one column is named for two purposes")
     found = {role: found[role] for role in roles if role in found}
-    report_columns(reader, found, layout, unused=free[len(unnamed) :])
+    if not quiet:
+        report_columns(reader, found, layout, unused=free[len(unnamed) :])
     return found
 
 
@@ -177,19 +182,29 @@ def why_no_values(
 
     With `has_ids` the table is known to be one of pairs, and so its other columns may be anything.
     """
-    is_time = [holds_times(sample(reader, n)) for n in candidates]
+    is_time = [is_time_column(reader, n) for n in candidates]
     if all(is_time):
         return "has no column besides ids and times"
-    first = [text for text in sample(reader, candidates[0]) if text.lower() not in MISSING]
-    is_text = bool(first) and not any(map(is_value, first))
-    if has_ids and (in_doubt or (is_text and not is_time[0])):
+    if has_ids and (in_doubt or (holds_text(reader, candidates[0]) and not is_time[0])):
         return "has no column that is named or known to hold values"
     if is_time[0]:
         raise InputError(
             f"{reader.name}: column {reader.column_name(candidates[0])} seems to hold times; "
-            "set `value_column` to the column of values"
+            "set `value_column` to the column of values, or `implicit` if these are clicks"
         )
     return None
+
+
+def holds_text(reader: TableReader, column: int) -> bool:
+    """Whether its first lines have words, and no number."""
+    known = [text for text in sample(reader, column) if text.lower() not in MISSING]
+    return bool(known) and not any(map(is_value, known))
+
+
+def is_time_column(reader: TableReader, column: int, as_numbers: bool = True) -> bool:
+    """A column headed "date" is one in any form, such as a spreadsheet's count of days."""
+    name = reader.names[column] if reader.names else ""
+    return bool(DATE_NAME.search(name)) or holds_times(sample(reader, column), as_numbers)
 
 
 def sample(reader: TableReader, column: int) -> list[str]:

@@ -2,6 +2,9 @@
 
 import logging
 import re
+import zipfile
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import scipy.io
@@ -18,6 +21,7 @@ from boxnorm.storage.filesystem import Place
 log = logging.getLogger("boxnorm")
 
 DIGITS = b"0123456789+- \t\r\n"
+FIRST = 1000  # entries, for a look ahead
 LONG_SIDE = 1_000_000  # beyond this and the count of values, a side keeps only the ids in use
 
 
@@ -44,6 +48,23 @@ def read_matrix(place: Place, implicit: bool = False) -> Cells:
 
     (row_ids, rows), (col_ids, cols) = map(side, indices, matrix.shape)
     return Cells(row_ids, col_ids, rows, cols, numbers(values, str(place), len(rows)))
+
+
+def first_entries(place: Place) -> list[float]:
+    """The first stored values, without reading the rest. Empty if they are not plain to see."""
+    with unpacked(place) as file, suppress(ValueError, KeyError, TypeError):
+        if suffix(file.path) == ".mtx":
+            with file.path.open("rb") as raw:
+                if b"pattern" in raw.readline().lower():
+                    return []
+                lines = (line.split() for line in raw if line.strip()[:1] not in b"%")
+                return [float(fields[-1]) for fields in islice(lines, 1, FIRST)]
+        with zipfile.ZipFile(file.path) as archive, archive.open("data.npy") as member:
+            np.lib.format.read_magic(member)
+            kind = np.lib.format.read_array_header_1_0(member)[2]
+            if kind.kind in "biuf":
+                return list(map(float, np.frombuffer(member.read(FIRST * kind.itemsize), kind)))
+    return []
 
 
 def read_market(file: Unpacked, implicit: bool) -> np.ndarray | scipy.sparse.sparray:

@@ -14,6 +14,7 @@ from boxnorm.io.cell_tables import is_matrix, pairs_of, read_pairs
 from boxnorm.io.headers import line_after, role_of, with_id_columns
 from boxnorm.io.sources import Source, in_memory, is_published, is_store, open_source
 from boxnorm.io.table_reader import open_reader
+from boxnorm.io.unpacking import unpacked, unpacking_once
 from boxnorm.settings import Layout
 from boxnorm.storage.store import open_store
 
@@ -23,10 +24,14 @@ def open_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Ce
     wanted = [name.lower() for name in names if name]
     if len(set(wanted)) < 2 or layout.row_column or layout.col_column or layout.wide:
         return open_source(source, layout)
-    if not (is_store(source) or is_published(source) or is_matrix(source)):
-        with open_reader(source, least_width=3, encoding=layout.encoding) as reader:
-            layout = with_id_columns(layout, reader, names)
-    data = open_source(source, layout)
+    with unpacking_once():
+        if not (is_store(source) or is_published(source) or is_matrix(source)):
+            with (
+                unpacked(source, look_ahead=True),
+                open_reader(source, 3, layout.encoding) as reader,
+            ):
+                layout = with_id_columns(layout, reader, names)
+        data = open_source(source, layout)
     if [str(ids.name).lower() for ids in (data.col_ids, data.row_ids)] != wanted:
         return data
     cells = in_memory(data)

@@ -11,6 +11,7 @@ from boxnorm.datasets.named import CATALOG
 from boxnorm.errors import InputError
 from boxnorm.io.cell_tables import read_cells
 from boxnorm.io.parquet_folders import holds_parquet, refuse_within_table_format
+from boxnorm.io.table_reader import SPREADSHEETS
 from boxnorm.io.task_tables import read_examples
 from boxnorm.settings import Layout
 from boxnorm.storage.archive import Archive
@@ -87,6 +88,12 @@ def is_store(source: Source) -> bool:
             return False
         refuse_within_table_format(source)
         return True
+
+
+def outermost(source: Source) -> Path:
+    """The zip archive or workbook, for a place inside of one."""
+    path = located(source)
+    return next((p for p in path.parents if p.suffix.lower() in (".zip", *SPREADSHEETS)), path)
 
 
 def is_published(source: Source) -> bool:

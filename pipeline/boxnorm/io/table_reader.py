@@ -272,6 +272,8 @@ def as_utf8(file: Unpacked, encoding: str | None) -> Unpacked:
     if not (is_sheet or encoding):
         return file
     path = file.scratch / "utf-8.txt"
+    if path.exists():  # from a look ahead
+        return replace(file, path=path)
     with path.open("w", encoding="utf-8", newline="") as copy:
         if is_sheet:
             from boxnorm.io.sheets import sheet_rows

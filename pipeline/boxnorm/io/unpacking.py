@@ -9,7 +9,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -37,30 +38,63 @@ class Unpacked:
     member: str = ""
 
 
+@dataclass
+class Copies:
+    files: dict[str, Unpacked] = field(default_factory=dict)
+    stack: ExitStack = field(default_factory=ExitStack)
+
+
+kept_copies: ContextVar[Copies | None] = ContextVar("kept_copies", default=None)
+
+
 @contextmanager
-def unpacked(place: Place) -> Iterator[Unpacked]:
+def unpacking_once() -> Iterator[None]:
+    """Within this, a file that is opened to look ahead is downloaded, unpacked or piped in once.
+
+    The copies are deleted at the end of this block, or of one within it, whichever comes first.
+    """
+    copies = kept_copies.get() or Copies()
+    kept_copies.set(copies)
+    try:
+        yield
+    finally:
+        kept_copies.set(None)
+        copies.stack.close()
+
+
+@contextmanager
+def unpacked(place: Place, look_ahead: bool = False) -> Iterator[Unpacked]:
     """The file, out of any archive and compression. `data.zip/inner.csv` names a member,
     and `book.xlsx/Sheet2` a sheet.
 
-    The one kind of folder that passes is a Parquet table in parts.
+    The one kind of folder that passes is a Parquet table in parts. `look_ahead` says that the
+    file will be opened again.
     """
-    name, (outer, member) = str(place), split_member(place)
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="boxnorm-")))
-        path = parquet_folder(outer, scratch) or stack.enter_context(fetched(outer)).expanduser()
+        copies = kept_copies.get()
         try:
-            if not path.exists():
-                raise InputError(f"there is no file {name}")
-            if path.is_fifo():  # which can be read only once
-                with path.open("rb") as pipe, (path := scratch / path.name).open("wb") as copy:
-                    shutil.copyfileobj(pipe, copy)
-            if suffix(path) == ".zip":
-                path, member = extract(outer, path, member, scratch), ""
-            if suffix(path) in COMPRESSIONS:
-                path = decompress(name, path, scratch)
-            yield Unpacked(name, path, scratch, member)
+            if copies and look_ahead and str(place) not in copies.files:
+                copies.files[str(place)] = unpack(place, copies.stack)
+            yield (copies and copies.files.get(str(place))) or unpack(place, stack)
         except DAMAGE as error:
-            raise InputError(f"{name} is damaged or cut short: {error}") from None
+            raise InputError(f"{place} is damaged or cut short: {error}") from None
+
+
+def unpack(place: Place, stack: ExitStack) -> Unpacked:
+    """Any copy lasts until the stack is closed."""
+    name, (outer, member) = str(place), split_member(place)
+    scratch = Path(stack.enter_context(TemporaryDirectory(prefix="boxnorm-")))
+    path = parquet_folder(outer, scratch) or stack.enter_context(fetched(outer)).expanduser()
+    if not path.exists():
+        raise InputError(f"there is no file {name}")
+    if path.is_fifo():  # which can be read only once
+        with path.open("rb") as pipe, (path := scratch / path.name).open("wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+    if suffix(path) == ".zip":
+        path, member = extract(outer, path, member, scratch), ""
+    if suffix(path) in COMPRESSIONS:
+        path = decompress(name, path, scratch)
+    return Unpacked(name, path, scratch, member)
 
 
 def split_member(place: Place) -> tuple[str, str]:

@@ -9,16 +9,16 @@ from boxnorm.settings.supervised import TaskSettings
 
 __all__ = [
     "AUTO",
+    "PROBLEMS",
     "ClickSettings",
     "CompletionSettings",
     "FitSettings",
     "Layout",
     "Settings",
     "TaskSettings",
-    "settings_for",
 ]
 
-
-def settings_for(has_tasks: bool) -> type[FitSettings]:
-    """The settings of a fit to examples of tasks, or else to cells."""
-    return TaskSettings if has_tasks else CompletionSettings
+# The settings of each problem that `fit` and recipes pose, by its name in the registry.
+PROBLEMS: dict[str, type[FitSettings]] = {
+    kind.problem: kind for kind in (CompletionSettings, ClickSettings, TaskSettings)
+}

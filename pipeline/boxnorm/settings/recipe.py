@@ -17,10 +17,11 @@ from boxnorm.settings.fields import (
     setting,
     whole,
 )
-from boxnorm.settings.layout import Layout
+from boxnorm.settings.layout import Layout, implicit_setting
 from boxnorm.settings.splits import HELD_OUT
 
 ERRORS = ("rmse", "mae", "nmae", "relative_error", "task_rmse", "error_rate")
+RANKING = ("ndcg", "recall", "hit_rate", "coverage")  # for these, higher is better
 
 
 @dataclass(eq=False, repr=False)
@@ -28,7 +29,11 @@ class SweepSettings(Settings):
     name: str | None = setting(None, TEXT | NONE, "What the runs and the report call it.")
     repeats: int = setting(1, whole(1), "How many times to draw the split, and fit every model.")
     seed: int = setting(0, whole(0), "The first repeat's seed. Each further one adds 1.")
-    error: str = setting("rmse", one_of(*ERRORS), "The test error that the report shows.")
+    error: str = setting(
+        "rmse",
+        one_of(*ERRORS, *RANKING),
+        "The test figure that the report compares. For clicks it is ndcg unless given.",
+    )
 
 
 def side_features(side: str) -> Any:
@@ -41,6 +46,7 @@ class Data(Layout):
     source: Any = setting(
         None, TEXT | NONE | listing(TEXT), "A file or several, a store, or a data set's name."
     )
+    implicit: bool | None = implicit_setting(flag="X")
     row_features: str | None = side_features("row")
     col_features: str | None = side_features("column")
 

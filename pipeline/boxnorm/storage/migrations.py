@@ -43,6 +43,10 @@ def lifted_document(content: dict[str, Any], version: int) -> dict[str, Any]:
         content["replaces"] = None
         for _, settings, _ in content["recipe"]["models"]:  # whatever the test's split was
             settings["split_by"] = "cell"
+    if "recipe" in content and "problem" not in (recipe := content["recipe"]):  # before clicks
+        has_tasks = "fit_intercept" in recipe["models"][0][1]
+        recipe["problem"] = "multitask" if has_tasks else "completion"
+        recipe["data"]["implicit"] = None if has_tasks else False
     if version < 2 and "recipe.toml" in (files := content.get("run", {}).get("files", {})):
         files["recipe.toml"] = without_comments(files["recipe.toml"])
     return content

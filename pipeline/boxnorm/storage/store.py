@@ -45,11 +45,15 @@ class StoredBlock:
 
 
 def ingest(
-    cells: Cells, path: Place, block_cells: int | None, say: Progress = lambda text: None
+    cells: Cells,
+    path: Place,
+    block_cells: int | None,
+    say: Progress = lambda text: None,
+    implicit: bool | None = None,
 ) -> dict[str, Any]:
     """Write a store, and return its counts."""
     n_blocks = store_blocks(len(cells := cells.observed()), cells.width, block_cells)
-    return write_store(Dataset.from_cells(cells, n_blocks), path, say)
+    return write_store(Dataset.from_cells(cells, n_blocks), path, say, implicit=implicit)
 
 
 def store_blocks(n_cells: int, width: int, block_cells: int | None) -> int:
@@ -57,9 +61,14 @@ def store_blocks(n_cells: int, width: int, block_cells: int | None) -> int:
 
 
 def write_store(
-    data: Dataset, path: Place, say: Progress, more: Mapping[str, NDArray[Any]] | None = None
+    data: Dataset,
+    path: Place,
+    say: Progress,
+    more: Mapping[str, NDArray[Any]] | None = None,
+    implicit: bool | None = None,
 ) -> dict[str, Any]:
-    """Write a store, and return its counts. `more` are further arrays to keep.
+    """Write a store, and return its counts. `more` are further arrays to keep, and `implicit` says
+    whether the cells are clicks, if that is known.
 
     Each block is loaded just once, and few at a time. The fingerprint is of what was written.
     """
@@ -87,6 +96,8 @@ def write_store(
         with reaching(path, "write"):
             fingerprint = fingerprint_of((data.row_ids, data.col_ids), read_back)
         writer.facts["cells"] = facts_of(data, fingerprint)
+        if implicit is not None:
+            writer.facts["implicit"] = implicit
         writer.facts["counts"] = counts = {
             "n_rows": len(data.row_ids),
             "n_cols": len(data.col_ids),
@@ -103,6 +114,13 @@ def write_store(
 def open_store(path: Place) -> Dataset:
     """Reads the id maps. Each block is read, and checked, by whoever works on it."""
     return open_version(Archive.open(path, "store"))
+
+
+def stored_values(path: Place) -> Iterator[NDArray[Any]]:
+    """Each block's values in turn. Nothing else is read."""
+    archive = Archive.open(path, "store")
+    for number in range(len(archive.facts["cells"]["edges"]) - 1):
+        yield archive.read(f"blocks/{number}/values")
 
 
 def open_version(archive: Archive) -> Dataset:

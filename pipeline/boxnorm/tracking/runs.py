@@ -16,6 +16,8 @@ from boxnorm.solver import Round
 from boxnorm.version import __version__
 
 PORTRAIT = "coefficients.json"
+# Beside a norm's shape, what a trial's choice may have for a curve.
+SEARCHED = ("pattern", "row_weighting", "col_weighting", "popularity", "count_power", "half_life")
 METRICS = re.compile(r"(test|validation)_.*|objective|gap|rank|seconds")
 
 
@@ -93,7 +95,7 @@ class Recorder(Listener):
         values = {
             trial.metric: trial.validation,
             "rank": trial.rank,
-            "pattern": getattr(choice, "pattern", None),
+            **{name: getattr(choice, name, None) for name in SEARCHED},
             **shape,
         }
         self.run.measure({f"trial/{name}": value for name, value in values.items()}, trial.index)

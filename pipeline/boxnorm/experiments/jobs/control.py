@@ -6,7 +6,6 @@ import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from pathlib import Path
 from tempfile import NamedTemporaryFile
 from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ from boxnorm.experiments.single_fit import SingleFit
 from boxnorm.experiments.sweeps import Sweep
 from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.persistence import holds_updates, seal_at
+from boxnorm.io.sources import outermost
 from boxnorm.storage.archive import check_replaceable
 from boxnorm.storage.filesystem import is_there, is_url, located, reaching, remove
 from boxnorm.tracking.tracker import Tracking, default_uri, sqlite_file
@@ -153,12 +153,6 @@ def probe(place: str) -> Iterator[str]:
     folder = next(parent for parent in located(place).parents if parent.is_dir())
     with reaching(place, "write"), NamedTemporaryFile(dir=folder, prefix=".boxnorm-") as file:
         yield file.name
-
-
-def outermost(place: str) -> Path:
-    """The zip archive, for a place inside of one."""
-    path = located(place)
-    return next((p for p in path.parents if p.suffix.lower() == ".zip"), path)
 
 
 def explained(fault: str, probes: dict[str, str], job: Job) -> str:

@@ -1,0 +1,42 @@
+"""A recipe's data: which problem they pose, and reading them."""
+
+from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Cells
+from boxnorm.errors import InputError
+from boxnorm.io.clicks import with_implicit
+from boxnorm.io.sources import holds_tasks, open_source
+from boxnorm.io.unpacking import unpacking_once
+from boxnorm.settings import ClickSettings, CompletionSettings, FitSettings, TaskSettings
+from boxnorm.settings.recipe import Data
+
+
+def choose_problem(
+    data: Data, timed: bool, may_look: bool = True
+) -> tuple[type[FitSettings], Data]:
+    """The settings of the problem that the data pose, and `data` with `implicit` decided.
+
+    `timed` says whether a split needs times. Files that it may not look at are taken for ratings.
+    """
+    if holds_tasks(data.source, data):
+        if data.implicit is not None:
+            raise InputError("`implicit` does not go with examples of tasks")
+        return TaskSettings, data
+    if may_look:
+        data = with_implicit(data.source, data, timed)
+    if data.implicit and data.row_features:
+        raise InputError(
+            "--row-features (`row_features`) is for completion alone, and these data are taken "
+            "for clicks"
+        )
+    return ClickSettings if data.implicit else CompletionSettings, data
+
+
+def open_data(data: Data, timed: bool) -> Cells | Dataset:
+    """A job's data. Those that its sender could not see are first checked to be ratings."""
+    with unpacking_once():
+        if data.implicit is None and choose_problem(data, timed)[0] is ClickSettings:
+            raise InputError(
+                "these are clicks, which could not be seen where the job was submitted; "
+                "set implicit = true under [data]"
+            )
+        return open_source(data.source, data, timed)
