@@ -124,3 +124,16 @@ def multitask(
     return minimum(
         c @ paid + lam * penalty + bias_ridge / 2 * cp.sum_squares(shared), constraints
     ), scores.value
+
+
+def normalised_clicks(counts, row_weighting, col_weighting):
+    """N, and each column's count plus 1, from a dense matrix whose mean entry above 0 is 1."""
+    rows, cols = counts.sum(axis=1) + 1, counts.sum(axis=0) + 1
+    return counts / rows[:, None] ** row_weighting / cols**col_weighting, cols
+
+
+def self_regression(n, lam, **norm):
+    """The optimum of |N - N W|^2 / 2 + lam * Omega(W), and its W."""
+    w = cp.Variable((n.shape[1], n.shape[1]))
+    penalty, constraints = omega(w, **norm)
+    return minimum(cp.sum_squares(n - n @ w) / 2 + lam * penalty, constraints), w.value

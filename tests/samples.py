@@ -21,6 +21,15 @@ def planted(rows=60, cols=40, rank=3, density=0.4, noise=0.3, seed=0):
     return np.argwhere(seen), matrix[seen] + noise * rng.standard_normal(seen.sum())
 
 
+def planted_clicks(rows=300, cols=200, topics=8, per_row=15, seed=0):
+    """Distinct pairs. Row i mostly clicks on columns j with j % topics == i % topics."""
+    rng = np.random.default_rng(seed)
+    own = np.repeat(np.arange(rows), per_row)
+    topic = np.where(rng.random(len(own)) < 0.85, own % topics, rng.integers(topics, size=len(own)))
+    place = (cols // topics * rng.random(len(own)) ** 1.5).astype(int)
+    return np.unique(np.column_stack([own, place * topics + topic]), axis=0)
+
+
 def wait_until(condition, seconds=120):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + seconds

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.stats
 from sklearn.metrics import ndcg_score
 
 from boxnorm import InputError, MatrixCompletion, load
@@ -15,7 +16,7 @@ from boxnorm.data.cells import Cells
 from boxnorm.linalg import top_k
 from boxnorm.recommendation import histories, lists
 from boxnorm.storage.store import StoredBlock, ingest
-from samples import FIXED, every_pair, planted
+from samples import FIXED, every_pair, every_tenth, planted, planted_clicks, rmse
 
 BOX = {"lam": 0.1, "k": 2, "a": 0.05, "rank": None, "pattern": 0, "clip": False}
 PATTERN = {"pattern": 8, "row_pattern_strength": 0.3, "col_pattern_strength": 0.2}
@@ -227,3 +228,28 @@ def test_a_model_of_format_1_recommends_and_updates():
 def test_bad_requests_are_named(options, message):
     with pytest.raises(InputError, match=message):
         MatrixCompletion(**FIXED).fit(*planted()).recommend(**options)
+
+
+@pytest.mark.parametrize("relevant", [None, 4.5])
+def test_the_default_score_is_that_of_choosing_times_the_chance_of_liking(shape, relevant):
+    pairs, values = planted(*shape)
+    model = MatrixCompletion(**FIXED, clip=False).fit(pairs, values)
+    every = model.recommend(n=shape[1], relevant=relevant)
+    best = model.recommend(n=3, relevant=relevant)
+    assert best.equals(every.groupby("row").head(3).reset_index(drop=True))
+    noise = rmse(model.predict(pairs), values)
+    for line in best[:6].itertuples():
+        liking = scipy.stats.norm.cdf(line.prediction, relevant or values.mean(), noise)
+        choosing = model.explain(line.row, line.col).contribution.sum()
+        assert line.score == pytest.approx(choosing * (liking if choosing > 0 else 1), abs=1e-5)
+
+
+def test_the_default_order_finds_what_rows_go_on_to_rate_and_like():
+    pairs = planted_clicks()
+    values = 3 + np.sin(pairs[:, 1]) + np.random.default_rng(0).normal(0, 0.3, len(pairs))
+    (train, test), (known, held) = every_tenth(pairs), every_tenth(values)
+    model = MatrixCompletion(**FIXED).fit(train, known)
+    scores = model.ranking_scores(test, held)
+    assert scores["ndcg"] > 3 * model.ranking_scores(test, held, order="prediction")["ndcg"]
+    assert scores["ndcg"] > 3 * scores["popularity_ndcg"]
+    assert np.mean(model.recommend(n=3).prediction > 3) > 0.9

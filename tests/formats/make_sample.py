@@ -45,7 +45,7 @@ def completion():
         "weights": table.weight.tolist(),
         "predictions": model.predict(table.iloc[:, :2]).tolist(),
         "objective": model.objective_,
-        "new_row": model.recommend_new({1: 5, 2: 1}).score.tolist(),
+        "new_row": model.recommend_new({1: 5, 2: 1}, order="prediction").score.tolist(),
     }
 
 

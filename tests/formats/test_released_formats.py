@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from boxnorm import MatrixCompletion, StorageError, load
@@ -114,8 +115,19 @@ def test_models_answer_as_they_did(expected):
 
 @holding("model-2")
 def test_a_model_serves_a_new_row_as_it_did(expected):
-    scores = load("model").recommend_new({1: 5, 2: 1}).score
+    scores = load("model").recommend_new({1: 5, 2: 1}, order="prediction").score
     assert scores.tolist() == pytest.approx(expected["new_row"], rel=1e-5)
+
+
+@holding("model")
+def test_a_model_of_ratings_ranks_by_chance_as_a_saved_one_does(expected):
+    best = load("model").recommend(n=3)
+    assert best.score.max() > 0 and not best.equals(
+        load("model").recommend(n=3, order="prediction")
+    )
+    load("model").save("again")
+    assert "habits" in Archive.open("again", "model").facts
+    pd.testing.assert_frame_equal(load("again").recommend(n=3), best)
 
 
 @holding("checkpoint", "job")

@@ -12,8 +12,9 @@ import numpy as np
 from boxnorm.compiling import compiled
 from boxnorm.execution import Executor
 from boxnorm.execution.stopping import check
-from boxnorm.linalg import sparse
+from boxnorm.linalg import factors, sparse
 from boxnorm.linalg.factors import Array
+from boxnorm.linalg.kernels import vector
 from boxnorm.linalg.links import Gram, Links
 from boxnorm.linalg.roots import last_below_zero
 from boxnorm.linalg.sparse import Sparse
@@ -21,7 +22,8 @@ from boxnorm.linalg.sparse import Sparse
 ALL_UP_TO, USUAL = 5_000_000, 200  # cells, and the neighbours of each column beyond that
 MOST_CELLS, MOST_PRODUCTS = 50e6, 10e9  # in the rows that neighbours are found from
 CANDIDATES = 3  # for each neighbour kept: the largest entries of G, whose remainders are compared
-CHUNK = 1024  # columns
+CHUNK = 512  # columns
+BIN_SHIFT, BINS = 20, 2048  # the leading bits of a positive float put it in a bin 9% wide
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,35 @@ class Neighbors:
         """Each column keeps its `count` largest remainders, and takes the share that best fits
         the others. A column with no more entries in G than that stays exact."""
         by_row, by_col = map(sparse.arrays, (normalized, sparse.transposed(normalized)))
-        size, gains = len(factor), gains.astype(np.float32)
-        count, overlaps = min(count, size), factor.T @ factor
+        size, overlaps = len(factor), factor.T @ factor
+        count = min(count, size)
 
         def of_chunk(start: int) -> tuple[Sparse, Array]:
-            left = factor[start : start + CHUNK] * gains
-            energies = np.einsum("ij,ij->i", left @ overlaps, left)
-            found = largest(*by_col, *by_row, start, left, factor, energies, count)
-            indptr, cols, values, shares = found
-            return sparse.csr(indptr, cols, values, size), shares
+            left = factors.laid_out(factor[start : start + CHUNK] * gains)
+            shape = len(left), CANDIDATES * count
+            cols: Array = np.zeros(shape, np.int32)
+            gram: Array = np.zeros(shape, np.float32)
+            largest_entries(*by_col, *by_row, size, start, cols, gram)
+            is_exact, rows = (
+                gram[:, count] == 0,
+                np.repeat(np.arange(len(left), dtype=np.int32), shape[1]),
+            )
+            low_rank: Array = np.empty(shape, np.float32)
+            vector.pair_products(left, factor, rows, cols.ravel(), low_rank.ravel())
+            low_rank *= gram > 0
+
+            best = np.argpartition(np.where(gram > 0, -np.abs(gram - low_rank), 1), count)[
+                :, :count
+            ]
+            best = np.take_along_axis(best, np.take_along_axis(cols, best, 1).argsort(), 1)
+            cols, gram, low_rank = (np.take_along_axis(x, best, 1) for x in (cols, gram, low_rank))
+            # L and G - L are orthogonal, so sums over the other entries follow from those kept.
+            others = np.vecdot(left @ overlaps, left) - np.vecdot(low_rank, low_rank)
+            shares = np.vecdot(gram - low_rank, low_rank) * factors.reciprocal(others)
+            shares = np.where(is_exact, 1, np.clip(shares, 0, 1))
+            links, kept = gram - (1 - shares[:, None]) * low_rank, gram > 0
+            indptr = np.append(0, kept.sum(axis=1).cumsum())
+            return sparse.csr(indptr, cols[kept], links[kept], size), shares
 
         chunks = in_turns(executor, of_chunk, range(0, size, CHUNK))
         links, shares = zip(*chunks, strict=True)
@@ -81,31 +103,25 @@ def sampling_chances(sizes: Array) -> Array:
 
 
 @compiled
-def largest(
+def largest_entries(
     col_indptr: Array,
     col_rows: Array,
     col_values: Array,
     indptr: Array,
     cols: Array,
     values: Array,
+    size: int,
     start: int,
-    left: Array,
-    factor: Array,
-    energies: Array,
-    count: int,
-) -> tuple[Array, Array, Array, Array]:
-    """The links, as compressed rows, and the shares of the columns from `start` on.
+    out_cols: Array,
+    out: Array,
+) -> None:
+    """Fill each row of `out` with about the largest entries in row start, start + 1, ... of N'N.
 
-    N comes by column and by row. For these columns L = left @ factor', whose rows have the squared
-    lengths `energies`.
+    N has `size` columns, and comes by column and by row. The entries are positive and in no order.
     """
-    sums, reached = np.zeros(len(factor), np.float32), np.empty(len(factor) + 1, np.uint32)
-    ends, shares = np.zeros(len(left) + 1, np.int64), np.ones(len(left), np.float32)
-    kept_cols, kept = (
-        np.empty(len(left) * count, np.uint32),
-        np.empty(len(left) * count, np.float32),
-    )
-    for j in range(len(left)):
+    sums, reached = np.zeros(size, np.float32), np.empty(size + 1, np.uint32)
+    bits, sizes = sums.view(np.uint32), np.empty(BINS, np.int32)
+    for j in range(len(out)):
         n = np.uint64(0)
         for t in range(col_indptr[start + j], col_indptr[start + j + 1]):
             row, weight = col_rows[t], col_values[t]
@@ -113,29 +129,16 @@ def largest(
                 reached[n], before = cols[at], sums[cols[at]]
                 n += np.uint64(before == 0)
                 sums[cols[at]] = before + max(weight * values[at], np.float32(1e-30))
-        own = reached[:n]
-        gram = sums[own]
-        sums[own] = 0
-        if stride := len(own) // (CANDIDATES * count):  # a sample shows about where to cut
-            stride *= max(CANDIDATES * count // 64, 1)
-            sample = np.sort(gram[::stride])
-            large = np.flatnonzero(gram >= sample[-max(CANDIDATES * count // stride, 1)])
-            own, gram = own[large], gram[large]
-        low_rank = np.zeros(len(own), np.float32)
-        for t in range(len(own) if n > count else 0):
-            product = np.float32(0)
-            for k in range(left.shape[1]):
-                product += left[j, k] * factor[own[t], k]
-            low_rank[t] = product
-        if len(own) > count:
-            best = np.argpartition(-np.abs(gram - low_rank), count)[:count]
-            own, gram, low_rank = own[best], gram[best], low_rank[best]
-        if n > count:  # L and G - L are orthogonal, so sums over the others follow from these
-            others = energies[j] - np.sum(low_rank * low_rank)
-            share = np.sum((gram - low_rank) * low_rank) / others if others > 0 else 0.0
-            shares[j] = min(max(share, 0.0), 1.0)
-        order = np.argsort(own)
-        ends[j + 1] = ends[j] + len(own)
-        kept_cols[ends[j] : ends[j + 1]] = own[order]
-        kept[ends[j] : ends[j + 1]] = (gram - (1 - shares[j]) * low_rank)[order]
-    return ends, kept_cols[: ends[-1]], kept[: ends[-1]], shares
+        sizes[:] = 0
+        for col in reached[:n]:
+            sizes[bits[col] >> BIN_SHIFT] += 1
+        lowest, room = BINS - 1, out.shape[1]  # all of the higher bins fit, and `room` more
+        while lowest and sizes[lowest] < room:
+            lowest, room = lowest - 1, room - sizes[lowest]
+        filled = 0
+        for col in reached[:n]:
+            own = bits[col] >> BIN_SHIFT
+            if own > lowest or (own == lowest and room):
+                out_cols[j, filled], out[j, filled] = col, sums[col]
+                filled, room = filled + 1, room - (own == lowest)
+            sums[col] = 0

@@ -39,6 +39,7 @@ from boxnorm.solver.optimizer import Optimizer
 
 log = logging.getLogger("boxnorm")
 
+SINGLE_PRECISION_TOL = 1e-5
 KEPT_BASES = 3  # the best trial's, and those on either side of it
 VALIDATION_ROWS = 2_500, 20_000  # the least and the most, if there are so many
 VALIDATION_SCORES = 100e6  # rows times columns
@@ -123,7 +124,8 @@ class ClickProblem(Problem[Filter, ClickChoice, ClickModel]):
         key = choice.normalization, min(choice.rank or size, size)
         if (basis := self._bases.pop(key, None)) is None:
             self._bases = dict([*self._bases.items()][1 - KEPT_BASES :])
-            matrix = Normalized(self.training, key[0], np.float64 if key[1] == size else np.float32)
+            is_precise = key[1] == size or self.settings.tol < SINGLE_PRECISION_TOL
+            matrix = Normalized(self.training, key[0], np.float64 if is_precise else np.float32)
             basis = Basis.of(matrix, key[1], self.context.seed)
         self._bases[key] = basis
         return basis
@@ -152,7 +154,7 @@ class ClickProblem(Problem[Filter, ClickChoice, ClickModel]):
         basis, choice, matrix = point.basis, point.choice, point.basis.matrix
         eigenvalues, factor = basis.eigenvalues[: point.rank], basis.vectors
         features = matrix.features if point.slope else matrix.features[:, :0]
-        if features.size or basis.is_whole or point.rank < len(basis.eigenvalues):
+        if features.size or factor.dtype != np.float32 or point.rank < len(basis.eigenvalues):
             factor = factors.join(factor[:, : point.rank], features, dtype=np.float32)
         count = choice.neighbors
         if point.slope and count not in basis.neighbors:

@@ -27,9 +27,10 @@ from boxnorm.recommendation.solving.training import Training
 from boxnorm.search.line_search import Axis
 from boxnorm.search.space import Position, ProblemScales, Space
 from boxnorm.search.strategy import Strategy
+from boxnorm.search.trials import Trial
 from boxnorm.settings import AUTO, ClickSettings
 
-FIRST_RANK, HIGHEST_RANK = 64, 1024
+FIRST_RANK, HIGHEST_RANK = 128, 1024
 MOST_ENTRIES = 1 << 28  # of the vectors
 WHOLE_UP_TO = 4096  # the rank that may be asked for with `rank=None`
 HIGHEST_A = 0.9  # times b
@@ -39,14 +40,14 @@ class ClickSpace(Space[ClickChoice]):
     """`eigenvalues` gives those of G under a choice, whatever its lam and a."""
 
     starts: ClassVar[Position] = {
-        "lam": 2.0,
+        "lam": 1.5,
         "k": 1.0,
         "a": 0.9,
         "gamma": 0.0,
         "rank": FIRST_RANK,
-        "row_weighting": 0.3,
+        "row_weighting": 0.28,
         "col_weighting": 0.25,
-        "popularity": -0.05,
+        "popularity": -0.07,
         "count_power": 0.0,
         "half_life": 0.0,
         "col_feature_strength": 0.03,
@@ -71,7 +72,7 @@ class ClickSpace(Space[ClickChoice]):
             settled["half_life"] = None
         if training.features is None:
             settled["col_feature_strength"] = 0.0
-        if settings.rank == AUTO and training.size <= 2 * FIRST_RANK:
+        if settings.rank == AUTO and training.size <= FIRST_RANK:
             settled["rank"] = None
         if settings.rank is None and training.size > WHOLE_UP_TO:
             raise InputError(
@@ -156,6 +157,9 @@ class ClickStrategy(Strategy):
     level = LEVEL
     worthwhile = 2e-3  # a finer difference in NDCG is mostly luck
 
+    def attempt(self, changes: Position, near: Trial | None = None, margin: float = 0.0) -> Trial:
+        return super().attempt(changes, near, margin or (0.0 if near else self.worthwhile))
+
     def tune(self) -> None:
         self.along(LEVEL)
         self.over_grid()
@@ -172,8 +176,10 @@ class ClickStrategy(Strategy):
             self.over_grid()
 
     def raise_rank(self) -> None:
-        """Double it for as long as that clearly pays."""
+        """Double it for as long as that clearly pays. With all the neighbours it never does."""
         assert isinstance(self.space, ClickSpace)
+        if self.space.neighbors is None and self.space.has_diffuse_part(self.best.position):
+            return
         while "rank" in self.auto and self.best.rank == (rank := self.best.position["rank"]):
             if rank >= self.space.highest_rank:
                 return

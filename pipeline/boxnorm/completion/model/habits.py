@@ -15,6 +15,7 @@ from boxnorm.recommendation.events import as_clicks
 from boxnorm.recommendation.model import ClickModel
 from boxnorm.recommendation.neighbors import ALL_UP_TO
 from boxnorm.recommendation.problem import ClickProblem, Columns
+from boxnorm.search.sampled import CELLS_PER_COLUMN
 from boxnorm.settings import ClickSettings
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
@@ -22,9 +23,14 @@ if TYPE_CHECKING:
     from boxnorm.completion.model.factored import FactoredModel
 
 PREFIX = "habits/"
-MOST_CELLS = 20_000_000  # beyond which a sample of the rows serves
 # In the coordinates of `recommendation.search`. Chosen on validation cells of four rating sets.
-POSITION = {"lam": 3.0, "row_weighting": 0.3, "col_weighting": 0.2, "popularity": -0.05}
+POSITION = {
+    "lam": 3.5,
+    "rank": 64,
+    "row_weighting": 0.3,
+    "col_weighting": 0.25,
+    "popularity": -0.07,
+}
 
 
 @dataclass(frozen=True)
@@ -37,11 +43,14 @@ class Habits:
 
     @classmethod
     def of(cls, model: "FactoredModel", n_cells: int, n_jobs: int | None) -> Self:
-        """Nothing is searched, so that this takes a small part of the time of a fit."""
+        """Nothing is searched, so that this takes a small part of the time of a fit.
+
+        Of a large matrix, a sample of the rows serves, and the low-rank part alone.
+        """
         assert model.observed and model.priors and model.histories
         data, table = model.observed.data, model.priors().tables[1]
-        if n_cells > MOST_CELLS:
-            rows = np.random.default_rng(0).random(len(data.row_ids)) < MOST_CELLS / n_cells
+        if n_cells > (enough := max(ALL_UP_TO, CELLS_PER_COLUMN * len(data.col_ids))):
+            rows = np.random.default_rng(0).random(len(data.row_ids)) < enough / n_cells
             data = split_by_ids(data, rows, np.ones(len(data.col_ids), bool))[0]
         settings = ClickSettings(count_power=0.0, neighbors=None if n_cells <= ALL_UP_TO else 0)
         columns = Columns(model.cols.ids, table.rows_for(model.cols.ids) if table else None)

@@ -25,7 +25,7 @@ from boxnorm.recommendation.solving.training import Normalized
 from boxnorm.solver.duality import relative_gap
 from boxnorm.solver.optimizer import Inspection, Outline
 
-FIRST_STEPS = 2
+FIRST_STEPS = 3
 SPARE = 10  # random directions beyond G's rank, where all of its range is wanted
 SHARED_FROM = 1 << 18  # entries of a factor whose products are shared among the driver's threads
 
@@ -52,8 +52,9 @@ class Basis:
         is_whole = rank >= size
         width = min(size + SPARE, n_cols) if is_whole else rank
         start = np.random.default_rng(seed).random((n_cols, width), np.float32) - np.float32(0.5)
+        start = start.astype(matrix.dtype, copy=False)
         if is_whole:
-            start = orthonormal(start.astype(matrix.dtype), np.zeros((n_cols, 0)))
+            start = orthonormal(start, np.zeros((n_cols, 0)))
         basis = cls(matrix, factors.join(start), np.ones(start.shape[1]), np.zeros(0), is_whole)
         for _ in range(FIRST_STEPS):
             basis = basis.improved()
@@ -158,7 +159,7 @@ class ClickOptimizer:
         return point.truncated(rank)
 
     def in_double_precision(self) -> None:
-        """A basis that can be certified has it already."""
+        """The problem has chosen it already, where `tol` or a certificate needs it."""
 
     def _shrinkage(self, eigenvalues: Array) -> Array:
         return self.penalty.prox(np.ones(len(eigenvalues)), 1 / eigenvalues)
