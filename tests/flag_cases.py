@@ -178,7 +178,10 @@ CHANGES = [
 
 # Without the part in <...> the command succeeds. With it, it fails in these words.
 REFUSALS = {
-    "`time_column`|--time-column": [f"{FIT} <--time-column 1>", f"{UPDATE} <--time-column 1>"],
+    "`time_column`|--time-column": [
+        f"fit timed.csv --no-tracking {TRACE} <--time-column w>",
+        f"{UPDATE} <--time-column 1>",
+    ],
     "would be ignored|needs": [
         *each(FIT, "--cv 0.2", "--no-refit", "--b 1", "--k auto", "--row-feature-strength 1"),
         *each(

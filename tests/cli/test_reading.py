@@ -52,7 +52,7 @@ def files(run):
         "ingest jester1 out --missing 0",
         "predict model r.csv --decimal ,",
         "predict model r.zarr --row-column user",
-        "fit r.csv --holdout 0.2 --split-by row --time-column rating --no-implicit",
+        "fit r.csv --holdout 0.2 --no-implicit --split-by row --time-column rating",
         "fit r.zarr --row-column user",
         "fit r.npz --value-column 3",
         "fit r.csv --drop-column rating",
