@@ -24,7 +24,7 @@ from boxnorm.recommendation.neighbors import Neighbors
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
 PRIOR_COUNT = 1.0
-PUBLISHED_NEIGHBORS = 500
+PUBLISHED_NEIGHBORS = 300
 LINK_ARRAYS = ("indptr", "indices", "data")
 
 

@@ -22,6 +22,9 @@ from boxnorm.linalg.sparse import Sparse
 ALL_UP_TO, USUAL = 5_000_000, 200  # cells, and the neighbours of each column beyond that
 MOST_CELLS, MOST_PRODUCTS = 50e6, 10e9  # in the rows that neighbours are found from
 CANDIDATES = 3  # for each neighbour kept: the largest entries of G, whose remainders are compared
+# Entries that were picked for being large owe some of that to luck, and are shrunk. Chosen on
+# validation cells of four logs, on each of which it brings the NDCG within 3% of that of all.
+ONE, TRUST = np.float32(1), np.float32(0.7)
 CHUNK = 512  # columns
 BIN_SHIFT, BINS = 20, 2048  # the leading bits of a positive float put it in a bin 9% wide
 
@@ -68,10 +71,13 @@ class Neighbors:
             # L and G - L are orthogonal, so sums over the other entries follow from those kept.
             others = np.vecdot(left @ overlaps, left) - np.vecdot(low_rank, low_rank)
             shares = np.vecdot(gram - low_rank, low_rank) * factors.reciprocal(others)
-            shares = np.where(is_exact, 1, np.clip(shares, 0, 1))
-            links, kept = gram - (1 - shares[:, None]) * low_rank, gram > 0
+            shares, trust = (
+                np.where(is_exact, 1, np.clip(shares, 0, 1)),
+                np.where(is_exact, ONE, TRUST),
+            )
+            links, kept = trust[:, None] * (gram - (1 - shares[:, None]) * low_rank), gram > 0
             indptr = np.append(0, kept.sum(axis=1).cumsum())
-            return sparse.csr(indptr, cols[kept], links[kept], size), shares
+            return sparse.csr(indptr, cols[kept], links[kept], size), trust * shares
 
         chunks = in_turns(executor, of_chunk, range(0, size, CHUNK))
         links, shares = zip(*chunks, strict=True)
