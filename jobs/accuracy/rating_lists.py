@@ -1,4 +1,4 @@
-"""Default top lists from ratings, beside EASE on the liked cells, and what they add to a fit's time.
+"""Default top lists from ratings, beside EASE on the liked cells, and what they add to a fit.
 
     python -m jobs.accuracy.rating_lists
 

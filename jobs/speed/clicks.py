@@ -4,8 +4,8 @@
 
 iALS runs at the settings and the iterations that `jobs.accuracy.top_lists` has validated, which
 `--keep` or BOXNORM_KEPT spares finding again. Our fixed settings are those of our search, at the
-least rank whose validation NDCG is that of iALS. Our times start from a sparse matrix, as its do, and
-end with one list, since our first list sets up the neighbours.
+least rank whose validation NDCG is that of iALS. Our times start from a sparse matrix, as its do,
+and end with one list, since our first list sets up the neighbours.
 """
 
 import argparse

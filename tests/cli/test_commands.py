@@ -162,6 +162,8 @@ def test_demo(run, mlflow_client):
         < fits["box"]["test_rmse"]
         < fits["frobenius"]["test_rmse"]
     )
+    ndcg = {label: fit["test_ndcg"] for label, fit in json.loads(out)["lists"].items()}
+    assert ndcg["box, rank 16"] > 1.3 * ndcg["a = 0, rank 16"] < ndcg["a = 0, rank 256"]
     assert all(
         mlflow_client.get_run(fit["run_id"]).info.status == "FINISHED" for fit in fits.values()
     )

@@ -88,9 +88,10 @@ def test_an_explanation_adds_up_to_the_score(neighbors):
 
 
 def test_similar_columns_have_the_largest_cosines_under_the_weights():
-    model = Recommender(**FIXED | {"rank": None}).fit(planted_clicks(100, 48))
+    model = Recommender(**FIXED | {"rank": None}).fit(pairs := planted_clicks(100, 48))
     w = (model.col_factors_ * model.singular_values_) @ model.col_factors_.T
-    cosines = w / np.sqrt(np.outer(w.diagonal(), w.diagonal())) - 9 * np.eye(48)
+    squares = w.diagonal() + w.diagonal()[pairs[:, 1]].mean() / 4
+    cosines = w / np.sqrt(np.outer(squares, squares)) - 9 * np.eye(48)
     found = model.similar(n=2)
     assert found.similar.tolist() == np.argsort(-cosines)[:, :2].ravel().tolist()
     assert found.score.to_numpy() == pytest.approx(cosines[found.col, found.similar], abs=1e-4)

@@ -107,7 +107,9 @@ def describe_objective(result: dict[str, Any]) -> str:
     if not result["converged"]:
         outcome = f"not converged ({result['stop_reason']})"
     elif result["gap"] is None:
-        outcome = f"stationary at the rank cap of {result['rank_cap']} (--rank none is certified)"
+        outcome = f"stationary at the rank cap of {result['rank_cap']}"
+        if not result.get("implicit"):  # where it would take a dense matrix
+            outcome += " (--rank none is certified)"
     else:
         outcome = f"certified within {result['gap']:.1e} of the optimum"
     return f"{result['objective']:.8g}, {outcome}"

@@ -69,6 +69,16 @@ def star_ratings(users: int, items: int, per_user: int, seed: int) -> Cells:
     return Cells.from_ids(rows + 1, cols + 1, stars)
 
 
+def niche_clicks(users: int, items: int, per_user: int, seed: int) -> Cells:
+    """Each user clicks within one of eight broad genres, and within three niches of eight items."""
+    rng, rows = np.random.default_rng(seed), np.repeat(np.arange(users), per_user)
+    genres, niches = rng.integers(8, size=users), rng.integers(items // 8, size=(users, 3))
+    in_genre = 8 * (items // 8 * rng.random(len(rows)) ** 3).astype(int) + genres[rows]
+    in_niche = 8 * niches[rows, rng.integers(3, size=len(rows))] + rng.integers(8, size=len(rows))
+    cols = np.where(rng.random(len(rows)) < 0.5, in_genre, in_niche)
+    return Cells.from_ids(rows + 1, cols + 1, np.ones(len(rows)))
+
+
 def simulate(store: Place, **settings: Any) -> dict[str, Any]:
     """Write a synthetic store, and return its counts. `true_factors` gives what was planted.
 

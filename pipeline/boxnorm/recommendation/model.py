@@ -24,6 +24,7 @@ from boxnorm.recommendation.neighbors import Neighbors
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
 PRIOR_COUNT = 1.0
+PRIOR_LENGTH = 0.25  # times W[j, j] for the column of a typical event
 PUBLISHED_NEIGHBORS = 300
 LINK_ARRAYS = ("indptr", "indices", "data")
 
@@ -90,15 +91,18 @@ class ClickModel(Model):
         return replace(scores, terms=(*scores.terms, (weights, self._popular)))
 
     def cosines(self, marks: Sparse) -> Scores:
-        """W[i, j] / sqrt(W[i, i] W[j, j]), for the one column i that each row of `marks` has."""
+        """W[i, j] / (length[i] * length[j]), for the one column i that each row of `marks` has."""
         return self._product(marks, self.inverse_lengths, self.inverse_lengths)
 
     @cached_property
     def inverse_lengths(self) -> Array:
-        """1 / sqrt(W[j, j]), or 0 for a column that has no bearing on any."""
+        """1 / sqrt(W[j, j] + prior), or 0 for a column with no data. Without the prior, a column
+        with one event would be like all the others of its row."""
         every = np.arange(len(self.col_ids), dtype=np.int32)
         has_data = (self.col_totals > 0) | bool(self.n_features)
-        return np.sqrt(factors.reciprocal(self._entries(every, every) * has_data), dtype=np.float32)
+        squares = self._entries(every, every)
+        prior = PRIOR_LENGTH * np.average(squares, weights=self.col_totals)
+        return np.sqrt(factors.reciprocal((squares + prior) * has_data), dtype=np.float32)
 
     def contributions(self, history: Sparse, cols: Array) -> Sparse:
         """The terms of row t's score for column cols[t], one in each cell of its history."""

@@ -91,8 +91,8 @@ class ClickProblem(Problem[Filter, ClickChoice, ClickModel]):
         tally = self.training.tally
         if tally.returns:
             log.warning(
-                f"{tally.returns:,} of the {tally.lines:,} lines have a negative count, such as a "
-                "return; each is taken off its cell, and a cell with nothing left is left out"
+                "a line with a negative count, such as a return, is taken off its cell, and a cell "
+                "with nothing left is left out"
             )
         return Summary(
             implicit=True,
