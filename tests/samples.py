@@ -7,6 +7,8 @@ import pandas as pd
 
 # One problem, with nothing left to search.
 FIXED = {"norm": "trace", "lam": 3.0, "rank": None, "pattern": 0}
+FIXED_CLICKS = {"lam": 0.1, "k": 2, "a": 0.1, "rank": 4, "popularity": 0, "count_power": 0.5}
+FIXED_CLICKS |= {"row_weighting": 0.2, "col_weighting": 0.2}
 FIXED_FLAGS = ["--norm", "trace", "--lam", "3", "--rank", "none", "--pattern", "0"]
 
 

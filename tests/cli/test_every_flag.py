@@ -225,6 +225,7 @@ def written():
     if Path("s").exists():
         store = open_store("s")
         facts += [store.fingerprint(), len(store.blocks), store.cells().values.sum()]
+    facts += sorted(path.name for path in Path().glob("new/data/arrays/*/*"))  # as published
     if Path("keys").exists():
         node = x509.load_pem_x509_certificates(Path("keys/node.pem").read_bytes())[0]
         hosts = node.extensions.get_extension_for_class(x509.SubjectAlternativeName)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boxnorm import MatrixCompletion, MultitaskRegressor, load
+from boxnorm import MatrixCompletion, MultitaskRegressor, Recommender, load
 from boxnorm.experiments import single_fit
-from samples import FIXED, FIXED_FLAGS, planted, related_tasks, write_ratings
+from samples import FIXED, FIXED_CLICKS, FIXED_FLAGS, planted, related_tasks, write_ratings
 
 PAIRS, VALUES = planted()
 UNTRACKED = ["--no-tracking"]
@@ -44,6 +44,8 @@ def test_recommend_prints_what_python_gives(run, model):
         (("--new", "new.csv"), model.recommend_new([[100, 1], [100, 2]], [5, 1])),
         (("--similar", 7, "--top", 3), model.similar(7, 3)),
         (("--similar",), model.similar()),
+        (("--order", "prediction"), model.recommend(order="prediction")),
+        (("--relevant", 5, "--explain"), model.recommend(relevant=5, explain=True)),
     ]:
         pd.testing.assert_frame_equal(table(run, "recommend", "model", *flags), frame)
     answer = json.loads(run("recommend", "model", "--row", "nobody", "--json")[1])
@@ -54,7 +56,9 @@ def test_a_test_file_gives_scores_beside_popularity(run, model):
     flags = "recommend", "model", "--test", "test.csv", "--relevant", 4
     scores = json.loads(run(*flags, "--json")[1])
     assert scores == model.ranking_scores(PAIRS[::10], VALUES[::10], relevant=4)
-    assert f"popularity  NDCG@10 {scores['popularity_ndcg']:.4f}" in run(*flags)[1]
+    figures = "NDCG@10 {popularity_ndcg:.4f} ± {popularity_ndcg_se:.4f}".format(**scores)
+    out = run(*flags)[1]
+    assert f"most popular  {figures}" in out and out.count("hit rate") == out.count("coverage") == 2
 
 
 def test_ids_leave_in_csv_as_they_came_but_for_formulas(run):
@@ -63,9 +67,67 @@ def test_ids_leave_in_csv_as_they_came_but_for_formulas(run):
     MatrixCompletion(**FIXED).fit(pairs, np.arange(len(pairs))).save("text")
     out = run("recommend", "text", "--top", 20, "--include-rated")[1]
     header, *lines = csv.reader(io.StringIO(out, newline=""), skipinitialspace=True)
-    assert header == ["row", "col", "score"]
+    assert header == ["row", "col", "score", "prediction"]
     written = [{"=1+1": "'=1+1"}.get(one, one) for one in ids]  # which no spreadsheet runs
-    assert sorted((i, j) for i, j, _ in lines) == sorted((i, j) for i in written for j in written)
+    assert sorted((i, j) for i, j, *_ in lines) == sorted((i, j) for i in written for j in written)
+
+
+@pytest.fixture
+def clicks():
+    Path("titles.csv").write_text("item,title\n" + "".join(f"{j},Film {j}\n" for j in range(40)))
+    frame = pd.DataFrame(PAIRS, columns=["user", "item"])
+    Recommender(**FIXED_CLICKS).fit(frame[frame.index % 10 > 0]).save("clicks")
+    frame[::10].to_csv("held.csv", index=False)
+    return load("clicks")
+
+
+def test_a_model_of_clicks_takes_files_with_no_values(run, clicks):
+    Path("new.csv").write_text("item,user\n1,100\n2,100\n")
+    more = {"explain": True, "labels": "titles.csv"}
+    for flags, frame in [
+        (("--new", "new.csv", "--explain"), clicks.recommend_new([[100, 1], [100, 2]], **more)),
+        (("--similar", 7), clicks.similar(7, labels="titles.csv")),
+    ]:
+        found = table(run, "recommend", "clicks", "--labels", "titles.csv", *flags)
+        pd.testing.assert_frame_equal(found, frame)
+    assert found.similar_label.tolist() == [f"Film {j}" for j in found.similar]
+    out = run("recommend", "clicks", "--row", "nobody", "--top", 1, "--explain")[1]
+    assert out.endswith(",\n")  # nothing is the cause of a popular column
+    scores = json.loads(run("recommend", "clicks", "--test", "held.csv", "--json")[1])
+    assert scores == clicks.ranking_scores(PAIRS[::10])
+    assert "hit rate" in run("recommend", "clicks", "--test", "held.csv")[1]
+
+    out = run("update", "clicks", "new.csv", *UNTRACKED)[1]
+    assert out.startswith("added 2 events, with 1 new rows") and "replace" not in out
+    assert load("clicks").recommend(100).equals(clicks.partial_fit("new.csv").recommend(100))
+    for command in (["predict", "clicks", "held.csv"], ["coefficients", "clicks"]):
+        status, _, err = run(*command)
+        assert (status, err.count("\n"), "`boxnorm recommend`" in err) == (1, 1, True)
+    assert "model of clicks" in run("recommend", "clicks", "--order", "chance")[2]
+    assert "ignored" in run("update", "clicks", "--row-features", "titles.csv", *UNTRACKED)[2]
+
+
+@pytest.mark.parametrize("name", ["model", "clicks"])
+def test_explain_names_the_largest_terms_of_the_score(run, clicks, name):
+    best = load(name).recommend(3, 1, explain=True).to_dict("records")[0]
+    command = "explain", name, 3, best["col"], "--labels", "titles.csv"
+    first, second, *_ = run(*command)[1].splitlines()
+    assert first == "For row 3: Film {col} [{col}], because you had".format(**best)
+    assert second.startswith("  Film {because} [{because}]".format(**best))
+    answer = json.loads(run(*command, "--top", 2, "--json")[1])
+    terms = load(name).explain(3, best["col"], labels="titles.csv")
+    assert answer["reasons"] == terms[:2].to_dict("records")
+    assert answer["score"] == pytest.approx(best["score"], rel=1e-4)
+    assert "had it already" in run("explain", name, 3, best["because"])[1]
+
+
+def test_an_update_counts_the_ids_that_side_features_bring(run):
+    pd.DataFrame({"item": range(43), "year": np.arange(43) % 7}).to_csv("years.csv", index=False)
+    MatrixCompletion(**FIXED, col_feature_strength=1).fit(
+        PAIRS, VALUES, col_features=pd.read_csv("years.csv")[:41]
+    ).save("sided")
+    out = run("update", "sided", "--col-features", "years.csv", *UNTRACKED)[1]
+    assert out.startswith("added side features alone, which bring 0 new rows and 2 new columns")
 
 
 def test_update_replaces_the_model_or_writes_another(run, model):
@@ -151,14 +213,17 @@ def test_predict_takes_the_task_column_of_a_model_made_in_python(run):
     frame.assign(shop=task).to_csv("table.csv", index=False)
     found = table(run, "predict", "tasks", "table.csv", "--task", "shop")
     assert found.prediction.to_numpy() == pytest.approx(tasks.predict(frame, task))
-    assert "needs one fitted to cells" in run("recommend", "tasks")[2]
+    assert "need one of clicks or ratings" in run("recommend", "tasks")[2]
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["recommend", "model", "--top", "0"], "whole number from 1"),
-        (["recommend", "model", "--relevant", "4"], "goes with --test"),
+        (["recommend", "model", "--relevant", "0", "--order", "prediction"], "would be ignored"),
+        (["recommend", "model", "--labels", "bad.csv", "--test", "test.csv"], "would be ignored"),
+        (["explain", "model", "nobody", "1"], "does not know the row 'nobody'"),
+        (["coefficients", "model"], "boxnorm recommend"),
         (["recommend", "model", "--test", "test.csv", "--relevant", "99"], "none is relevant"),
         (["recommend", "model", "--candidates", "bad.csv"], "one id on each line"),
         (["predict", "model", "test.csv", "--task", "user"], "has no tasks"),
@@ -169,7 +234,6 @@ def test_predict_takes_the_task_column_of_a_model_made_in_python(run):
         (["fit", "test.csv", "--overwrite"], "goes with --out"),
         (["fit", "test.csv", "--keep-holdout", "--out", "model"], "goes with a holdout"),
         (["fit", "test.csv", "--keep-holdout", "--holdout", "0.1"], "goes with --out"),
-        (["fit", "test.csv", "--time-column", "t"], "would be ignored"),
         (["prune", "model"], "not a store"),
     ],
 )

@@ -8,7 +8,19 @@ import os
 from argparse import Action, ArgumentParser
 from typing import Any, NoReturn
 
-from boxnorm.cli import demo, fit, impute, jobs, models, stores, sweeps
+from boxnorm.cli import (
+    demo,
+    explain,
+    fit,
+    impute,
+    jobs,
+    predict,
+    publish,
+    recommend,
+    stores,
+    sweeps,
+    update,
+)
 from boxnorm.cli.flags import Handler
 from boxnorm.version import __version__
 
@@ -58,7 +70,8 @@ def build_parser() -> Parser:
         sub.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
         return sub
 
-    for module in (demo, stores, fit, models, impute, sweeps, jobs):
+    with_a_model = predict, recommend, explain, update, publish
+    for module in (demo, stores, fit, *with_a_model, impute, sweeps, jobs):
         module.declare(command)
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking what Tab should offer
         from argcomplete import autocomplete

@@ -23,4 +23,11 @@ def print_tables(
     if args.json:
         show(args, pa.concat_tables([first, *tables]).to_pydict() | facts, "")
         return
-    sys.stdout.writelines(csv_text(first.column_names, chain([first], tables), ","))
+    tables = map(with_empty_text, chain([first], tables))
+    sys.stdout.writelines(csv_text(first.column_names, tables, ","))
+
+
+def with_empty_text(table: pa.Table) -> pa.Table:
+    """In place of each missing entry."""
+    columns = [c.cast(pa.string()).fill_null("") if c.null_count else c for c in table.columns]
+    return pa.table(columns, table.column_names)

@@ -16,6 +16,7 @@ from boxnorm.linalg import factors, sparse
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.sparse import Sparse
 from boxnorm.linalg.top_k import EMPTY, Scores, best_first
+from boxnorm.recommendation.histories import Histories
 from boxnorm.recommendation.list_model import ListModel
 from boxnorm.recommendation.lists import History, Ranker, Request, Similarity
 from boxnorm.recommendation.model import ClickModel
@@ -33,7 +34,8 @@ class RatingRanker(Ranker):
         self.row_ids, self.col_ids = self.model.rows.ids, self.model.cols.ids
 
     def history(self, rows: Array) -> Sparse:
-        assert self.model.histories
+        if not self.model.histories:
+            return Sparse((len(rows), len(self.col_ids)), dtype=np.float32)
         return self.model.histories.of(rows)
 
     def details(self, rows: Array, cols: Array) -> dict[str, Array]:
@@ -143,6 +145,6 @@ class RatingLists(ListModel[FactoredModel]):
             raise InputError(f"no test value is {least:g} or more, so none is relevant")
         return liked, float(least)
 
-    def column_counts(self) -> Array:
-        assert self.model.histories
-        return self.model.histories.column_counts()
+    @property
+    def histories(self) -> Histories | None:
+        return self.model.histories

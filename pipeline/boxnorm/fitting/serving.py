@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import pandas as pd
 from pandas._libs.parsers import STR_NA_VALUES
@@ -10,8 +10,11 @@ from pandas._libs.parsers import STR_NA_VALUES
 from boxnorm.data.cells import Floats
 from boxnorm.data.ids import UNKNOWN, IdMap, as_labels
 from boxnorm.errors import InputError
-from boxnorm.fitting.result import M
+from boxnorm.fitting.registry import entry_for
+from boxnorm.fitting.result import Fit, M
 from boxnorm.settings import Layout
+from boxnorm.settings.unused import ignored
+from boxnorm.storage.archive import Archive, ArchiveWriter
 
 Answers = tuple[dict[str, Any], int]  # columns by name, and how many lines have an unknown id
 
@@ -28,19 +31,45 @@ class Query:
 
 
 class Predictor(ABC, Generic[M]):
-    """A model that answers a server's requests. Its `model` is without the training data.
+    """A model that answers a server's requests. Its `model` holds only what is published.
 
     `inputs` gives each column of a request, with a made-up value for it. Those in `text` are
     declared as text, or MLflow would read "007" in a CSV request as 7.
     """
 
-    inputs: dict[str, str | float]
+    inputs: dict[str, str | float | list[str]]
     text: set[str]
     has_landmarks = False  # features of training examples, which a kernel needs
 
     def __init__(self, model: M) -> None:
         self.model = model
-        self.outputs = {"prediction": "double"}  # MLflow's type for each column of an answer
+        # MLflow's type for each column of an answer, or None for any
+        self.outputs: dict[str, str | None] = {"prediction": "double"}
+
+    @classmethod
+    def of(cls, fit: Fit[M], with_history: bool, labels: Any) -> Self:
+        """What is to be published of a fit."""
+        if with_history or labels is not None:
+            name = "`with_history`" if with_history else "`labels`"
+            raise ignored(name, f"a {fit.model.problem} model gives no top lists")
+        return cls(fit.model)
+
+    def write(self, writer: ArchiveWriter) -> None:
+        self.model.write(writer)
+        writer.facts["problem"] = self.model.problem
+
+    @classmethod
+    def read(cls, archive: Archive) -> Self:
+        model: Any = entry_for(archive.facts["problem"]).model.read(archive, None)
+        return cls(model)
+
+    def asks_for_lists(self, data: Any) -> bool:
+        """Such a request goes to `top_lists` as it came. Any other goes to `predict`, as a frame
+        of the `inputs`."""
+        return False
+
+    def top_lists(self, data: Any, params: Any) -> list[Any]:
+        raise NotImplementedError
 
     @abstractmethod
     def predict(self, frame: pd.DataFrame, params: object = None) -> Floats | pd.DataFrame: ...

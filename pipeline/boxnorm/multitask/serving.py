@@ -12,6 +12,7 @@ from boxnorm.data.cells import Floats
 from boxnorm.data.ids import IdMap, spelling
 from boxnorm.errors import InputError
 from boxnorm.fitting.loading import load
+from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.serving import Answers, Predictor, Query, Spellings
 from boxnorm.io.model_inputs import read_stored_examples
 from boxnorm.io.options import EXAMPLES, refuse_ignored
@@ -91,7 +92,9 @@ def coefficient_table(path: str, clusters: int | str | None) -> pa.Table:
     """A line for each task of a saved model. `clusters` is their number, "auto" or None."""
     estimator = load(path)
     if not isinstance(estimator._fit.model, TaskModel):
-        raise InputError(f"{path} was not fitted with --task and --target")
+        has_lists = entry_for(estimator._fit.model.problem).lists
+        advice = "; `boxnorm recommend` gives its top lists" if has_lists else ""
+        raise InputError(f"{path} was not fitted with --task and --target{advice}")
     table = estimator.coefficients()
     if clusters:
         table["(cluster)"] = estimator.task_clusters(None if clusters == AUTO else clusters)

@@ -13,6 +13,7 @@ from boxnorm.linalg.factors import Array
 from boxnorm.linalg.sparse import Sparse
 from boxnorm.linalg.top_k import Scores
 from boxnorm.recommendation.events import Counts
+from boxnorm.recommendation.histories import Histories
 from boxnorm.recommendation.list_model import ListModel, usable
 from boxnorm.recommendation.lists import History, Ranker, Request, Similarity
 from boxnorm.recommendation.model import ClickModel
@@ -63,6 +64,6 @@ class ClickLists(ListModel[ClickModel]):
     def relevant(self, test: Cells, least: float | None) -> tuple[Cells, None]:
         return with_events(test), None
 
-    def column_counts(self) -> Array:
-        assert self.model.histories
-        return self.model.histories.column_counts()
+    @property
+    def histories(self) -> Histories | None:
+        return self.model.histories

@@ -19,8 +19,9 @@ from boxnorm.fitting.estimator import Estimator
 from boxnorm.fitting.result import M
 from boxnorm.io.model_inputs import open_like
 from boxnorm.io.sources import in_memory, open_source
+from boxnorm.recommendation.labels import labelled
 from boxnorm.recommendation.list_model import ListModel, list_model_of, one_row
-from boxnorm.recommendation.lists import Request, TopLists, explanation
+from boxnorm.recommendation.lists import Request, explanation
 from boxnorm.recommendation.testing import ranking_scores
 from boxnorm.settings import Layout
 from boxnorm.settings.fields import refuse_unknown
@@ -47,19 +48,21 @@ class ListEstimator(Estimator[M]):
             More cells to leave out.
         explain : bool, default False
             Add `because`: the column of the row's history that adds most to each score.
+        labels : path, dict, Series or DataFrame
+            Titles of the columns, by id. They are added as `label` and `because_label`.
         order : "chance" or "prediction", default "chance"
             For ratings: by the chance that the row will choose and like a column, or by the
             unclipped prediction.
         relevant : float, default the training mean
             For ratings: the least value that counts as liked.
         """
-        return joined(self._top_lists(ids, n, options).tables())
+        return joined(self._top_lists(ids, n, options))
 
     def iter_recommend(
         self, ids: Any = None, n: int = 10, **options: Any
     ) -> Iterator[pd.DataFrame]:
         """As `recommend`, in frames of whole rows, for an answer too large to hold."""
-        return (table.to_pandas() for table in self._top_lists(ids, n, options).tables())
+        return map(as_frame, self._top_lists(ids, n, options))
 
     def recommend_new(
         self, X: Any, y: Any = None, n: int = 10, sample_weight: Any = None, **options: Any
@@ -72,20 +75,28 @@ class ListEstimator(Estimator[M]):
         new = self._one_row(X, y, sample_weight)
         if new is None:
             new = self._cells(X, y, sample_weight)
-        return joined(self._top_lists(None, n, options, new).tables())
+        return joined(self._top_lists(None, n, options, new))
 
     def similar(
-        self, ids: Any = None, n: int = 10, candidates: Any = None, exclude: Any = None
+        self,
+        ids: Any = None,
+        n: int = 10,
+        candidates: Any = None,
+        exclude: Any = None,
+        labels: Any = None,
     ) -> pd.DataFrame:
         """The `n` columns most like each of these: col, similar, and their cosine as score."""
-        request = Request(n, candidates=candidates, exclude=exclude)
-        return joined(self._lists().similarity().lists(ids, request, self.n_jobs).tables())
+        lists, request = self._lists(), Request(n, candidates=candidates, exclude=exclude)
+        tables = lists.similarity().lists(ids, request, self.n_jobs).tables()
+        return joined(labelled(tables, labels, lists.ids[1]))
 
-    def explain(self, row: Any, col: Any) -> pd.DataFrame:
+    def explain(self, row: Any, col: Any, labels: Any = None) -> pd.DataFrame:
         """Why a row is offered a column: each column that it has, as `because`, with its
         `contribution` to the score, largest first. For ratings, the score is their sum times the
         chance of liking."""
-        return explanation(self._lists().ranker(Request()), row, col).to_pandas()
+        lists = self._lists()
+        terms = explanation(lists.ranker(Request()), row, col)
+        return joined(labelled([terms], labels, lists.ids[1]))
 
     def ranking_scores(
         self, X: Any, y: Any = None, n: int = 10, relevant: float | None = None, **options: Any
@@ -109,12 +120,15 @@ class ListEstimator(Estimator[M]):
 
     def _top_lists(
         self, ids: Any, n: int, options: dict[str, Any], new: Cells | None = None
-    ) -> TopLists:
-        lists, request = self._lists(), self._request(n, options)
-        return TopLists(lists.ranker(request, new), ids, request, self.n_jobs)
+    ) -> Iterable[pa.Table]:
+        lists, request = self._lists(), self._request(n, options, "labels")
+        tables = lists.top_lists(ids, request, new).tables()
+        return labelled(tables, options.get("labels"), lists.ids[1])
 
-    def _request(self, n: int, options: dict[str, Any]) -> Request:
-        refuse_unknown(options, (field.name for field in fields(Request)))
+    def _request(self, n: int, options: dict[str, Any], *others: str) -> Request:
+        """The caller attends to the `others` among the options."""
+        refuse_unknown(options, [*(field.name for field in fields(Request)), *others])
+        options = {name: value for name, value in options.items() if name not in others}
         if (pairs := options.get("exclude_pairs")) is not None:
             options["exclude_pairs"] = id_columns(pairs, self._id_names) if len(pairs) else None
         return Request(n, **options)
@@ -182,4 +196,12 @@ class ListEstimator(Estimator[M]):
 
 
 def joined(tables: Iterable[pa.Table]) -> pd.DataFrame:
-    return pa.concat_tables(tables).to_pandas()
+    return as_frame(pa.concat_tables(tables))
+
+
+def as_frame(table: pa.Table) -> pd.DataFrame:
+    """Whole ids stay whole where `because` has a gap, which NumPy's integers cannot hold."""
+    frame = table.to_pandas()
+    if "because" in frame and frame["because"].dtype.kind == "f":
+        frame["because"] = pd.array(table["because"].to_pylist())
+    return frame

@@ -14,9 +14,13 @@ from boxnorm.errors import InputError
 from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit, M, Summary
 from boxnorm.linalg.factors import Array
-from boxnorm.recommendation.lists import Ranker, Request, Similarity
+from boxnorm.recommendation.histories import Histories
+from boxnorm.recommendation.lists import Ranker, Request, Similarity, TopLists
+from boxnorm.settings.unused import ignored
 
 log = logging.getLogger("boxnorm")
+
+ONE_NEW_ROW = IdMap(np.array(["new"], object))
 
 
 class ListModel(ABC, Generic[M]):
@@ -45,9 +49,21 @@ class ListModel(ABC, Generic[M]):
     def relevant(self, test: Cells, least: float | None) -> tuple[Cells, float | None]:
         """The test cells that a list should find, and the least value of such a cell."""
 
+    @property
     @abstractmethod
+    def histories(self) -> Histories | None:
+        """Of the model's rows. A published model may lack them."""
+
     def column_counts(self) -> Array:
         """How many training cells each column has."""
+        assert self.histories
+        return self.histories.column_counts()
+
+    def top_lists(self, ids: Any, request: Request, new: Cells | None = None) -> TopLists:
+        """For these row ids, or else for all the rows: the model's, or those of the `new` cells."""
+        if request.order == "prediction" and request.relevant is not None:
+            raise ignored("`relevant`", "the order is by prediction")
+        return TopLists(self.ranker(request, new), ids, request, self.n_jobs)
 
 
 def list_model_of(fit: Fit[Any], n_jobs: int | None) -> ListModel[Any]:
@@ -59,7 +75,7 @@ def list_model_of(fit: Fit[Any], n_jobs: int | None) -> ListModel[Any]:
     return lists
 
 
-def usable(cells: Cells, fitted_rows: IdMap, col_ids: IdMap, what: str) -> Cells:
+def usable(cells: Cells, fitted_rows: IdMap | None, col_ids: IdMap, what: str) -> Cells:
     """Those cells of new rows that lie in the model's columns. Messages call them `what`."""
     cells = cells.observed().under(cells.row_ids, col_ids)
     inside = cells.cols != UNKNOWN
@@ -68,6 +84,8 @@ def usable(cells: Cells, fitted_rows: IdMap, col_ids: IdMap, what: str) -> Cells
             f"{np.count_nonzero(~inside):,} of the {len(cells):,} new {what} are of a column that "
             "the model does not know, and tell it nothing"
         )
+    if cells.row_ids is ONE_NEW_ROW or fitted_rows is None:
+        return cells.take(inside)
     if fitted := np.count_nonzero(fitted_rows.positions(cells.row_ids.text) != UNKNOWN):
         log.warning(
             f"the model knows {fitted:,} of the new rows' ids, and serves them from the new "
@@ -78,8 +96,6 @@ def usable(cells: Cells, fitted_rows: IdMap, col_ids: IdMap, what: str) -> Cells
 
 def one_row(cols: Sequence[Any], values: Any, weights: Any = None) -> Cells:
     """The cells of one row, called "new"."""
-    rows = IdMap(np.array(["new"], object)), np.zeros(len(cols), np.int32)
+    rows, values = np.zeros(len(cols), np.int32), numbers(values, "y", len(cols))
     col_ids, codes = IdMap.encode(np.array(cols, object))
-    return Cells(rows[0], col_ids, rows[1], codes, numbers(values, "y", len(cols))).weighted(
-        weights
-    )
+    return Cells(ONE_NEW_ROW, col_ids, rows, codes, values).weighted(weights)

@@ -229,6 +229,7 @@ ENTRY = Entry(
     ClickProblem,
     ClickChoice,
     ClickModel,
+    predictor="boxnorm.recommendation.serving:ClickPredictor",
     lists="boxnorm.recommendation.click_lists:ClickLists",
     update="boxnorm.recommendation.update:ClickUpdate",
     unused=unused_settings,

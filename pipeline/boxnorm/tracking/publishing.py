@@ -5,7 +5,7 @@ import re
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -15,7 +15,6 @@ from boxnorm.fitting.registry import predictor_for
 from boxnorm.fitting.serving import Predictor
 from boxnorm.storage.archive import writing
 from boxnorm.storage.filesystem import is_url
-from boxnorm.tracking import serving
 from boxnorm.tracking.tracker import OURS, Tracker, chosen_uri, import_mlflow
 from boxnorm.version import __version__
 
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from boxnorm.fitting.estimator import Estimator
 
 PACKAGE = Path(__file__).parents[1]
+LOADER = "boxnorm.tracking.serving"
 
 
 def publish(
@@ -36,21 +36,25 @@ def publish(
     experiment: str | None = None,
     run_id: str | None = None,
     landmarks: bool = False,
+    with_history: bool = False,
+    labels: Any = None,
 ) -> str:
     """Log a fitted estimator, or a saved one's folder, as an MLflow model, and return its URI.
 
     It joins the run `run_id`, or a new one, and is registered if it has a `name`. With `out`, it is
-    written to that new folder instead. It holds ids and factors, and no training cells. A kernel's
-    `landmarks` are features of training examples, so such a model needs that consent.
+    written to that new folder instead. It holds ids and factors. The training cells go along only
+    `with_history`, and a request for a top list may then name a row and not send its history.
+    `labels` are titles for the lists, as in `recommend`. A kernel's `landmarks` are features of
+    training examples, so such a model needs that consent.
     """
     fit = load_fit(model) if isinstance(model, str | os.PathLike) else getattr(model, "_fit", None)
     if fit is None:
         raise InputError("only a fitted estimator, or a saved model's folder, can be published")
     if not (predictor := predictor_for(fit.model.problem)):
         raise InputError(
-            f"completions and multitask models can be published, and no {fit.model.problem}"
+            f"models of clicks, ratings and tasks can be published, and no {fit.model.problem}"
         )
-    server = predictor(fit.model)
+    server = predictor.of(fit, with_history, labels)
     if server.has_landmarks and not landmarks:
         raise InputError(
             "a kernel model holds the features of training examples as its landmarks; "
@@ -113,7 +117,7 @@ def write_model(server: Predictor, path: str | os.PathLike[str], **origin: str) 
 
     It carries this package's source, so that a server needs only the libraries that it lists.
     """
-    model, target = server.model, Path(path)
+    target = Path(path)
     if is_url(path) or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
         raise StorageError(f"{path} is not a new or empty folder on this machine; choose another")
     mlflow = import_mlflow()
@@ -121,11 +125,10 @@ def write_model(server: Predictor, path: str | os.PathLike[str], **origin: str) 
     with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
         arrays, draft = Path(scratch, "arrays"), Path(scratch, "model")
         with writing(arrays, "model") as writer:
-            model.write(writer)
-            writer.facts["problem"] = model.problem
+            server.write(writer)
         mlflow.pyfunc.save_model(
             draft,
-            loader_module=serving.__name__,
+            loader_module=LOADER,
             data_path=str(arrays),
             code_paths=[str(PACKAGE)],
             mlflow_model=mlflow.models.Model(**origin),
@@ -144,9 +147,10 @@ def signature(server: Predictor) -> "ModelSignature":
     """
     mlflow = import_mlflow()
     types = mlflow.types
-    kinds = {n: "string" if n in server.text else types.schema.AnyType() for n in server.inputs}
+    untyped = types.schema.AnyType()
+    kinds = {name: "string" if name in server.text else None for name in server.inputs}
     inputs, outputs = (
-        types.Schema([types.ColSpec(kind, name) for name, kind in columns.items()])
+        types.Schema([types.ColSpec(kind or untyped, name) for name, kind in columns.items()])
         for columns in (kinds, server.outputs)
     )
     return mlflow.models.ModelSignature(inputs, outputs)

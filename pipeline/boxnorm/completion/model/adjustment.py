@@ -6,7 +6,7 @@ the typical id. An unknown id gets those zeros. In the solver's terms they would
 cells at all, far outside of what the pattern features have seen.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -99,6 +99,11 @@ class Adjustment:
             )
             z /= scales[rows]
         return z, centers, scales
+
+    def for_new_rows(self) -> "Adjustment":
+        """Without the fitted rows' centres, and with the least of their scales alone."""
+        centers, scales = self.centers[COLS], np.sort(self.scales[ROWS])[:1]
+        return replace(self, centers=(np.zeros(0), centers), scales=(scales, self.scales[COLS]))
 
     def write(self, writer: ArchiveWriter) -> None:
         writer.write("adjustment/spectrum", self.spectrum)

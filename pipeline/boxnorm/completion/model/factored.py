@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from boxnorm.completion.model.adjustment import Adjustment
+from boxnorm.completion.model.adjustment import COLS, Adjustment
 from boxnorm.completion.model.diffuse import Diffuse
 from boxnorm.completion.model.habits import LazyHabits
 from boxnorm.completion.model.observed import Observed, Positions
@@ -138,9 +138,68 @@ class FactoredModel(Model):
         self._predict_at(cells.rows, cells.cols, predictions)
         return Targets(cells.values, weights_of(cells)).errors(predictions)
 
-    def without_cells(self) -> "FactoredModel":
-        """The same off the training cells, and with nothing that says which or what they are."""
+    def factors_alone(self) -> Self:
+        """It predicts the same off the training cells, and can do nothing else."""
         return replace(self, diffuse=None, observed=None, priors=None, adjustment=None, habits=None)
+
+    def without_features(self) -> Self:
+        """It answers the same, for a new row as for one with no side features. It cannot be
+        updated."""
+        assert self.priors and self.habits
+        habits = self.habits.of(self)
+        habits = replace(habits, clicks=replace(habits.clicks, features=None))
+        return replace(
+            self,
+            priors=partial(identity, self.priors().for_new_rows()),
+            habits=LazyHabits(0, None, found=habits),
+        )
+
+    def without_cells(self) -> Self:
+        """As `factors_alone`, with what new rows need. All of that is about columns, in the
+        model's order: it has no cells, and no row's count, mean or spread."""
+        assert self.priors and self.habits
+        habits, priors = self.habits.of(self), self.priors().for_new_rows()
+        habits = replace(habits, clicks=habits.clicks.without_cells())
+        priors = replace(priors, new_row=replace(priors.new_row, pulls=self.pulls))
+        diffuse = self.diffuse and replace(self.diffuse, weights=(np.zeros(0), self.col_weights))
+        return replace(
+            self,
+            diffuse=diffuse,
+            observed=None,
+            priors=partial(identity, priors),
+            adjustment=self.adjustment and self.adjustment.for_new_rows(),
+            habits=LazyHabits(0, None, found=habits),
+        )
+
+    @cached_property
+    def pulls(self) -> Array:
+        """Those of `NewRowPrior`, for the model's columns. One that has no cells pulls nowhere."""
+        assert self.priors
+        pulls = self.priors().new_row.pulls
+        if not (self.observed and len(pulls)):
+            return pulls
+        return np.pad(pulls, [(0, 1), (0, 0)])[self.observed.in_cells[COLS][:-1]]
+
+    @cached_property
+    def col_weights(self) -> Floats:
+        """Those of the diffuse part, for the model's columns. One with no cells has the least."""
+        assert self.diffuse
+        if not self.observed:
+            return self.diffuse.weights[COLS]
+        known = self.observed.data.oriented(*self.diffuse.weights)[COLS]
+        return np.append(known, known.min())[self.observed.in_cells[COLS][:-1]]
+
+    @cached_property
+    def solved_cols(self) -> SideFactors:
+        return self.solved(COLS)
+
+    def with_rows(
+        self, rows: SideFactors, diffuse: Diffuse | None, observed: Observed | None
+    ) -> Self:
+        """The same columns with other rows. What was worked out for the columns is shared."""
+        model = replace(self.factors_alone(), rows=rows, diffuse=diffuse, observed=observed)
+        vars(model).update(unit=self.unit, right=self.right)
+        return model
 
     def solved(self, side: int) -> SideFactors:
         """The rows or the columns in the terms of the solved problem."""
@@ -188,9 +247,10 @@ class FactoredModel(Model):
                 facts["spread"], (read("weights/long"), read("weights/short")), facts.get("delta")
             )
         habits = None
-        if "summary" in facts:
-            sizes = facts["summary"]["n_observed"], facts["settings"]["n_jobs"]
-            habits = LazyHabits(*sizes, archive if "habits" in facts else None)
+        if "habits" in facts:
+            habits = LazyHabits(0, None, archive)
+        elif "summary" in facts:
+            habits = LazyHabits(facts["summary"]["n_observed"], facts["settings"]["n_jobs"])
         return cls(
             facts["mean"],
             rows,

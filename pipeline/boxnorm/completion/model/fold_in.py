@@ -12,7 +12,6 @@ from boxnorm.completion.model.factored import FactoredModel, SideFactors
 from boxnorm.completion.model.observed import Observed
 from boxnorm.data.blocks import Dataset, sort_into_rows, weights_of
 from boxnorm.data.cells import Cells
-from boxnorm.data.ids import UNKNOWN
 from boxnorm.errors import InputError
 from boxnorm.execution.base import identity
 from boxnorm.linalg.kernels.groups import newton_steps, row_products
@@ -22,23 +21,28 @@ REWEIGHTINGS = 50
 
 
 def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
-    """A model of these rows alone. Each minimises its own part of the fit's objective."""
-    assert model.observed and model.priors
-    cells = usable(cells, model.observed.data.row_ids, model.cols.ids, "ratings")
+    """A model of these rows alone. Each minimises its own part of the fit's objective.
+
+    If no cells are given at all, each is the typical row, as an unknown id is.
+    """
+    assert model.priors
+    if not len(cells):
+        size, dtype = len(cells.row_ids), model.cols.factor.dtype
+        rows = SideFactors(cells.row_ids, np.zeros(size), np.zeros((size, model.rank), dtype))
+        return model.with_rows(rows, None, None)
+    fitted_rows = model.observed.data.row_ids if model.observed else None
+    cells = usable(cells, fitted_rows, model.cols.ids, "ratings")
     if not len(cells):
         raise InputError("none of the new ratings is of a column that the model knows")
     priors = model.priors()
     prior, table = priors.new_row, priors.tables[ROWS]
     block = sort_into_rows(cells, transposed=False).merged()[0]
-    counts, own = np.diff(block.indptr), model.observed.in_cells[1][block.cols]
-    adjustment, cols = model.adjustment, model.solved(COLS)
+    counts, adjustment, cols = np.diff(block.indptr), model.adjustment, model.solved_cols
     mean, spectrum = (adjustment or model).mean, (adjustment or model).spectrum
     pattern_sums = np.zeros((len(counts), len(spectrum) + 1))
     if len(prior.pulls):
-        sums = scipy.sparse.csr_array(
-            (own != UNKNOWN, np.arange(len(own)), block.indptr), dtype=float
-        )
-        pattern_sums = sums @ prior.pulls[own]
+        marks = np.ones(len(block.cols)), np.arange(len(block.cols)), block.indptr
+        pattern_sums = scipy.sparse.csr_array(marks) @ model.pulls[block.cols]
     solved = prior.of(cells.row_ids, counts, pattern_sums, table)
 
     row_weights, diffuse = prior.weighting.of(counts), None
@@ -54,8 +58,7 @@ def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
         )
     data = Dataset.from_cells(cells)
     if model.diffuse:
-        known = model.observed.data.oriented(*model.diffuse.weights)[1]
-        col_weights = np.append(known, known.min())[model.observed.in_cells[1][:-1]]
+        col_weights = model.col_weights
         diffuse = Diffuse(
             model.diffuse.variance, data.oriented(row_weights, col_weights), model.delta
         )
@@ -82,6 +85,4 @@ def with_new_rows(model: FactoredModel, cells: Cells) -> FactoredModel:
     side = solved[:, 0].copy(), solved[:, 1:].astype(cols.factor.dtype, order="C")
     rows = SideFactors(cells.row_ids, *(adjustment.apply(ROWS, *side) if adjustment else side))
     observed = Observed(partial(identity, data), (rows.ids, model.cols.ids))
-    return replace(
-        model, rows=rows, diffuse=diffuse, observed=observed, priors=None, adjustment=None
-    )
+    return model.with_rows(rows, diffuse, observed)

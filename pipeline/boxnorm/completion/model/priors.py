@@ -49,6 +49,12 @@ class Priors:
     pattern: Pattern | None
     new_row: NewRowPrior
 
+    def for_new_rows(self) -> "Priors":
+        """What a row with no side features needs: of their table, that is the width alone."""
+        if table := self.tables[0]:
+            table = Features(IdMap(np.array([""], object)), np.zeros_like(table.matrix[:1]))
+        return Priors((table, None), None, self.new_row)
+
     def write(self, writer: ArchiveWriter) -> None:
         for name in PATTERN_ARRAYS if self.pattern else ():
             writer.write(f"pattern/{name}", getattr(self.pattern, name))
