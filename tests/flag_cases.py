@@ -125,14 +125,12 @@ CHANGES = [
         "recommend model", "--top 1", "--row 1", "--rows ids.txt", "--new new.csv", "--similar 1"
     ),
     *each("recommend model", "--test test.csv", "--include-rated", "--candidates ids.txt"),
-    *each(
-        "recommend model", "--exclude ids.txt", "--exclude-pairs test.csv", "--n-jobs 1", "--json"
-    ),
-    *each("recommend model --test test.csv", "--relevant 1"),
+    *each("recommend model", "--exclude ids.txt", "--exclude-pairs test.csv", "--json"),
+    *each("recommend model --test test.csv", "--relevant 1", "--n-jobs 1"),
     *each("recommend model", "--order prediction", "--relevant 1", "--explain"),
     *each("recommend model", "--labels sides.csv"),
     *each("explain model 1 2", "--top 1", "--labels sides.csv", "--json"),
-    *each("explain model 1 2 --labels ebcdic.csv", "--encoding cp037"),
+    *each("explain model 1 2 --labels ebcdic-titles.csv", "--encoding cp037"),
     *each(UPDATE, "--out new", "--test more.csv", "--tol 1e-6", "--n-jobs 1", "--json"),
     *each(f"{UPDATE} --tol 1e-6", "--max-iter 1", "--max-time 1e-9"),
     *each("update model more.csv --no-tracking --out updated", "--overwrite"),
@@ -147,7 +145,7 @@ CHANGES = [
     ),
     *each("publish kernel --out new", "--landmarks"),
     *each("publish model --out new", "--with-history", "--labels sides.csv"),
-    *each("publish model --out new --labels ebcdic.csv", "--encoding cp037"),
+    *each("publish model --out new --labels ebcdic-titles.csv", "--encoding cp037"),
     *each(IMPUTE, "--out new.csv", "--missing 4", "--drop-column 1", "--json"),
     *each(IMPUTE, "--lam 1", "--k 3", "--a 0.05", "--rank 1", "--shrinkage 0.1", "--cv 0.3"),
     *each(IMPUTE, "--random-state 1", "--n-jobs 1", "--verbose"),

@@ -113,6 +113,7 @@ def write_files():
     tables["line"].to_csv("bare.csv", index=False, header=False)
     test.pivot(index="user", columns="item", values="rating").to_csv("wide.csv")
     test.to_csv("ebcdic.csv", index=False, encoding="cp037")
+    Path("ebcdic-titles.csv").write_text("item,title\n2,Up\n", "cp037")
     in_doubt = {"sep": ";", "decimal": ",", "float_format": "%.3f", "index": False}  # as in 1,250
     test.assign(rating=rng.uniform(1, 9, len(test))).to_csv("commas.csv", **in_doubt)
     (tasks.filter(like="x").abs() + 1).assign(shop=task, g=0).to_csv("examples.csv", **in_doubt)

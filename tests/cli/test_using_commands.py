@@ -121,6 +121,7 @@ def test_explain_names_the_largest_terms_of_the_score(run, clicks, name):
     assert "had it already" in run("explain", name, 3, best["because"])[1]
 
 
+@pytest.mark.slow
 def test_an_update_counts_the_ids_that_side_features_bring(run):
     pd.DataFrame({"item": range(43), "year": np.arange(43) % 7}).to_csv("years.csv", index=False)
     MatrixCompletion(**FIXED, col_feature_strength=1).fit(

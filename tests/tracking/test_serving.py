@@ -280,7 +280,9 @@ def same(lines, frame):
 
 
 @pytest.mark.parametrize("with_history", [False, True])
-@pytest.mark.parametrize("kind", ["clicks", "box", pytest.param("scaled", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kind", ["clicks", *(pytest.param(k, marks=pytest.mark.slow) for k in ("box", "scaled"))]
+)
 def test_published_lists_are_the_local_ones(kind, with_history):
     model = LIST_MODELS[kind]()
     ask = opened(publish(model, out="served", with_history=with_history, labels=TITLES)).predict
@@ -329,6 +331,15 @@ def test_bad_requests_for_lists_are_refused_with_their_cause():
             ask(data, params)
 
 
+def test_no_published_link_shows_what_the_row_of_a_rare_column_has():
+    pairs = np.vstack([PAIRS, [[3, 40]]])
+    publish(Recommender(**FIXED_CLICKS).fit(pairs), out="served")
+    read = Archive.open("served/data/arrays", "model").read
+    sizes = np.diff(read("neighbors/indptr"))
+    assert sizes[:40].all() and not sizes[40] and 40 not in read("neighbors/indices")
+
+
+@pytest.mark.slow
 def test_a_completion_whose_store_is_gone_is_published_to_predict(run):
     write_ratings("r.csv", PAIRS, VALUES)
     run("ingest", "r.csv", "store")
@@ -360,6 +371,7 @@ def test_a_model_of_clicks_answers_over_http():
             ({"inputs": {"user": 7}, "params": {"top": 3}}, "unknown key 'top'"),
             ({"inputs": {"user": 7}, "n": 3}, "unknown key 'n' at the top"),
             ({"inputs": {"user": 7, "n": "some"}}, "n must be"),
+            ({"inputs": {"user": {"id": 7}}}, "user must be an id"),
             ("{", "Invalid input"),
         ]:
             assert refusal(ask, body).startswith(message)

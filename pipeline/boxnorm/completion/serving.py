@@ -49,7 +49,8 @@ class CompletionPredictor(ListPredictor[FactoredModel]):
         return list(self.inputs)[1] not in keys_of(data)
 
     def warm_up(self) -> None:
-        self.predict(pd.DataFrame([self.inputs]))
+        for one in (1, "1"):
+            self.predict(pd.DataFrame([dict.fromkeys(self.inputs, one)]))
         super().warm_up()
 
     def predict(self, frame: pd.DataFrame, params: object = None) -> Floats:

@@ -50,7 +50,7 @@ class Predictor(ABC, Generic[M]):
     def of(cls, fit: Fit[M], with_history: bool, labels: Any) -> Self:
         """What is to be published of a fit."""
         if with_history or labels is not None:
-            name = "`with_history`" if with_history else "`labels`"
+            name = "--with-history (`with_history`)" if with_history else "--labels (`labels`)"
             raise ignored(name, f"a {fit.model.problem} model gives no top lists")
         return cls(fit.model)
 

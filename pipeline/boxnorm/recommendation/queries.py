@@ -22,7 +22,7 @@ def as_ids(value: Any) -> list[str]:
             one = as_labels(np.array([one]))[0]
         elif not isinstance(one, str | int) or isinstance(one, bool):
             raise TypeError
-        ids[n] = str(one)
+        ids[n] = str(one).encode().decode()  # JSON can spell text that UTF-8 cannot
     return ids
 
 

@@ -25,6 +25,7 @@ from boxnorm.recommendation.list_model import ListModel, one_row
 from boxnorm.recommendation.lists import Request, Similarity, TopLists
 from boxnorm.recommendation.model import ClickModel
 from boxnorm.recommendation.queries import EVENTS, IDS, RATINGS, ListQuery, records
+from boxnorm.recommendation.rare_columns import without_histories
 from boxnorm.storage.archive import Archive, ArchiveWriter
 from boxnorm.storage.store import write_cells
 
@@ -171,7 +172,7 @@ class ClickPredictor(ListPredictor[ClickModel]):
         if with_history:
             return replace(model, features=None)
         numbered = IdMap(np.arange(len(model.row_ids)), model.row_ids.name)
-        return replace(model.without_cells(), row_ids=numbered)
+        return replace(without_histories(model), row_ids=numbered)
 
     def asks_for_lists(self, data: Any) -> bool:
         return True

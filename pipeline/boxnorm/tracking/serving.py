@@ -68,11 +68,11 @@ def checking_body(invocations: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(invocations)
     def checked(data: Any, content_type: str | None, model: Any, input_schema: Any) -> Any:
-        if server_of(model) and "json" in (content_type or ""):
-            with suppress(ValueError, TypeError, RecursionError):  # MLflow says what is wrong
-                if isinstance(body := json.loads(data), dict):
-                    data = body  # which MLflow need not parse again
-            if isinstance(data, dict) and (stray := data.keys() - BODY_KEYS):
+        if (server := server_of(model)) and (body := as_object(data, content_type)):
+            data = body  # which MLflow need not parse again
+            if "inputs" in body and server.asks_for_lists(body["inputs"]):
+                input_schema = None  # by which MLflow would turn anything into an id
+            if stray := body.keys() - BODY_KEYS:
                 raise BadRequest(
                     f"unknown key {min(stray)!r} at the top of the request; a query and its "
                     'options go within "inputs", as in {"inputs": {...}}'
@@ -83,6 +83,14 @@ def checking_body(invocations: Callable[..., Any]) -> Callable[..., Any]:
             raise BadRequest(str(error)) from None  # without the whole request, which MLflow adds
 
     return checked
+
+
+def as_object(data: Any, content_type: str | None) -> dict[str, Any] | None:
+    """None for any body but a JSON object. MLflow says what is wrong with one that is broken."""
+    if "json" in (content_type or ""):
+        with suppress(ValueError, TypeError, RecursionError):
+            return body if isinstance(body := json.loads(data), dict) else None
+    return None
 
 
 def server_of(model: Any) -> Predictor[Any] | None:

@@ -25,6 +25,7 @@ from boxnorm.linalg.factors import Array
 from boxnorm.metrics.pointwise import Errors, Targets
 from boxnorm.recommendation.events import as_clicks
 from boxnorm.recommendation.histories import Histories
+from boxnorm.recommendation.rare_columns import without_histories
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
 PARALLEL_FROM = 1 << 17  # pairs for each thread
@@ -159,7 +160,7 @@ class FactoredModel(Model):
         model's order: it has no cells, and no row's count, mean or spread."""
         assert self.priors and self.habits
         habits, priors = self.habits.of(self), self.priors().for_new_rows()
-        habits = replace(habits, clicks=habits.clicks.without_cells())
+        habits = replace(habits, clicks=without_histories(habits.clicks))
         priors = replace(priors, new_row=replace(priors.new_row, pulls=self.pulls))
         diffuse = self.diffuse and replace(self.diffuse, weights=(np.zeros(0), self.col_weights))
         return replace(
