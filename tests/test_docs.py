@@ -14,7 +14,7 @@ import pytest
 from boxnorm import MatrixCompletion
 from boxnorm.cli.parser import build_parser
 from boxnorm.norms import box
-from samples import FIXED, planted, related_tasks, write_ratings
+from samples import FIXED, planted, planted_clicks, related_tasks, write_ratings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -44,6 +44,10 @@ def files(own_folder):
     write_ratings("visitors.csv", pairs[:9] + np.array([100, 0]), values[:9])
     Path("in-stock.txt").write_text("1\n2\n3\n")
     pd.DataFrame({"item": range(39), "year": np.arange(39) % 7}).to_csv("movies.csv", index=False)
+    pd.DataFrame({"item": range(39), "title": "A film"}).to_csv("titles.csv", index=False)
+    clicks = pd.DataFrame(planted_clicks(100, 48), columns=["user", "item"])
+    clicks.to_csv("clicks.csv", index=False)
+    clicks.assign(day=np.arange(len(clicks)) % 9, quantity=2).to_csv("orders.csv", index=False)
     X, y, task, _ = related_tasks()
     table = pd.DataFrame(X, columns=list("abcd"))
     table.assign(shop=task, sales=y).to_csv("table.csv", index=False)

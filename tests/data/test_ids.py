@@ -45,3 +45,10 @@ def test_floats_that_are_not_whole_numbers():
     for ids in (np.array([1.0, np.nan]), pa.array([1, None]), pa.array([1, np.nan]), ["a", None]):
         with pytest.raises(InputError, match="position 1 is missing"):
             IdMap.encode(ids)
+
+
+def test_a_few_ids_are_found_where_many_are():
+    labels = [f"é{n}" for n in range(3000)] + ["z", "7", "8.0", "-3", "007", ""]
+    ids, asked = IdMap.encode(labels)[0], ["é12", "é", "z", "7.0", "8", "-3.0", "07", "", "é" * 9]
+    together = ids.positions(asked).tolist()
+    assert [ids.positions([one])[0] for one in asked] == together and together.count(-1) == 3

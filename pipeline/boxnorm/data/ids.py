@@ -1,5 +1,7 @@
 """Ids are labels: 7 and "7" are one id, and "007" is another."""
 
+import re
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -16,6 +18,8 @@ from boxnorm.errors import InputError
 
 UNKNOWN = -1
 LONG_TABLE = 1 << 22  # a span of numbers up to which an entry for each always beats hashing
+FEW = 1000  # labels for each id that is looked up, from which bisection beats hashing
+THROUGH_FLOAT = r"^(-?[0-9]+)\.0$"
 
 Labels: TypeAlias = NDArray[np.int64] | pa.Array
 
@@ -86,7 +90,7 @@ class IdMap:
         return table
 
     def positions(self, ids: Any) -> NDArray[np.int32]:
-        """The position of each id, or `UNKNOWN`. For numbers, the map's size costs nothing."""
+        """The position of each id, or `UNKNOWN`. For a few, the map's size costs nothing."""
         ids, numbers = as_labels(ids), self.numbers
         if isinstance(ids, np.ndarray) and numbers is not None and self._table is not None:
             return look_up(self._table, numbers[0], ids, np.empty(len(ids), np.int32))
@@ -95,13 +99,29 @@ class IdMap:
             nearest = np.searchsorted(numbers[:-1], wanted).astype(np.int32)
             return np.where(numbers[nearest] == wanted, nearest, UNKNOWN)[codes]
         text = distinct.cast(pa.string())
+        if len(text) * FEW < len(self):
+            return np.array(list(map(self._position_of, text.to_pylist())), np.int32)[codes]
         found = pc.index_in(text, value_set=self.text)
         if found.null_count:  # an id that has been through a column of floats gains a ".0"
             bare, known = (
-                pc.replace_substring_regex(t, r"^(-?\d+)\.0$", r"\1") for t in (text, self.text)
+                pc.replace_substring_regex(t, THROUGH_FLOAT, r"\1") for t in (text, self.text)
             )
             found = pc.coalesce(found, pc.index_in(bare, value_set=known))
         return found.fill_null(UNKNOWN).to_numpy()[codes]
+
+    def _position_of(self, label: str) -> int:
+        """By bisection, which spares hashing all the labels for the sake of a few."""
+
+        def order(text: str) -> tuple[int, bytes]:
+            return len(encoded := text.encode()), encoded
+
+        bare = re.sub(THROUGH_FLOAT, r"\1", label)
+        with_point = [f"{bare}.0"] if re.match(THROUGH_FLOAT, f"{bare}.0") else []
+        for text in (label, bare, *with_point):
+            at = bisect_left(self.text, order(text), key=lambda own: order(own.as_py()))
+            if at < len(self) and self.text[at].as_py() == text:
+                return at
+        return UNKNOWN
 
     def including(self, other: "IdMap") -> "IdMap":
         """The map of the ids in either."""
