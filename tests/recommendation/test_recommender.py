@@ -119,6 +119,8 @@ def test_columns_known_by_their_features_alone_are_recommended():
     Recommender(**FIXED).fit(pairs, col_features=features).save("model")
     best = load("model").recommend(n=2, candidates=range(200, 216))
     assert np.mean(best.row % 8 == best.col % 8) > 0.95
+    low_rank = Recommender(**FIXED | {"a": 0, "lam": 0.1}).fit(pairs, col_features=features)
+    assert set(low_rank.similar(203, 3).similar % 8) == {3}
 
 
 def test_recent_events_count_for_more_where_tastes_change():
@@ -129,6 +131,33 @@ def test_recent_events_count_for_more_where_tastes_change():
     model = Recommender().fit(np.vstack([early, late]), times=times)
     assert model.half_life_ < 1
     assert model.validation_ndcg_ > 1.2 * model.search_results_.validation_ndcg[0]
+
+
+def test_times_that_are_mistyped_missing_or_in_other_units_do_not_spoil_a_model():
+    pairs = planted_clicks()
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(len(pairs)) * 7 % 300, "D")
+    model = Recommender(**FIXED, count_power=0, half_life="60d").fit(pairs, times=days)
+    typo = [*days, pd.Timestamp("2204-01-01")]
+    other = clone(model).fit(np.vstack([pairs, [[0, 0]]]), times=typo)
+    assert model.half_life_ == 60 * 86_400
+    assert len(as_set(model.recommend()) & as_set(other.recommend())) > 0.95 * 3000
+    with pytest.raises(InputError, match="need them too"):
+        model.partial_fit([[1, 2]])
+    with pytest.raises(InputError, match="same units"):
+        model.partial_fit([[1, 2]], times=[1.7e12])
+    with pytest.raises(InputError, match="as in 30d"):
+        Recommender(half_life=30).fit(pairs, times=days)
+    with pytest.raises(InputError, match="go in `times`"):
+        Recommender().fit(pairs, days)
+    assert model.partial_fit([[1, 2]], times=["2024-11-01"]).n_added_ == 1
+
+
+def test_new_rows_are_tested_on_one_half_of_their_cells_given_the_other():
+    pairs = planted_clicks()
+    inputs = Inputs(Cells.from_ids(*pairs.T, np.ones(len(pairs))), test=0.3)
+    facts = fit_model(ClickSettings.parse(FIXED | {"split_by": "new-rows"}), inputs).facts
+    assert facts["test_ndcg"] > 3 * facts["test_popularity_ndcg"] and facts["n_test_rows"] == 90
+    assert facts["n_test"] == pytest.approx((len(pairs) - facts["n_observed"]) / 2, rel=0.05)
 
 
 def test_ranking_scores_agree_with_scikit_learn():
@@ -193,6 +222,7 @@ def test_the_smallest_logs_fit(pairs):
     [
         ({}, -1, "more than 0"),
         ({"half_life": 3}, 1, "different times"),
+        ({"split_by": "new-cols"}, 1, "col_features"),
         ({"threshold": 3}, 1, "no threshold"),
         ({"split_by": "time"}, 1, "needs times"),
     ],

@@ -113,6 +113,7 @@ def test_repeats_add_up_returns_come_off_and_age_lowers_a_weight():
     pairs = planted_clicks(30, 20, topics=2, per_row=6)
     rng = np.random.default_rng(0)
     counts, times = rng.integers(1, 9, len(pairs)), rng.uniform(0, 10, len(pairs))
+    times[:5] = 10
     weights = counts**0.5 * 0.5 ** ((times.max() - times) / 4)
     matrix = scipy.sparse.coo_array((weights / weights.mean(), pairs.T), (30, 20)).toarray()
     n = oracles.normalised_clicks(matrix, 0.3, 0.2)[0]
@@ -122,7 +123,7 @@ def test_repeats_add_up_returns_come_off_and_age_lowers_a_weight():
     log = [
         (pairs, counts, times),
         (pairs[:9], np.full(9, 2), times[:9] - 1),
-        (pairs[:9], np.full(9, -2), np.full(9, 99)),
+        (pairs[:9], np.full(9, -2), np.full(9, 10)),
         (undone, np.full(5, 3), np.zeros(5)),
         (undone, np.full(5, -3), np.ones(5)),
     ]

@@ -173,7 +173,10 @@ def id_columns(pairs: Any, names: Sequence[str | None] = ()) -> tuple[Any, Any]:
     if not hasattr(pairs, "shape"):
         pairs = np.array(pairs, dtype=object)
     if len(pairs.shape) != 2 or pairs.shape[1] != 2:
-        raise InputError(f"X must have two columns, of row and column ids; got shape {pairs.shape}")
+        raise InputError(
+            f"X must have two columns, of row and column ids; got shape {pairs.shape}. "
+            "Values or counts go in y"
+        )
     table = getattr(pairs, "iloc", pairs)
     first, second = pairs.columns if isinstance(pairs, pa.Table) else (table[:, 0], table[:, 1])
     swapped = None not in names and column_names(pairs)[::-1] == list(names) != column_names(pairs)
@@ -203,8 +206,11 @@ def as_seconds(times: Any) -> Any:
 
 def numbers(values: Any, name: str, length: int) -> Floats:
     """A checked vector of floats. NaN passes; infinity does not."""
+    values = frames.as_pandas(values)
+    if getattr(getattr(values, "dtype", None), "kind", None) == "M":
+        raise InputError(f"{name} must hold numbers, and holds dates; those go in `times`")
     try:
-        array = np.asarray(frames.as_pandas(values), dtype=np.float64)
+        array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
     if array.shape not in ((length,), (length, 1)):

@@ -97,6 +97,8 @@ def sign_of_clicks(source: Source, layout: Layout, timed: bool) -> Sign | None:
             return sign_in_long_table(source, layout, timed)
     except NoValues as lack:
         advice = "; `value_column` names a column of ratings" if lack.may_have_values else ""
+        if "times" in lack.reason and not (timed or layout.time_column):
+            advice += ", and `time_column` puts the times to use"
         return Sign(f"{lack.name} {lack.reason}, so it is taken for clicks{advice}")
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from boxnorm.data.blocks import sort_into_rows
 from boxnorm.data.cells import Cells
-from boxnorm.data.ids import IdMap
+from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.errors import InputError
 from boxnorm.linalg import sparse
 from boxnorm.linalg.factors import Array
@@ -54,7 +54,11 @@ class ClickLists(ListModel[ClickModel]):
         if new is None:
             assert model.histories
             return ClickRanker(model, model.row_ids, model.histories.of)
-        block = sort_into_rows(usable(new, *self.ids, "events"), transposed=False)
+        return self.ranker_of(usable(new, *self.ids, "events"))
+
+    def ranker_of(self, new: Cells) -> Ranker:
+        """For cells under the model's column ids. Those in no such column tell it nothing."""
+        model, block = self.model, sort_into_rows(new.take(new.cols != UNKNOWN), transposed=False)
         history = model.weighing.matrix(Counts.of(block, len(model.col_ids)))
         return ClickRanker(model, new.row_ids, partial(sparse.take_rows, history))
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.problem import Inputs
 from boxnorm.io.side_features import tables_of
+from boxnorm.io.sources import in_memory
 from boxnorm.recommendation.list_methods import ListEstimator
 from boxnorm.recommendation.model import ClickModel
 from boxnorm.recommendation.update import ClickUpdate
@@ -78,12 +79,15 @@ class Recommender(ClickSettings, ListEstimator[ClickModel]):
     ) -> Self:
         """Add events, in known or new rows and columns, and fit again.
 
-        They add to a known cell's count. What the search chose is kept until the data have grown
+        They add to a known cell's count, and need times if the earlier ones have them.
+        What the search chose is kept until the data have grown
         by half. A table of side features adds to the earlier one, and may come alone.
         """
         if not hasattr(self, "_fit"):
             return self.fit(X, y, sample_weight, col_features, times)
-        more = None if X is None else self._cells(X, y, sample_weight, times)
+        more, timed = None, self._fit.cells().has_times
+        if X is not None:
+            more = in_memory(self._data(X, y, sample_weight, self._id_names, times, timed))
         settings = self.values() | {"split_by": self.split_by or self._fit.settings["split_by"]}
         update = ClickUpdate(self._fit, settings, more, tables_of(None, col_features))
         return self._run(update.run, is_update=True)

@@ -1,11 +1,13 @@
 """From a log of events to the matrix B, which has a positive weight in each cell with events."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from boxnorm.data.blocks import Block, BlockSource, Dataset
+from boxnorm.data.splits import Order, R
+from boxnorm.execution import Executor
 from boxnorm.linalg import sparse
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.sparse import Sparse
@@ -43,7 +45,7 @@ class Counts:
 class Weighing:
     """A cell weighs count^count_power * 2^(-age / half_life) / unit.
 
-    Its age runs from its latest event to `now`, and is 0 if it has no time.
+    Its age runs from its latest event to `now`, and is 0 if that is later or it has no time.
     """
 
     count_power: float = 0.0
@@ -61,6 +63,22 @@ class Weighing:
     def matrix(self, counts: Counts) -> Sparse:
         weights = np.clip(self.weights(counts), 1 / HEAVIEST, HEAVIEST)
         return sparse.with_values(counts.matrix, weights.astype(np.float32))
+
+
+def period_of(data: Dataset, executor: Executor) -> tuple[float, float]:
+    """When the log begins and ends, without the first and the last hundredth of its lines.
+
+    One mistyped date would otherwise make all the other events ancient.
+    """
+    if not data.has_times:
+        return 0.0, 0.0
+
+    def total(function: Callable[[BlockSource], R], sources: Sequence[BlockSource]) -> R:
+        return executor.total(function, executor.scatter(sources))
+
+    by_time = Order("time", data.transposed, np.zeros(1, np.uint64))
+    first, last = (float(by_time.cutoffs(data, later, total)[0][0]) for later in (0.99, 0.01))
+    return first, last
 
 
 def some_rows(block: Sparse, first: int, rows: Array, transposed: bool) -> list[Sparse]:

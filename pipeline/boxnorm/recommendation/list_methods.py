@@ -1,5 +1,6 @@
 """The methods that give top lists, which `Recommender` and `MatrixCompletion` share."""
 
+import logging
 import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 from boxnorm.data.blocks import Dataset
-from boxnorm.data.cells import Cells, column_names, id_columns
+from boxnorm.data.cells import Cells, column_names, id_columns, numbers
 from boxnorm.errors import InputError
 from boxnorm.fitting.estimator import Estimator
 from boxnorm.fitting.result import M
@@ -25,6 +26,8 @@ from boxnorm.recommendation.lists import Request, explanation
 from boxnorm.recommendation.testing import ranking_scores
 from boxnorm.settings import Layout
 from boxnorm.settings.fields import refuse_unknown
+
+log = logging.getLogger("boxnorm")
 
 
 class ListEstimator(Estimator[M]):
@@ -171,6 +174,8 @@ class ListEstimator(Estimator[M]):
                 )
             rows, cols = id_columns(X, names)
             y = np.ones(len(rows)) if y is None else y
+            if self.implicit and (holes := np.isnan(numbers(y, "y", len(rows))).sum()):
+                log.warning(f"{holes:,} of the {len(rows):,} pairs have no count, and are left out")
             return Cells.from_ids(rows, cols, y, weights, names or column_names(X)).timed(times)
         if times is not None:
             raise InputError("times go with pairs of ids; a file or a store holds its own")

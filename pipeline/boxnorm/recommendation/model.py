@@ -25,6 +25,7 @@ from boxnorm.storage.archive import Archive, ArchiveWriter
 
 PRIOR_COUNT = 1.0
 PRIOR_LENGTH = 0.25  # times W[j, j] for the column of a typical event
+ROUNDING = 1e-9
 PUBLISHED_NEIGHBORS = 300
 LINK_ARRAYS = ("indptr", "indices", "data")
 
@@ -99,9 +100,9 @@ class ClickModel(Model):
         """1 / sqrt(W[j, j] + prior), or 0 for a column with no data. Without the prior, a column
         with one event would be like all the others of its row."""
         every = np.arange(len(self.col_ids), dtype=np.int32)
-        has_data = (self.col_totals > 0) | bool(self.n_features)
         squares = self._entries(every, every)
         prior = PRIOR_LENGTH * np.average(squares, weights=self.col_totals)
+        has_data = (self.col_totals > 0) | (squares > ROUNDING * prior)
         return np.sqrt(factors.reciprocal((squares + prior) * has_data), dtype=np.float32)
 
     def contributions(self, history: Sparse, cols: Array) -> Sparse:

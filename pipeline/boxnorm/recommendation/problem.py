@@ -11,6 +11,7 @@ from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import IdMap
 from boxnorm.data.sampling import sample_rows
+from boxnorm.data.splits import split_cells
 from boxnorm.errors import InputError
 from boxnorm.execution.base import identity
 from boxnorm.fitting.problem import Context, Problem
@@ -30,11 +31,17 @@ from boxnorm.recommendation.neighbors import Neighbors
 from boxnorm.recommendation.search import ClickSpace, ClickStrategy, neighbors_for
 from boxnorm.recommendation.solving.optimizer import Basis, ClickOptimizer, Filter
 from boxnorm.recommendation.solving.training import Normalized, Training, Weighted
-from boxnorm.recommendation.testing import Relevant, cells_of_some_rows, tested_ranking, with_events
+from boxnorm.recommendation.testing import (
+    MOST_TEST_ROWS,
+    Relevant,
+    cells_of_some_rows,
+    tested_ranking,
+    with_events,
+)
 from boxnorm.search.sampled import sample_share
 from boxnorm.search.space import Position
 from boxnorm.settings import ClickSettings
-from boxnorm.settings.recipe import Data
+from boxnorm.settings.recipe import Data, Split
 from boxnorm.solver.optimizer import Optimizer
 
 log = logging.getLogger("boxnorm")
@@ -78,6 +85,8 @@ class ClickProblem(Problem[Filter, ClickChoice, ClickModel]):
         self.executor, self.settings = context.executor, context.settings
         if data.schema or context.inputs.row_features:
             raise InputError("a fit to clicks takes pairs of ids, and side features of its columns")
+        if self.settings.split_by == "new-cols" and not self.table:
+            raise InputError("new columns can be ranked only by their col_features; give those")
         self.columns = columns or Columns.of(data.col_ids, self.table)
         self.training = Training(self.executor, data, *self.columns)
         self.n_observed = self.training.tally.lines
@@ -89,11 +98,6 @@ class ClickProblem(Problem[Filter, ClickChoice, ClickModel]):
 
     def describe(self) -> Summary:
         tally = self.training.tally
-        if tally.returns:
-            log.warning(
-                "a line with a negative count, such as a return, is taken off its cell, and a cell "
-                "with nothing left is left out"
-            )
         return Summary(
             implicit=True,
             n_rows=len(self.data.row_ids),
@@ -187,7 +191,13 @@ class ClickProblem(Problem[Filter, ClickChoice, ClickModel]):
         self, test: Cells | Dataset, point: Filter, model: ClickModel, validation: float | None
     ) -> Summary:
         lists = ClickLists(model, self.settings.recorded(), Summary(), self.settings.n_jobs)
-        return tested_ranking(lists, test, self.settings.top, self.executor, self.context.seed)
+        seed, ranker = self.context.seed, None
+        if self.settings.split_by == "new-rows":  # half of a row's cells are told, and half found
+            if isinstance(test, Dataset):
+                test = cells_of_some_rows(test, MOST_TEST_ROWS, self.executor, seed)
+            told, test = split_cells(test, Split("row", 0.5), seed, 0)
+            ranker = lists.ranker_of(told.under(told.row_ids, model.col_ids))
+        return tested_ranking(lists, test, self.settings.top, self.executor, seed, ranker)
 
 
 class ListValidator:

@@ -29,10 +29,12 @@ from boxnorm.search.space import Position, ProblemScales, Space
 from boxnorm.search.strategy import Strategy
 from boxnorm.search.trials import Trial
 from boxnorm.settings import AUTO, ClickSettings
+from boxnorm.settings.fields import options
 
 FIRST_RANK, HIGHEST_RANK = 128, 1024
 MOST_ENTRIES = 1 << 28  # of the vectors
 WHOLE_UP_TO = 4096  # the rank that may be asked for with `rank=None`
+MOST_HALF_LIVES = 10_000  # that a log may span
 HIGHEST_A = 0.9  # times b
 
 
@@ -62,12 +64,17 @@ class ClickSpace(Space[ClickChoice]):
     ) -> None:
         tally, settled = training.tally, Position()
         self.neighbors, self.eigenvalues = neighbors, eigenvalues
-        self.span = float(np.ptp(tally.times)) if tally.times else 0.0
+        self.span = float(np.ptp(training.period))
         self.highest_rank = min(training.size, HIGHEST_RANK, MOST_ENTRIES // len(training.col_ids))
         if settings.count_power == AUTO and not np.ptp(tally.counts):
             settled["count_power"] = 0.0
         if not self.span and settings.half_life not in (AUTO, None):
             raise InputError("a half_life needs events at different times")
+        if any(0 < (one or 0) < self.span / MOST_HALF_LIVES for one in options(settings.half_life)):
+            raise InputError(
+                f"the half_life is too short for a log that spans {self.span:g}; for dates it is "
+                "in seconds, unless it has a unit, as in 30d"
+            )
         if not self.span:
             settled["half_life"] = None
         if training.features is None:

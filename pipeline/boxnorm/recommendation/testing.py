@@ -82,16 +82,21 @@ class MostPopular(Ranker):
 
 
 def ranking_scores(
-    model: ListModel[Any], test: Cells, request: Request, among_new: bool = False
+    model: ListModel[Any],
+    test: Cells,
+    request: Request,
+    among_new: bool = False,
+    ranker: Ranker | None = None,
 ) -> dict[str, Any]:
     """The figures of `metrics.ranking`, for the model and with "popularity_" for the baseline.
 
     With `among_new`, a test that has only new columns to find is one among the new columns.
+    A `ranker` stands in for the model's own.
     """
     test = test.observed()
     if not len(test):
         raise InputError("the test cells hold no values")
-    ranker, counts = model.ranker(request), model.column_counts()
+    ranker, counts = ranker or model.ranker(request), model.column_counts()
     test, least = model.relevant(test, request.relevant)
     relevant = Relevant.of(test, ranker.col_ids)
     in_model = ranker.row_ids.positions(test.row_ids.text)
@@ -128,12 +133,17 @@ def ranking_scores(
 
 
 def tested_ranking(
-    model: ListModel[Any], test: Cells | Dataset, n: int, executor: Executor, seed: int
+    model: ListModel[Any],
+    test: Cells | Dataset,
+    n: int,
+    executor: Executor,
+    seed: int,
+    ranker: Ranker | None = None,
 ) -> Summary:
     """The same, as part of a fit's summary."""
     if isinstance(test, Dataset):
         test = cells_of_some_rows(test, MOST_TEST_ROWS, executor, seed)
-    scores = ranking_scores(model, test, Request(n), among_new=True)
+    scores = ranking_scores(model, test, Request(n), among_new=True, ranker=ranker)
     renamed = {
         "n": "top",
         "n_rows": "n_test_rows",

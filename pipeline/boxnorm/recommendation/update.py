@@ -8,14 +8,19 @@ from boxnorm.data.blocks import Block, BlockSource, Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import UNKNOWN
 from boxnorm.data.upsert import with_cells
+from boxnorm.errors import InputError
+from boxnorm.execution import open_executor
 from boxnorm.execution.threads import thread_count
 from boxnorm.fitting.driver import Plan
 from boxnorm.fitting.registry import AnyProblem
 from boxnorm.fitting.result import Summary
 from boxnorm.fitting.update import Update
 from boxnorm.io.side_features import Features
+from boxnorm.recommendation.events import period_of
 from boxnorm.recommendation.model import ClickModel
 from boxnorm.settings import ClickSettings
+
+FAR = 50  # times the length of the log so far
 
 
 class ClickUpdate(Update[ClickSettings, ClickModel]):
@@ -30,8 +35,8 @@ class ClickUpdate(Update[ClickSettings, ClickModel]):
     def with_added(self, more: Cells) -> Dataset:
         """New cells replace known ones, so each brings its earlier events along."""
         data = self.cells
-        if data.has_times and not more.has_times:  # they count as the latest so far
-            more = more.timed(np.full(len(more), self.earlier.model.weighing.now))
+        if data.has_times:
+            check_times(data, more.observed())
         known = more.under(data.row_ids, data.col_ids)
         inside = data.holding(known.take((known.rows != UNKNOWN) & (known.cols != UNKNOWN)))
         blocks = [
@@ -59,3 +64,19 @@ def in_cells_of(source: BlockSource, wanted: Block, n_cols: int) -> Block:
     block = source.load()
     places, wanted_places = (own.rows() * n_cols + own.cols for own in (block, wanted))
     return block.take(np.isin(places, wanted_places))
+
+
+def check_times(data: Dataset, more: Cells) -> None:
+    if more.times is None:
+        raise InputError(
+            "the model's events have times, so new ones need them too: set `time_column` or, for "
+            "pairs in Python, `times`"
+        )
+    with open_executor() as executor:
+        first, last = period_of(data, executor)
+    typical = float(np.median(more.times)) if len(more) else last
+    if first < last and max(typical - last, first - typical) > FAR * (last - first):
+        raise InputError(
+            f"the new times, about {typical:g}, lie far from the model's, {first:g} to {last:g}; "
+            "are they in the same units? Dates count as seconds since 1970"
+        )

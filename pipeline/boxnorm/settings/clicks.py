@@ -1,6 +1,7 @@
 """The settings of a fit to clicks, purchases or other events."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from boxnorm.errors import InputError
@@ -9,6 +10,7 @@ from boxnorm.settings.fields import (
     AUTO,
     NONE,
     POSITIVE,
+    Kind,
     number,
     one_of,
     satisfying,
@@ -19,6 +21,16 @@ from boxnorm.settings.fields import (
 from boxnorm.settings.shared import FitSettings
 
 EXPONENT = satisfying("a number from -1 to 1", lambda x: abs(x) <= 1, number().parse)
+SECONDS = {"s": 1, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def in_seconds(value: Any) -> float:
+    if isinstance(value, str) and value[-1:] in SECONDS:
+        value = float(value[:-1]) * SECONDS[value[-1]]
+    return float(POSITIVE.parse(value.total_seconds() if isinstance(value, timedelta) else value))
+
+
+DURATION = Kind("a number above 0, with s, h, d or w after it for dates", in_seconds)
 
 
 def weighting(side: str) -> Any:
@@ -54,8 +66,8 @@ class ClickSettings(FitSettings):
     )
     half_life: Any = setting(
         AUTO,
-        searchable(POSITIVE | NONE),
-        "A cell's weight halves with each such age, in the times' units; for dates, seconds.",
+        searchable(DURATION | NONE),
+        "A cell's weight halves with each such age, in the times' units or, for dates, as in 30d.",
     )
     col_feature_strength: Any = strength("the columns' side features")
     top: int = setting(20, whole(1), "The length of the lists that validation and tests judge.")

@@ -19,7 +19,7 @@ from boxnorm.linalg import factors, sparse
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.sparse import Sparse
 from boxnorm.recommendation.choice import Normalization
-from boxnorm.recommendation.events import Counts, Weighing, joined, some_rows
+from boxnorm.recommendation.events import Counts, Weighing, joined, period_of, some_rows
 from boxnorm.recommendation.histories import positions_of
 from boxnorm.recommendation.model import damping
 from boxnorm.recommendation.neighbors import sampling_chances
@@ -27,25 +27,21 @@ from boxnorm.recommendation.neighbors import sampling_chances
 
 @dataclass
 class Tally(Summed):
-    """Of a log. The lists have each block's least and greatest."""
+    """Of a log. `counts` has each block's least and greatest."""
 
     lines: int
     repeats: int
     returns: int
     cells: int
     counts: list[float]
-    times: list[float]
 
 
 def counted(source: BlockSource, n_cols: int) -> Tally:
     block = source.load()
-    own = Counts.of(block, n_cols)
-    counts, times = (
-        [] if x is None or not len(x) else [float(x.min()), float(x.max())]
-        for x in (own.matrix.data, own.times)
-    )
+    cells = Counts.of(block, n_cols).matrix
+    counts = [float(cells.data.min()), float(cells.data.max())] if cells.nnz else []
     lines, returns = len(block.cols), int(np.count_nonzero(block.values < 0))
-    return Tally(lines, lines - int(block.firsts().sum()), returns, own.matrix.nnz, counts, times)
+    return Tally(lines, lines - int(block.firsts().sum()), returns, cells.nnz, counts)
 
 
 class Training:
@@ -68,6 +64,10 @@ class Training:
         """The most that the rank can be."""
         n_features = 0 if self.features is None else self.features.shape[1]
         return min(len(self.data.row_ids) + n_features, len(self.col_ids))
+
+    @cached_property
+    def period(self) -> tuple[float, float]:
+        return period_of(self.data, self.executor)
 
     def weighted(self, count_power: float, half_life: float | None) -> "Weighted":
         """Only the latest is kept, since each is as large as the cells."""
@@ -98,7 +98,7 @@ class Weighted:
 
     def __init__(self, training: Training, count_power: float, half_life: float | None) -> None:
         executor, data, tally = training.executor, training.data, training.tally
-        weighing = Weighing(count_power, half_life, max(tally.times, default=0.0))
+        weighing = Weighing(count_power, half_life, training.period[1] if half_life else 0.0)
         source = training.sources, data.shape[1]
         if count_power or half_life:
             unit = executor.total(total_weight, *source, weighing) / tally.cells
