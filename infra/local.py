@@ -46,6 +46,7 @@ def up(folder: Path, workers: int) -> None:
     }
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     local = {"PATH": path, "BOXNORM_HOST": "127.0.0.1", "BOXNORM_TLS": ""}
+    local["BOXNORM_DASHBOARD"] = dashboard = str(claim(8787, or_any=True))
     started = {}
     try:
         for role, flags in commands.items():
@@ -75,7 +76,8 @@ def up(folder: Path, workers: int) -> None:
         raise
     lines = (f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
     (folder / "env").write_text("".join(lines))
-    print(f"{workers} workers are up. MLflow is at {settings['MLFLOW_TRACKING_URI']}. Now:")
+    print(f"{workers} workers are up. Dask's dashboard is at http://127.0.0.1:{dashboard}/status")
+    print(f"and MLflow at {settings['MLFLOW_TRACKING_URI']}. Now:")
     print(f"    source {shlex.quote(str(folder / 'env'))}\n    boxnorm submit RECIPE")
 
 

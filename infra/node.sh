@@ -7,6 +7,7 @@
 #
 # BOXNORM_HOST   the address to listen on; 127.0.0.1 by default
 # BOXNORM_TLS    a folder from `boxnorm certificates`; needed for any other address
+# BOXNORM_DASHBOARD   a port for the scheduler's dashboard, on loopback; by default there is none
 # MLFLOW_BACKEND_STORE_URI   the database of the role mlflow
 set -euo pipefail
 role=${1:?name a role: scheduler, worker or mlflow}
@@ -29,6 +30,12 @@ scheduler)
     # A silent worker may be driving a job, which starts again only once that worker is given up.
     export DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL=${DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL:-60s}
     export DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES=10
+    if [ -n "${BOXNORM_DASHBOARD:-}" ]; then
+        dask_flags+=(--dashboard --dashboard-address "127.0.0.1:$BOXNORM_DASHBOARD")
+        # By default any web site that is open in a browser may read the dashboard's live data.
+        origins="['127.0.0.1:$BOXNORM_DASHBOARD', 'localhost:$BOXNORM_DASHBOARD']"
+        export DASK_DISTRIBUTED__SCHEDULER__DASHBOARD__BOKEH_APPLICATION__ALLOW_WEBSOCKET_ORIGIN=$origins
+    fi
     exec dask scheduler --host "$host" "${dask_flags[@]}" "$@"
     ;;
 worker)

@@ -57,9 +57,9 @@ with SLURMCluster(
     protocol="tls://",
     security=Security(tls_ca_file=str(tls / "ca.pem"), require_encryption=True, **certificates),
     # Dask's HTTP ports have no login.
-    scheduler_options={"dashboard_address": "127.0.0.1:0"}
+    scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     | ({"host": "127.0.0.1"} if args.dry_run else {}),
-    worker_extra_args=["--dashboard-address", "127.0.0.1:0"],
+    worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
 ) as cluster:
     if args.dry_run:
         print(cluster.job_script())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import ssl
@@ -44,10 +45,11 @@ ENDLESS = FIT.replace("rank = 8", 'rank = "none"') + "tol = 1e-300\nmax_iter = 1
 def started(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     command = [sys.executable, INFRA / "local.py", "--folder", folder, "--workers", "2"]
-    subprocess.run([*command, "up"], check=True)
+    said = subprocess.run([*command, "up"], check=True, stdout=subprocess.PIPE, text=True).stdout
     leaders = map(psutil.Process, map(int, json.loads((folder / "processes.json").read_text())))
     processes = [one for leader in leaders for one in (leader, *leader.children(recursive=True))]
     try:
+        assert "bokeh" in requests.get(re.search(r"dashboard is at (\S+)", said)[1]).text
         yield (
             dict(line[7:].split("=") for line in (folder / "env").read_text().splitlines()),
             processes,

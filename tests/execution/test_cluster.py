@@ -8,6 +8,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import requests
+from dask.utils import key_split
+from distributed import get_task_stream
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -35,6 +38,23 @@ def test_a_local_cluster_listens_on_loopback_alone(client):
         s for process in processes for s in process.net_connections() if s.status == "LISTEN"
     ]
     assert {s.laddr.ip for s in sockets} == {"127.0.0.1"}
+
+
+@pytest.mark.slow
+def test_the_dashboard_serves_its_own_pages_alone_and_names_our_tasks(client):
+    assert "bokeh" in requests.get(client.dashboard_link).text
+    with get_task_stream(client) as stream:
+        MatrixCompletion(**FIXED, client=client).fit(*planted())
+    assert "boxnorm-statistics-of" in {key_split(task["key"]) for task in stream.data}
+
+    def upgraded(origin):
+        headers = {"Connection": "Upgrade", "Upgrade": "websocket", "Origin": origin}
+        headers |= {"Sec-WebSocket-Key": "A" * 22 + "==", "Sec-WebSocket-Version": "13"}
+        with requests.get(f"{client.dashboard_link}/ws", headers=headers, stream=True) as answer:
+            return answer.status_code
+
+    assert upgraded(client.dashboard_link.removesuffix("/status")) == 101
+    assert upgraded("http://elsewhere.test") == 403
 
 
 def test_an_unreachable_scheduler_is_named():

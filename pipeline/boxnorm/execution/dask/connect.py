@@ -3,6 +3,7 @@
 import logging
 import re
 import signal
+import socket
 import ssl
 import warnings
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from distributed.versions import VersionMismatchWarning
 
 from boxnorm.errors import ClusterError, InputError
 
+log = logging.getLogger("boxnorm")
+
 LEAST_MEMORY = 400e6  # bytes; its libraries alone take over half of that
 CONNECT_WAIT = 4  # seconds
 
@@ -30,6 +33,8 @@ LOW_OVERHEAD = {
     "distributed.admin.system-monitor.disk": False,
     "distributed.admin.system-monitor.gil.enabled": False,
 }
+# By default any web site that is open in the user's browser may read the dashboard's live data.
+ORIGINS = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin"
 
 
 def connect(address: str) -> Client:
@@ -73,7 +78,8 @@ def failure_reason(error: BaseException, secure: bool) -> str:
 def local_cluster(workers: int, memory: str | None = None) -> Iterator[Client]:
     """A client to `workers` processes of one thread each. Nothing listens beyond loopback.
 
-    `memory` is each one's limit, such as "4GB". By default they share the machine's.
+    `memory` is each one's limit, such as "4GB". By default they share the machine's. Dask's
+    dashboard is at the client's `dashboard_link`.
     """
     with ExitStack() as stack:
         try:
@@ -82,18 +88,22 @@ def local_cluster(workers: int, memory: str | None = None) -> Iterator[Client]:
             limit = 0
         if limit < LEAST_MEMORY:
             raise InputError(f"a worker needs a memory limit from 400MB up; got {memory or limit}")
-        with ignoring_ctrl_c(), dask.config.set(LOW_OVERHEAD):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        origins = {ORIGINS: [f"127.0.0.1:{port}", f"localhost:{port}"]}
+        with ignoring_ctrl_c(), dask.config.set(LOW_OVERHEAD | origins):
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
                 memory_limit=limit,
                 host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",  # otherwise HTTP listens on every interface
+                dashboard_address=f"127.0.0.1:{port}",  # or else HTTP listens on every interface
                 silence_logs=logging.CRITICAL,
                 # Where Dask is set to require TLS, the configured keys are another cluster's.
                 security=Security.temporary() if Security().require_encryption else None,
             )
             stack.enter_context(cluster)
+        log.info(f"Dask's dashboard is at {cluster.dashboard_link}")
         yield stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
 
 

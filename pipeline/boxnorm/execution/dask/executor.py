@@ -7,15 +7,17 @@ with the first task that needs it.
 """
 
 import logging
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count, repeat
+from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
+from dask.utils import funcname
 from distributed import Client, Future, KilledWorker
 from distributed.client import FutureCancelledError
 
@@ -65,8 +67,8 @@ class Cluster(Executor):
         super().__init__(n_threads)
         self.client, self.workers = client, WorkerPool(client, places)
         self.slots = sum(self.workers.threads.values())
-        # The scheduler keeps a record of every group of tasks for good, so all ours are in one.
-        self.keys = zip(repeat(f"boxnorm-{uuid4().hex}"), count())
+        self.token, self.numbers = uuid4().hex, count()
+        self.groups: dict[str, Future] = {}  # an empty task in each group of tasks, by its name
         self.handles: WeakValueDictionary[int, Sharded] = WeakValueDictionary()
         self.assignment: dict[str, list[int]] = {}  # each worker's blocks
         self.assigned_for: tuple[int, dict[str, int]] | None = None  # the block count and threads
@@ -101,7 +103,9 @@ class Cluster(Executor):
                 for address, threads in self.workers.threads.items():
                     for _ in range(min(threads - busy.count(address), len(todo))):
                         item = Opaque(items[number := todo.pop()])
-                        future = self._submit(address, worker.run_item, function, item, priority=0)
+                        future = self._submit(
+                            address, worker.run_item, function, item, like=function, priority=0
+                        )
                         running[number] = address, future, self._fetch([future])
                         running[number][2].add_done_callback(woken.put)
                 with suppress(Empty):
@@ -123,8 +127,8 @@ class Cluster(Executor):
                 future.release()
 
     def close(self) -> None:
-        for lease in self.leases.values():
-            lease.release()
+        for future in (*self.leases.values(), *self.groups.values()):
+            future.release()
         super().close()
 
     def _reassign(self, n_blocks: int) -> None:
@@ -163,7 +167,9 @@ class Cluster(Executor):
             blocks = self.assignment[address]
             scattered = {k: {b: h.shards[b] for b in blocks} for k, h in unsent.items() if h.shards}
             own = Opaque((blocks, scattered))
-            return self._submit(address, worker.run, self.leases[address], common, own)
+            return self._submit(
+                address, worker.run, self.leases[address], common, own, like=call[0]
+            )
 
         futures = self._tree(list(self.assignment), Opaque(request), on_worker)
         results = self._results(list(self.assignment), self._fetch(futures))
@@ -196,10 +202,24 @@ class Cluster(Executor):
         return unsent
 
     def _submit(
-        self, address: str, function: Callable[..., Any], *args: Any, priority: int = URGENT
+        self,
+        address: str,
+        function: Callable[..., Any],
+        *args: Any,
+        like: Callable[..., Any] | None = None,
+        priority: int = URGENT,
     ) -> Future:
+        """The task is named after the function that it is `like`, or else its own.
+
+        Tasks of one name form a group. The scheduler keeps a record for good of each group that
+        ends, so an empty task keeps each of ours from ending with every round.
+        """
         check_connection(self.client)
-        key = next(self.keys)
+        group = f"{task_name(like or function)}-{self.token}"
+        if group not in self.groups:
+            first = group, next(self.numbers)
+            self.groups[group] = self.client.submit(bool, key=first, priority=priority)
+        key = group, next(self.numbers)
         return self.client.submit(function, *args, key=key, workers=[address], priority=priority)
 
     def _fetch(self, futures: list[Future]) -> PendingCall:
@@ -223,6 +243,11 @@ class Cluster(Executor):
             if isinstance(result, StateLost | BoxnormError):
                 raise WorkerLost if isinstance(result, StateLost) else result
         return results
+
+
+def task_name(function: Callable[..., Any]) -> str:
+    """As the dashboard shows it. Dask cuts a name at its first word that is not all letters."""
+    return "-".join(["boxnorm", *re.findall("[a-zA-Z]+", funcname(function))])
 
 
 def by_reference(call: Call) -> Call:
