@@ -10,6 +10,7 @@ CLICKS = (
 TASKS = "fit tasks.csv --no-tracking --task shop --target y --holdout 0.2 --norm trace --lam 3"
 IMPUTE = "impute holes.csv --norm box --lam 0.1 --k 2 --a 0.01 --rank 3 --shrinkage 1"
 UPDATE = "update model test.csv --no-tracking"
+COMPLETE = "complete model --out new.zarr"
 SWEEP = "sweep sweep.toml --no-tracking"
 SUBMIT = "submit sweep.toml --scheduler here"
 SIMULATE = "simulate s --rows 30 --cols 20 --cells 200 --rank 2"
@@ -24,6 +25,7 @@ READING = [
     "test.csv <--missing 4>",
     "commas.csv <--decimal ,>",
     "ebcdic.csv <--encoding cp037>",
+    "gaps.zarr <--absent missing>",
 ]
 READERS = [
     "ingest {} s",
@@ -57,6 +59,11 @@ CHANGES = [
     *each("demo --no-tracking", "--json"),
     *each("ingest r.csv s", "--block-cells 100", "--json"),
     *each("ingest tasks.csv s", "--task shop --target y", "--target y --task shop"),
+    *(f"{start} {end}" for start in ("ingest test.zarr s", COMPLETE) for end in CLUSTER),
+    *each(COMPLETE, "--json", "--out other.zarr"),
+    *each("complete model --out test.zarr", "--overwrite"),
+    *each(IMPUTE.replace("holes.csv", "gaps.zarr"), "--absent missing"),
+    *each(IMPUTE.replace("holes.csv", "gaps.zarr --missing 0 --out test.zarr"), "--overwrite"),
     *each("prune store", "--keep stored", "--json"),
     *each(FIT, "--norm frobenius", "--lam 5", "--threshold 1", "--tol 0.3", "--refine 0"),
     *each(FIT, "--max-iter 1", "--max-time 1e-9", "--n-jobs 1", "--verbose", "--rank 1"),
@@ -191,7 +198,9 @@ REFUSALS = {
         *each(
             FIT, "--col-feature-strength 1", "--row-pattern-strength 1", "--col-pattern-strength 1"
         ),
-        *each(FIT, "--split-by row"),
+        *each(FIT, "--split-by row", "--absent missing"),
+        *each("ingest r.csv s", "--workers 2", "--scheduler there"),
+        *each(IMPUTE, "--overwrite", "--absent missing"),
         *each(f"fit r.csv --no-tracking {TRACE}", "--top 3"),
         *each(CLICKS, "--refine 0", "--col-feature-strength 1"),
         *each(f"{FIT} --center mean", "--bias-ridge 1"),

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from array_samples import labelled, with_holes, write_group
 from boxnorm import MatrixCompletion
 from boxnorm.cli.parser import build_parser
 from boxnorm.norms import box
@@ -67,6 +68,7 @@ def test_an_example_runs_and_prints(code, files, capsys):
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_a_pages_commands_run(page, files, run, mlflow_client):
     MatrixCompletion(**FIXED).fit("ratings.csv").save("model")
+    write_group("rain.zarr", labelled(with_holes()))
     for command in commands(page):
         build_parser().parse_args(arguments := shlex.split(command))
         if not ONLY_PARSED.search(command):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from boxnorm.completion.estimator import MatrixCompletion
     from boxnorm.datasets.simulated import simulate, true_factors
     from boxnorm.execution.dask.connect import local_cluster
+    from boxnorm.fitting.ingesting import ingest
     from boxnorm.fitting.loading import load
     from boxnorm.imputation.estimator import Imputer
     from boxnorm.multitask.estimators import MultitaskClassifier, MultitaskRegressor
@@ -38,6 +39,7 @@ _HOMES = {
     "Box": "norms",
     "KSupport": "norms",
     "Ordered": "norms",
+    "ingest": "fitting.ingesting",
     "load": "fitting.loading",
     "autolog": "tracking.autologging",
     "publish": "tracking.publishing",
@@ -65,6 +67,7 @@ __all__ = [
     "TrackingError",
     "__version__",
     "autolog",
+    "ingest",
     "load",
     "local_cluster",
     "publish",

@@ -20,6 +20,7 @@ import pandas as pd
 import pytest
 from cryptography import x509
 
+from array_samples import write_array
 from boxnorm.cli import main
 from boxnorm.cli.flags import names
 from boxnorm.cli.parser import build_parser
@@ -112,6 +113,10 @@ def write_files():
         table.to_csv(f"{name}.csv", index=False)
     tables["line"].to_csv("bare.csv", index=False, header=False)
     test.pivot(index="user", columns="item", values="rating").to_csv("wide.csv")
+    matrix = np.full((30, 20), np.nan)
+    matrix[test.user, test.item] = test.rating
+    write_array("test.zarr", matrix)
+    write_array("gaps.zarr", np.vstack([matrix[:16], np.zeros((14, 20))]), fill_value=0)
     test.to_csv("ebcdic.csv", index=False, encoding="cp037")
     Path("ebcdic-titles.csv").write_text("item,title\n2,Up\n", "cp037")
     in_doubt = {"sep": ";", "decimal": ",", "float_format": "%.3f", "index": False}  # as in 1,250

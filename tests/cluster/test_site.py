@@ -9,14 +9,17 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pytest
 
+from array_samples import labelled, with_holes, write_group
 from namespaces import ADDRESS, MACHINES, SCHEDULER, Site
-from samples import planted, wait_until, write_ratings
+from samples import FIXED_FLAGS, planted, wait_until, write_ratings
 
 pytestmark = pytest.mark.slow
 
 TOL = 1e-4
+SHARDS = {"chunks": (50, 100), "shards": (200, 300)}
 RECIPE = f"""
 [data]
 source = "s3://boxnorm/planted.zarr"
@@ -93,6 +96,21 @@ def ends_as(undisturbed, site, job):
     (run,) = site.runs(job)
     assert (run["status"], run["objective"]) == ("FINISHED", result["objective"])
     return "\n".join(ended["log"])
+
+
+def test_an_array_on_s3_is_read_and_written_by_the_workers(site):
+    matrix = with_holes(600, 300)
+    write_group(site.root / "laptop/rain.zarr", labelled(matrix).drop_vars("station"), SHARDS)
+    upload = "import s3fs; s3fs.S3FileSystem().put('rain.zarr', 'boxnorm/', recursive=True)"
+    site.user("python", "-c", upload)
+    model, there = "s3://boxnorm/rain.model", ("--scheduler", SCHEDULER)
+    fixed = *FIXED_FLAGS, "--lam", 30, "--no-tracking"
+    site.boxnorm("fit", "s3://boxnorm/rain.zarr", *fixed, "--out", model, *there)
+    site.boxnorm("ingest", "s3://boxnorm/rain.zarr", "s3://boxnorm/rain.store", *there)
+    site.boxnorm("complete", model, "--out", "s3://boxnorm/full.zarr", *there)
+    read = "import xarray; print(xarray.open_zarr('s3://boxnorm/full.zarr').rain.values.tolist())"
+    full, seen = np.array(json.loads(site.user("python", "-c", read))), ~np.isnan(matrix)
+    assert np.array_equal(full[seen], matrix[seen]) and np.isfinite(full).all()
 
 
 def test_movielens_is_submitted_and_left(site, real_data):

@@ -27,7 +27,7 @@ Group = _ActionsContainer  # a parser, or a group of its flags
 Handler = Callable[[Namespace, "Notes"], None]
 Command = Callable[[Handler, str], ArgumentParser]  # adds one, from its handler and summary
 
-DATA = "a file, a store, or a data set's name, such as ml-100k, ml-1m, ml-32m or jester1"
+DATA = "a file, a Zarr array, a store, or a data set's name, such as ml-100k, ml-1m or jester1"
 
 
 def add_cluster(parser: ArgumentParser, default: str = "threads") -> Group:

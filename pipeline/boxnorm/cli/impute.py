@@ -6,13 +6,16 @@ import math
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from boxnorm.cli.complete import add_overwrite
 from boxnorm.cli.flags import Command, add_settings, settings_from
 from boxnorm.cli.notes import Notes, status
 from boxnorm.cli.output import show
 from boxnorm.settings.imputation import ImputeSettings, TableLayout
+from boxnorm.settings.unused import ignored
 
 if TYPE_CHECKING:
     from boxnorm.data.cells import Floats
@@ -25,12 +28,16 @@ SAME = 1e-3  # errors this close may look alike in the report's four digits
 
 def declare(command: Command) -> None:
     impute = command(run_impute, "fill the holes in a table, and say how far to trust each column")
-    impute.add_argument("table", metavar="TABLE", help="Delimited text, a spreadsheet or Parquet.")
+    impute.add_argument(
+        "table", metavar="TABLE", help="Delimited text, a spreadsheet, Parquet or a Zarr array."
+    )
     impute.add_argument(
         "--out",
         metavar="FILE",
-        help="Write a .csv, .xlsx or .parquet file. Without it, the table goes to stdout.",
+        help="Write a .csv, .xlsx or .parquet file or, from an array, a .zarr folder. Without it, "
+        "the table goes to stdout.",
     )
+    add_overwrite(impute)
     add_settings(impute, TableLayout, "reading the table")
     add_settings(impute, ImputeSettings, "the model (auto is chosen on held-out cells)")
 
@@ -38,22 +45,40 @@ def declare(command: Command) -> None:
 def run_impute(args: Namespace, notes: Notes) -> None:
     import numpy as np
 
+    from boxnorm.imputation.array_tables import MatrixTable, open_matrix
     from boxnorm.imputation.fitting import fit_imputer
-    from boxnorm.imputation.table_files import open_table
+    from boxnorm.imputation.table_files import open_table, refuse_likely_mark
+    from boxnorm.io.arrays.zarr_output import check_output
     from boxnorm.io.options import HOLES, refuse_ignored
+    from boxnorm.io.sources import is_array
     from boxnorm.io.writers import TYPED, check_target, write_text
 
     settings, layout = settings_from(args, ImputeSettings), settings_from(args, TableLayout)
     out = Path(args.out) if args.out else None
-    if out:
+    is_matrix = is_array(args.table)
+    to_zarr = is_matrix and out is not None and out.suffix.lower() == ".zarr"
+    if args.overwrite and not to_zarr:
+        raise ignored("--overwrite", "it is for a Zarr array that is written to another")
+    if out and not to_zarr:
         check_target(out, args.table)
     refuse_ignored(layout, [(args.table, HOLES)])
     result: dict[str, Any] = {"out": args.out}
-    with open_table(args.table, layout) as table:
+    table: Table
+    with ExitStack() as stack:
+        if is_matrix:
+            matrix = open_matrix(args.table, layout)
+            if to_zarr:
+                check_output(args.out, matrix.form, matrix.places, args.overwrite)
+            table = MatrixTable(matrix)
+            refuse_likely_mark(table, args.table, layout)
+        else:
+            table = stack.enter_context(open_table(args.table, layout))
         with status("fitting") as progress:
             model = fit_imputer(settings, table, [progress]).model
             estimates = model.estimates(table)
-        if out and out.suffix.lower() in TYPED:
+        if to_zarr and isinstance(table, MatrixTable):
+            table.write(estimates, args.out, args.overwrite)
+        elif out and out.suffix.lower() in TYPED:
             TYPED[out.suffix.lower()](table.filled(estimates), out)
         elif out:
             write_text(as_text(table, estimates, "\t" if ".tsv" in out.suffixes else ","), out)

@@ -9,6 +9,7 @@ from argparse import Action, ArgumentParser
 from typing import Any, NoReturn
 
 from boxnorm.cli import (
+    complete,
     demo,
     explain,
     fit,
@@ -70,7 +71,7 @@ def build_parser() -> Parser:
         sub.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
         return sub
 
-    with_a_model = predict, recommend, explain, update, publish
+    with_a_model = predict, complete, recommend, explain, update, publish
     for module in (demo, stores, fit, *with_a_model, impute, sweeps, jobs):
         module.declare(command)
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking what Tab should offer

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from boxnorm.cli.flags import (
     Command,
+    add_cluster,
     add_settings,
     checked,
     names,
@@ -15,13 +16,16 @@ from boxnorm.settings import Layout
 from boxnorm.settings.fields import whole
 from boxnorm.settings.planted import PlantedSettings
 from boxnorm.settings.recipe import Data
+from boxnorm.settings.unused import ignored
 
 STORE = "The folder to write. Only a store is replaced."
 
 
 def declare(command: Command) -> None:
-    ingest = command(run_ingest, "write a table to a Zarr store")
-    ingest.add_argument("files", nargs="+", metavar="FILE", help="A file, or a data set's name.")
+    ingest = command(run_ingest, "write a table or an array to a store of row blocks")
+    ingest.add_argument(
+        "files", nargs="+", metavar="FILE", help="A file, a Zarr array, or a data set's name."
+    )
     ingest.add_argument("store", metavar="STORE", help=STORE)
     ingest.add_argument(
         "--block-cells",
@@ -30,6 +34,7 @@ def declare(command: Command) -> None:
         help="Cells in a block (default: up to 4 million).",
     )
     add_settings(ingest, Data, "reading files", only={*names(Layout), "implicit"})
+    add_cluster(ingest).description = "For a Zarr array."
 
     prune = command(run_prune, "delete the earlier versions that a store keeps for their models")
     prune.add_argument("store", metavar="STORE", help="A folder from `ingest`.")
@@ -48,11 +53,26 @@ def declare(command: Command) -> None:
 
 
 def run_ingest(args: Namespace, notes: Notes) -> None:
+    from boxnorm.cli.connections import client_for
+    from boxnorm.execution import open_workers
     from boxnorm.io.ingest import ingest_sources
+    from boxnorm.io.sources import lone_array
+    from boxnorm.storage.filesystem import located
 
-    layout = settings_from(args, Data)
-    with status("reading") as progress:
-        facts = ingest_sources(args.files, layout, args.store, args.block_cells, progress.say)
+    layout, places = settings_from(args, Data), []
+    if args.workers or args.scheduler:
+        if not (array := lone_array(args.files)):
+            option = "--workers" if args.workers else "--scheduler"
+            raise ignored(option, "only a Zarr array, named alone, is ingested by workers")
+        places = [str(located(array))]
+    with (
+        status("reading", notes) as progress,
+        client_for(args.workers, args.scheduler, args.worker_memory) as client,
+        open_workers(client, places=places) as workers,
+    ):
+        facts = ingest_sources(
+            args.files, layout, args.store, args.block_cells, progress.say, workers
+        )
     notes.show()
     text = sizes(facts, facts["n_features"])
     if facts["n_repeats"]:

@@ -64,8 +64,9 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
         col_features: Any = None,
         times: Any = None,
     ) -> Self:
-        """Fit to pairs of ids `X` with values `y`, or to a sparse matrix, a file or a store.
+        """Fit to pairs of ids `X` with values `y`, or to a matrix, a file or a store.
 
+        A matrix is sparse, or a 2-D array of NumPy, Dask, Zarr or xarray. Coordinates are ids.
         NaN is missing, and a stored zero is observed. A cell given twice is two measurements.
         The features are DataFrames indexed by id, or files whose first column holds the ids.
         `times`, a number or date for each pair, are for a `split_by` of "time" or "latest". A file
@@ -104,6 +105,17 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
         An unknown id gets the mean plus the other id's offset. `count_unknown` counts those.
         """
         return self._predict(X)[0]
+
+    def complete(self) -> Any:
+        """Every cell, as a lazy Dask array: the known values, and predictions in the holes.
+
+        It has the order, chunks and labels of the array that was fitted. With labels, or with ids
+        that do not just count from 0, it is a DataArray. A repeated cell has its mean.
+        """
+        from boxnorm.completion.whole_matrix import WholeMatrix  # Dask is slow to import
+
+        check_is_fitted(self)
+        return WholeMatrix(self._fit).lazy()
 
     def count_unknown(self, X: Any) -> int:
         """How many of the pairs have an id that was neither in the cells nor in the features."""

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from boxnorm.data.array_form import ArrayForm
 from boxnorm.data.cells import Cells, Floats, concatenate_columns
 from boxnorm.data.csr import csr_order, merge_repeats, select
 from boxnorm.data.ids import IdMap
@@ -83,7 +84,8 @@ class Dataset:
     has to travel. If that is not how the user's matrix lies, `transposed` is set. Block b holds
     rows `edges[b]` to `edges[b + 1]`.
 
-    `origin` says how to open these cells again, if they came from a store.
+    `origin` says how to open these cells again, if they came from a store. If they came from an
+    array, `form` is its form, and `places` names it for as long as the blocks read it.
     """
 
     row_ids: IdMap
@@ -95,6 +97,8 @@ class Dataset:
     origin: dict[str, Any] | None = None
     schema: Schema | None = None
     has_times: bool = False
+    form: ArrayForm | None = None
+    places: Sequence[str] = ()
 
     @classmethod
     def from_cells(cls, cells: Cells, n_blocks: int = 1) -> "Dataset":

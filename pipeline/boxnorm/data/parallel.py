@@ -1,9 +1,10 @@
 """Working ahead on a few threads, to read files and write stores. Fits have their executors."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 MAX_THREADS = 4  # each holds a block, so this bounds the memory
 
@@ -38,3 +39,19 @@ def ahead(items: Iterator[T], depth: int = 4) -> Iterator[T]:
         while (item := pending.popleft().result()) is not None:
             pending.append(pool.submit(next, items, None))
             yield item
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Threads, or the workers of a Dask `client`, for reading and writing.
+
+    `each` maps a function over items, `slots` at a time, and yields the results in any order.
+    """
+
+    each: Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+    slots: int
+    client: Any = None
+
+    @classmethod
+    def here(cls) -> "Workers":
+        return cls(mapped, usable_cores())

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -95,9 +95,8 @@ def amended(data: Dataset, more: Cells) -> Amended:
     own = Dataset.from_cells(more)
     fingerprint = partial(joint_fingerprint, data, own)
     has_times = data.has_times and more.has_times
-    return Amended(
-        *ids, data.transposed, edges, blocks, fingerprint, has_times=has_times, base=data, added=own
-    )
+    both = Dataset(*ids, data.transposed, edges, blocks, fingerprint, has_times=has_times)
+    return Amended(**vars(replace(both, form=data.form)), base=data, added=own)
 
 
 def with_cells(data: Dataset, more: Cells, slots: int) -> Dataset:
@@ -107,7 +106,7 @@ def with_cells(data: Dataset, more: Cells, slots: int) -> Dataset:
         return both
     cells = both.cells()
     added = amended(data.added, more).cells() if isinstance(data, Updated) else more
-    merged = Dataset.from_cells(cells, block_count(cells, slots))
+    merged = replace(Dataset.from_cells(cells, block_count(cells, slots)), form=data.form)
     return Updated(**vars(merged), added=Dataset.from_cells(added))
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
+from boxnorm.data.parallel import Workers, mapped
 from boxnorm.execution.base import Executor, Sharded, StateLost, Summed
 from boxnorm.execution.threads import Threads, single_threaded_blas, thread_count
 
-__all__ = ["Executor", "Sharded", "StateLost", "Summed", "open_executor"]
+__all__ = ["Executor", "Sharded", "StateLost", "Summed", "open_executor", "open_workers"]
 
 
 @contextmanager
@@ -27,3 +29,15 @@ def open_executor(
 
             connected = stack.enter_context(connect(client)) if isinstance(client, str) else client
             yield stack.enter_context(Cluster(connected, thread_count(n_jobs), places))
+
+
+@contextmanager
+def open_workers(
+    client: Any = None, n_jobs: int | None = -1, places: Sequence[str] = ()
+) -> Iterator[Workers]:
+    """As `open_executor`, for reading and writing."""
+    if client is None:
+        yield Workers(partial(mapped, most=thread_count(n_jobs)), thread_count(n_jobs))
+        return
+    with open_executor(client, n_jobs, places) as cluster:
+        yield Workers(cluster.each, cluster.slots, cluster.client)

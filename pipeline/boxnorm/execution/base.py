@@ -52,6 +52,8 @@ class Executor(ABC):
     Numbers and arrays add, tuples add item by item, and lists are joined.
     """
 
+    client: Any = None  # of a Dask cluster
+
     def __init__(self, n_threads: int) -> None:
         self.slots = n_threads  # how many blocks can be worked on at once
         self.local_slots = n_threads  # how many threads the driver has

@@ -1,13 +1,20 @@
 """A recipe's data: which problem they pose, and reading them."""
 
+from collections.abc import Callable
+from typing import Any
+
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.errors import InputError
+from boxnorm.fitting.array_inputs import read_array
+from boxnorm.io.arrays.zarr_input import open_zarr
 from boxnorm.io.clicks import with_implicit
-from boxnorm.io.sources import holds_tasks, open_source
+from boxnorm.io.sources import holds_tasks, lone_array, open_source
 from boxnorm.io.unpacking import unpacking_once
 from boxnorm.settings import ClickSettings, CompletionSettings, FitSettings, TaskSettings
 from boxnorm.settings.recipe import Data
+
+Connect = Callable[[], Any]  # gives the job's Dask client, or None for threads
 
 
 def choose_problem(
@@ -31,7 +38,7 @@ def choose_problem(
     return ClickSettings if data.implicit else CompletionSettings, data
 
 
-def open_data(data: Data, timed: bool) -> Cells | Dataset:
+def open_data(data: Data, timed: bool, connect: Connect, n_jobs: int | None) -> Cells | Dataset:
     """A job's data. Those that its sender could not see are first checked to be ratings."""
     with unpacking_once():
         if data.implicit is None and choose_problem(data, timed)[0] is ClickSettings:
@@ -39,4 +46,6 @@ def open_data(data: Data, timed: bool) -> Cells | Dataset:
                 "these are clicks, which could not be seen where the job was submitted; "
                 "set implicit = true under [data]"
             )
+        if not data.task and (array := lone_array(data.source)):
+            return read_array(open_zarr(array, data), connect(), n_jobs)
         return open_source(data.source, data, timed)

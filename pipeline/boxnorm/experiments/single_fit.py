@@ -11,7 +11,7 @@ from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.experiments.jobs.attempt import Attempt
 from boxnorm.experiments.jobs.checkpoints import read_progress, write_progress
-from boxnorm.experiments.reading import open_data
+from boxnorm.experiments.reading import Connect, open_data
 from boxnorm.experiments.recipes import Recipe
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.listeners import Listener, Progress
@@ -36,7 +36,7 @@ log = logging.getLogger("boxnorm")
 
 
 class SingleFit:
-    def __init__(self, recipe: Recipe, replaces: str | None) -> None:
+    def __init__(self, recipe: Recipe, replaces: str | None, connect: Connect) -> None:
         """`replaces` is the seal of a model that may be replaced even if it holds updates."""
         assert recipe.fit
         self.recipe, self.out, layout = recipe, recipe.fit.out, recipe.data
@@ -45,7 +45,7 @@ class SingleFit:
         sides = layout.row_features, layout.col_features
         files, timed = [*listed(layout.source), recipe.fit.test], recipe.needs_times
         check_options(layout, files, ids=sides, timed=timed)
-        data = open_data(layout, timed)
+        data = open_data(layout, timed, connect, recipe.models[0].settings.n_jobs)
         test = None
         if recipe.fit.test:
             test = read_sources([recipe.fit.test], replace(layout, time_column=None), data.schema)

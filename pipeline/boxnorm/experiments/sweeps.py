@@ -20,7 +20,7 @@ from boxnorm.errors import InputError
 from boxnorm.execution import open_executor
 from boxnorm.experiments import sweep_fit
 from boxnorm.experiments.jobs.attempt import Attempt
-from boxnorm.experiments.reading import open_data
+from boxnorm.experiments.reading import Connect, open_data
 from boxnorm.experiments.recipes import Recipe
 from boxnorm.experiments.results import finished, fit_key, sweep_study
 from boxnorm.experiments.single_fit import fingerprint_of, side_features
@@ -42,7 +42,7 @@ DRAWING = 60  # and to take the plots
 
 
 class Sweep:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, connect: Connect) -> None:
         self.recipe = recipe
         sweep, split, tables = recipe.sweep, recipe.split, side_features(recipe.data)
         data = recipe.data
@@ -55,7 +55,7 @@ class Sweep:
             kind, *sizes = (shape := recipe.simulation.values()).values()
             cells, self._fingerprint = partial(SIMULATIONS[kind], *sizes), json.dumps(shape)
         else:
-            opened = open_data(data, recipe.needs_times)
+            opened = open_data(data, recipe.needs_times, connect, recipe.models[0].settings.n_jobs)
             cells, self._fingerprint = partial(cells_of, opened), fingerprint_of(opened, *tables)
             self.places = stores_of(opened)
         sample = cells(sweep.seed)

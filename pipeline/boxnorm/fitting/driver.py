@@ -78,7 +78,9 @@ def fit_model(
 
 def stores_of(data: Cells | Dataset) -> list[str]:
     """What workers have to see, to read these data for themselves."""
-    return [data.origin["store"]] if isinstance(data, Dataset) and data.origin else []
+    if not isinstance(data, Dataset):
+        return []
+    return [data.origin["store"]] if data.origin else list(data.places)
 
 
 class Driver:

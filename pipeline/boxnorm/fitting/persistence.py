@@ -18,6 +18,7 @@ from boxnorm.fitting.result import Fit
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 from boxnorm.storage.archive import Archive, ArchiveWriter, check_replaceable, writing
+from boxnorm.storage.array_form import write_form
 from boxnorm.storage.filesystem import Place, is_url, located
 from boxnorm.storage.manifest import Manifest, read_manifest
 from boxnorm.storage.migrations import lifted_facts
@@ -176,6 +177,8 @@ def write_training_cells(writer: ArchiveWriter, cells: Dataset) -> None:
         }
     if own:
         write_cells(writer, own)
+    if own and own.form:
+        write_form(writer, own.form)
     if own and isinstance(cells, Updated):
         writer.facts["added"] = "" if size_of(cells.added) == size_of(own) else ADDED
         if writer.facts["added"]:

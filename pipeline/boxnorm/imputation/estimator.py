@@ -12,10 +12,13 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from boxnorm.errors import InputError
+from boxnorm.fitting.array_inputs import estimators_matrix
 from boxnorm.fitting.estimator import Estimator
+from boxnorm.imputation.array_tables import MatrixTable
 from boxnorm.imputation.fitting import fit_imputer
 from boxnorm.imputation.model import TableModel
 from boxnorm.imputation.tables import ArrayTable, Table, frame_table
+from boxnorm.io.arrays.objects import library_of
 from boxnorm.settings.imputation import ImputeSettings
 
 log = logging.getLogger("boxnorm")
@@ -45,7 +48,10 @@ class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator[
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """`X` is an array or a frame of pandas, Polars or Arrow. NaN, None and null are holes."""
+        """`X` is a frame of pandas, Polars or Arrow, or an array of NumPy, Dask, Zarr or xarray.
+
+        NaN, None and null are holes.
+        """
         settings = ImputeSettings.parse(self.values())
         table = self._table(X, reset=True)
         if suspect := table.likely_mark():
@@ -55,20 +61,26 @@ class Imputer(ImputeSettings, OneToOneFeatureMixin, TransformerMixin, Estimator[
     def transform(self, X: Any) -> Any:
         """A copy of `X`, of the same kind and types, in which nothing but the holes has changed.
 
-        Columns of text stay as they are, and so do columns that had no value in `fit`.
+        Columns of text stay as they are, and so do columns that had no value in `fit`. A Zarr array
+        gives one of NumPy.
         """
         check_is_fitted(self)
         model, table = self._fit.model, self._table(X, reset=False)
         for n in np.flatnonzero(model.fillable & ~table.numeric)[:1]:
             name = model.names[n] if model.names else int(n)
             raise InputError(f"the column {name!r} held numbers in fit, and now holds other things")
+        if isinstance(table, MatrixTable):
+            return table.filled_like(X, model.estimates(table))
         return table.filled(model.estimates(table))
 
     def _table(self, X: Any, reset: bool) -> Table:
         if isinstance(X, str | os.PathLike):
             raise InputError(f"read {X} into a frame first, or use `boxnorm impute`")
         table = frame_table(X)
-        if table is None:
+        if library_of(X) not in (None, "numpy"):
+            table = MatrixTable(estimators_matrix(X))
+            X = pd.DataFrame(table.array, columns=table.names, copy=False)
+        elif table is None:
             X = np.ma.filled(X.astype(float), np.nan) if isinstance(X, np.ma.MaskedArray) else X
             is_mixed = isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U"
             X = check_array(X, dtype=object if is_mixed else None, ensure_all_finite=False)

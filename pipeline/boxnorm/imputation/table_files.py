@@ -173,10 +173,14 @@ def unused_columns(reader: TableReader, layout: TableLayout) -> dict[int, str]:
 
 
 def blank_marks(table: Table, reader: TableReader, layout: TableLayout) -> None:
-    """A likely mark stops the reading, until the user has said which marks there are."""
     table.values[np.isin(table.values, plain_numbers(layout.missing))] = np.nan
+    refuse_likely_mark(table, reader.name, layout)
+
+
+def refuse_likely_mark(table: Table, name: str, layout: TableLayout) -> None:
+    """A likely mark stops the reading, until the user has said which marks there are."""
     if suspect := table.likely_mark():
-        problem = f"{reader.name}: {suspect}"
+        problem = f"{name}: {suspect}"
         if not layout.missing:
             raise InputError(f"{problem}; name it with `missing` or, if it is real, name NA")
         log.warning(f"{problem}, and is taken as real")

@@ -12,6 +12,7 @@ import numpy as np
 
 from boxnorm.data.cells import Floats
 from boxnorm.errors import InputError
+from boxnorm.io.arrays.zarr_input import open_zarr
 from boxnorm.io.cell_tables import is_matrix, long_roles, read_cells, value_parser
 from boxnorm.io.headers import (
     NoValues,
@@ -24,7 +25,7 @@ from boxnorm.io.headers import (
 )
 from boxnorm.io.matrices import first_entries
 from boxnorm.io.numbers import blank_number, plain_numbers
-from boxnorm.io.sources import Source, Sources, is_published, is_store, listed
+from boxnorm.io.sources import Source, Sources, is_array, is_published, is_store, listed
 from boxnorm.io.table_reader import open_reader
 from boxnorm.io.unpacking import unpacked
 from boxnorm.settings import Layout
@@ -90,6 +91,9 @@ def sign_of_clicks(source: Source, layout: Layout, timed: bool) -> Sign | None:
         if (marked := is_marked(source)) is None:
             return one_value(source, stored_values(source))
         return Sign() if marked else None
+    if is_array(source):
+        matrix = open_zarr(source, layout)
+        return one_value(source, (matrix.reader.whole_tile(tile).values for tile in matrix.tiles))
     try:
         with unpacked(source, look_ahead=True):
             if is_matrix(source) or layout.wide:

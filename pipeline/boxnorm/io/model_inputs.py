@@ -12,7 +12,7 @@ from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
 from boxnorm.io.cell_tables import is_matrix, pairs_of, read_pairs
 from boxnorm.io.headers import line_after, role_of, with_id_columns
-from boxnorm.io.sources import Source, in_memory, is_published, is_store, open_source
+from boxnorm.io.sources import Source, in_memory, is_published, is_zarr, open_source
 from boxnorm.io.table_reader import open_reader
 from boxnorm.io.unpacking import unpacked, unpacking_once
 from boxnorm.settings import Layout
@@ -25,14 +25,22 @@ def open_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Ce
     if len(set(wanted)) < 2 or layout.row_column or layout.col_column or layout.wide:
         return open_source(source, layout)
     with unpacking_once():
-        if not (is_store(source) or is_published(source) or is_matrix(source)):
+        if not (is_zarr(source) or is_published(source) or is_matrix(source)):
             with (
                 unpacked(source, look_ahead=True),
                 open_reader(source, 3, layout.encoding) as reader,
             ):
                 layout = with_id_columns(layout, reader, names)
-        data = open_source(source, layout)
-    if [str(ids.name).lower() for ids in (data.col_ids, data.row_ids)] != wanted:
+        return sides_like(open_source(source, layout), names)
+
+
+def sides_like(data: Cells | Dataset, names: Sequence[str | None]) -> Cells | Dataset:
+    """With rows and columns swapped, if they have these `names` the other way round."""
+    wanted = [name.lower() for name in names if name]
+    if (
+        len(set(wanted)) < 2
+        or [str(ids.name).lower() for ids in (data.col_ids, data.row_ids)] != wanted
+    ):
         return data
     cells = in_memory(data)
     return replace(
@@ -47,8 +55,8 @@ def read_like(source: Source, layout: Layout, names: Sequence[str | None]) -> Ce
 def read_pairs_like(
     source: Source, layout: Layout, names: Sequence[str | None]
 ) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
-    """As `read_pairs`, from a store or a named data set too."""
-    if not (is_store(source) or is_published(source)):
+    """As `read_pairs`, from a store, an array or a named data set too."""
+    if not (is_zarr(source) or is_published(source)):
         return read_pairs(source, layout, names)
     cells = read_like(source, layout, names)
     if cells.schema:

@@ -6,7 +6,7 @@ from boxnorm.datasets.named import CATALOG
 from boxnorm.errors import InputError
 from boxnorm.io.cell_tables import is_matrix
 from boxnorm.io.parquet_folders import SUFFIXES, is_parquet_file
-from boxnorm.io.sources import Source, holds_tasks, is_published, is_store
+from boxnorm.io.sources import Source, holds_tasks, is_array, is_published, is_store
 from boxnorm.io.table_reader import SPREADSHEETS
 from boxnorm.io.unpacking import inner_suffix, split_member, suffix
 from boxnorm.settings import Layout
@@ -36,7 +36,7 @@ APPLICABLE = {
     IDS: set(),
     HOLES: {"drop_column", "header", *NUMBERS},
 }
-OPTIONS = {"encoding"}.union(*APPLICABLE.values())
+OPTIONS = {"encoding", "absent"}.union(*APPLICABLE.values())
 
 
 def check_options(
@@ -75,12 +75,7 @@ def check_options(
 
 def refuse_ignored(layout: Layout | TableLayout, files: Sequence[tuple[Source, str]]) -> None:
     """`files` gives each file with what it is read as."""
-    given = [
-        name
-        for name, value in layout.values().items()
-        if name in OPTIONS and value not in (getattr(type(layout), name), [])
-    ]
-    if not given:
+    if not (given := given_options(layout)):
         return
     uses = [options_of(file, kind, layout) for file, kind in files]
     for name in given:
@@ -91,12 +86,29 @@ def refuse_ignored(layout: Layout | TableLayout, files: Sequence[tuple[Source, s
             raise ignored(option, reason)
 
 
+def check_object_options(layout: Layout, kind: str, applicable: set[str]) -> None:
+    """For data that are in no file."""
+    for name in given_options(layout):
+        if name not in applicable:
+            raise ignored(f"`{name}`", f"the source is {kind}")
+
+
+def given_options(layout: Layout | TableLayout) -> list[str]:
+    return [
+        name
+        for name, value in layout.values().items()
+        if name in OPTIONS and value not in (getattr(type(layout), name), [])
+    ]
+
+
 def options_of(file: Source, kind: str, layout: Layout | TableLayout) -> tuple[str, set[str]]:
     """What the file is, in words, and the options that apply to it."""
     if is_published(file):
         return published_options(str(file), kind, layout)
     if is_store(file):
         return "a store, which was read when it was ingested", set()
+    if is_array(file):
+        return "a Zarr array", {"missing", "absent"}
     if is_matrix(file):
         return "a matrix file", {"missing"} if isinstance(layout.missing, int | float) else set()
     if is_sheet(file):

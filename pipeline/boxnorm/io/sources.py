@@ -1,4 +1,4 @@
-"""What a user may name as data: files, stores, or public data sets, here or at a URL."""
+"""What a user may name as data: files, stores, arrays or public data sets, here or at a URL."""
 
 import os
 from collections.abc import Sequence
@@ -6,9 +6,12 @@ from pathlib import Path
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
+from boxnorm.data.parallel import Workers
 from boxnorm.data.schema import Schema
 from boxnorm.datasets.named import CATALOG
 from boxnorm.errors import InputError
+from boxnorm.io.arrays.cells import array_dataset
+from boxnorm.io.arrays.zarr_input import open_zarr
 from boxnorm.io.cell_tables import read_cells
 from boxnorm.io.parquet_folders import holds_parquet, refuse_within_table_format
 from boxnorm.io.table_reader import SPREADSHEETS
@@ -16,7 +19,9 @@ from boxnorm.io.task_tables import read_examples
 from boxnorm.settings import Layout
 from boxnorm.storage.archive import Archive
 from boxnorm.storage.filesystem import Place, located, reaching
+from boxnorm.storage.manifest import ROOT
 from boxnorm.storage.store import open_store
+from boxnorm.storage.zarr_folders import FORMAT_2, is_plain_zarr
 
 Source = Place
 Sources = Source | Sequence[Source]
@@ -25,10 +30,14 @@ Sources = Source | Sequence[Source]
 def open_source(
     sources: Sources, layout: Layout, timed: bool = False, schema: Schema | None = None
 ) -> Cells | Dataset:
-    """A store, named alone, stays where it is. Anything else is read into memory, as examples if
-    the layout or a `schema` names a task."""
+    """A store or a large Zarr array, named alone, stays where it is. Anything else is read into
+    memory, as examples if the layout or a `schema` names a task."""
     named = listed(sources)
-    if stores := [source for source in named if is_store(source)]:
+    if stores := [source for source in named if is_zarr(source)]:
+        if (layout.task or schema) and (array := next(filter(is_array, stores), None)):
+            raise InputError(f"{array} is a matrix, and examples of tasks come in a table")
+        if lone_array(named):
+            return array_dataset(open_zarr(named[0], layout), Workers.here())
         if len(named) == 1:
             return open_store(named[0])
         if schema or any(holds_tasks(store, layout) for store in stores):
@@ -75,14 +84,29 @@ def holds_tasks(sources: Sources, layout: Layout) -> bool:
 
 
 def is_store(source: Source) -> bool:
-    """Any folder is meant for one, unless it holds the parts of a Parquet table."""
+    return is_zarr(source) and not is_plain_zarr(located(source))
+
+
+def is_array(source: Source) -> bool:
+    """Whether it is a Zarr array or group that boxnorm did not write as a store or a model."""
+    return is_zarr(source) and is_plain_zarr(located(source))
+
+
+def lone_array(sources: Sources) -> Source | None:
+    """The source, if there is just one and it is an array."""
+    first, *others = listed(sources)
+    return first if not others and is_array(first) else None
+
+
+def is_zarr(source: Source) -> bool:
+    """Any folder is meant for a store or an array, unless it holds the parts of a Parquet table."""
     if is_published(source):
         return False
     folder = located(source)
     with reaching(source):
         if folder.is_file() or not folder.is_dir():
             return False
-        if (folder / "zarr.json").is_file():
+        if any((folder / name).is_file() for name in (ROOT, *FORMAT_2)):
             return True
         if holds_parquet(folder):
             return False

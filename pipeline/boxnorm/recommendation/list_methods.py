@@ -16,9 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells, column_names, id_columns, numbers
 from boxnorm.errors import InputError
+from boxnorm.fitting.array_inputs import matrix_in, read_array
 from boxnorm.fitting.estimator import Estimator
 from boxnorm.fitting.result import M
-from boxnorm.io.model_inputs import open_like
+from boxnorm.io.model_inputs import open_like, sides_like
 from boxnorm.io.sources import in_memory, open_source
 from boxnorm.recommendation.labels import labelled
 from boxnorm.recommendation.list_model import ListModel, list_model_of, one_row
@@ -164,13 +165,16 @@ class ListEstimator(Estimator[M]):
 
         A file's times are read only if `timed`.
         """
+        if y is None and (matrix := matrix_in(X, self.implicit)):
+            if weights is not None or times is not None:
+                raise InputError("sample_weight and times go with pairs of ids, and not an array")
+            return sides_like(read_array(matrix, self.client, self.n_jobs), names)
         is_path, is_sparse = isinstance(X, str | os.PathLike), scipy.sparse.issparse(X)
         if not (is_path or is_sparse):
             if y is None and not self.implicit:
                 raise InputError(
-                    "y is missing: pass pairs of ids and their values, a sparse matrix or a path; "
-                    "for a table T with holes, np.argwhere(~np.isnan(T)) and T[~np.isnan(T)]; "
-                    "for clicks, use Recommender"
+                    "y is missing: pass pairs of ids and their values, an array with NaN in its "
+                    "holes, a sparse matrix or a path; for clicks, use Recommender"
                 )
             rows, cols = id_columns(X, names)
             y = np.ones(len(rows)) if y is None else y
@@ -180,7 +184,7 @@ class ListEstimator(Estimator[M]):
         if times is not None:
             raise InputError("times go with pairs of ids; a file or a store holds its own")
         if y is not None:
-            raise InputError("a sparse matrix, a file or a store holds its own values; leave y out")
+            raise InputError("a matrix, a file or a store holds its own values; leave y out")
         if is_sparse:
             return Cells.from_sparse(X, weights)
         layout = Layout(implicit=self.implicit)

@@ -90,6 +90,7 @@ class TableLayout(Settings):
         (), listing(TEXT, 0), "A number or text that marks a hole, besides an empty field and NA."
     )
     drop_column: Sequence[str] = borrowed(Layout, "drop_column", "A column to leave as it is.")
+    absent: str | None = borrowed(Layout, "absent")
     decimal: str | None = borrowed(Layout, "decimal")
     encoding: str | None = borrowed(Layout, "encoding")
     header: str = setting(

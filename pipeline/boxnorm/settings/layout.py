@@ -66,6 +66,12 @@ class Layout(Settings):
     missing: float | str | None = setting(
         None, number() | NONE | TEXT, "A number or word that stands for a missing value."
     )
+    absent: str | None = setting(
+        None,
+        one_of("missing", "fill") | NONE,
+        "What the chunks that a Zarr array lacks hold, if its fill value is a number such as 0: "
+        "missing for holes, or fill for that number.",
+    )
     decimal: str | None = setting(
         None, one_of(".", ",") | NONE, "The decimal mark, where the values leave it in doubt."
     )

@@ -44,7 +44,9 @@ def side_features(side: str) -> Any:
 @dataclass(eq=False, repr=False)
 class Data(Layout):
     source: Any = setting(
-        None, TEXT | NONE | listing(TEXT), "A file or several, a store, or a data set's name."
+        None,
+        TEXT | NONE | listing(TEXT),
+        "A file or several, a Zarr array, a store, or a data set's name.",
     )
     implicit: bool | None = implicit_setting(flag="X")
     row_features: str | None = side_features("row")

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,7 +96,7 @@ class ArchiveWriter:
 
         with reaching(target, "write"):
             self.root = zarr.create_group(for_zarr(draft), zarr_format=3)
-        self.target = target
+        self.draft, self.target = draft, target
         self.facts: dict[str, Any] = {}
         self.digests: dict[str, str] = {}
         self.seal = ""  # of the new version, once it is published
@@ -103,6 +104,12 @@ class ArchiveWriter:
     def write(self, name: str, array: NDArray[Any]) -> None:
         with reaching(self.target / name, "write"):
             self.digests[name] = write_array(self.root, name, array)
+
+    def apart(self) -> "ArchiveWriter":
+        """A writer to the same draft, for another process. Its `digests` are to be added here."""
+        other = copy(self)
+        other.digests = {}
+        return other
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Observations in Zarr: a group for each row block, and the two id maps. See docs/formats.md."""
 
 import logging
+import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxnorm.data.blocks import ARRAYS, Block, Dataset, blocks_for, fingerprint_of
+from boxnorm.data.blocks import ARRAYS, Block, BlockSource, Dataset, blocks_for, fingerprint_of
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import IdMap
-from boxnorm.data.parallel import mapped
+from boxnorm.data.parallel import Workers, mapped
 from boxnorm.data.schema import Schema
 from boxnorm.data.splits import Part
 from boxnorm.errors import StorageError
@@ -24,8 +25,10 @@ from boxnorm.storage.archive import (
     remove_version,
     writing,
 )
+from boxnorm.storage.array_form import read_form, write_form
 from boxnorm.storage.downcast import downcast, upcast
-from boxnorm.storage.filesystem import Place, reaching
+from boxnorm.storage.filesystem import Place, is_there, reaching, remove
+from boxnorm.storage.manifest import ROOT
 
 log = logging.getLogger("boxnorm")
 
@@ -66,18 +69,15 @@ def write_store(
     say: Progress,
     more: Mapping[str, NDArray[Any]] | None = None,
     implicit: bool | None = None,
+    workers: Workers | None = None,
 ) -> dict[str, Any]:
     """Write a store, and return its counts. `more` are further arrays to keep, and `implicit` says
     whether the cells are clicks, if that is known.
 
-    Each block is loaded just once, and few at a time. The fingerprint is of what was written.
+    Each block is loaded just once, by the one of the `workers` that writes it. The fingerprint is
+    of what was written.
     """
     with writing(path, "store") as writer:
-
-        def write(number: int) -> tuple[int, int]:
-            block = data.blocks[number].load()
-            write_block(writer, number, block)
-            return len(block.cols), int(np.count_nonzero(block.firsts()))
 
         def read_back(name: str) -> Iterator[NDArray[Any]]:
             paths = (f"blocks/{number}/{name}" for number in range(len(data.blocks)))
@@ -86,11 +86,15 @@ def write_store(
             return mapped(lambda path: upcast(name, root[path][...]), written, 1)
 
         measurements = distinct = 0
-        for number, (size, cells) in enumerate(mapped(write, range(len(data.blocks)))):
-            say(f"writing block {number + 1:,} of {len(data.blocks):,}")
+        each, write = (workers or Workers.here()).each, partial(load_and_write, writer.apart())
+        for done, (digests, size, cells) in enumerate(each(write, list(enumerate(data.blocks))), 1):
+            say(f"writing block {done:,} of {len(data.blocks):,}")
+            writer.digests |= digests
             measurements, distinct = measurements + size, distinct + cells
         say("checking")
         write_ids(writer, data.row_ids, data.col_ids)
+        if data.form:
+            write_form(writer, data.form)
         for name, array in (more or {}).items():
             writer.write(name, array)
         with reaching(path, "write"):
@@ -109,6 +113,22 @@ def write_store(
     if earlier_versions(writer.target):
         log.info(f"{path} keeps its earlier versions for their models, until `boxnorm prune`")
     return counts | {"fingerprint": fingerprint}
+
+
+def load_and_write(
+    writer: ArchiveWriter, numbered: tuple[int, BlockSource]
+) -> tuple[dict[str, str], int, int]:
+    """Returns the hashes of the block's arrays, and its counts of measurements and of cells."""
+    if not is_there(writer.draft / ROOT):
+        raise StorageError(
+            f"{platform.node()} cannot see the folder of {writer.target}; "
+            "use a shared path or a URL"
+        )
+    (number, source), own = numbered, writer.apart()
+    block = source.load()
+    remove(writer.draft / f"blocks/{number}")  # a worker that was lost may have begun it
+    write_block(own, number, block)
+    return own.digests, len(block.cols), int(np.count_nonzero(block.firsts()))
 
 
 def open_store(path: Place) -> Dataset:
@@ -220,4 +240,5 @@ def read_cells(
     layout = facts["transposed"], np.array(facts["edges"]), blocks
     schema = Schema(**facts["schema"]) if facts["schema"] else None
     fingerprint, has_times = partial(str, facts["fingerprint"]), "times" in blocks[0].arrays
-    return Dataset(row_ids, col_ids, *layout, fingerprint, origin, schema, has_times)
+    form = None if prefix else read_form(archive)
+    return Dataset(row_ids, col_ids, *layout, fingerprint, origin, schema, has_times, form)

@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache
 from tempfile import NamedTemporaryFile
 from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from urllib.parse import urlsplit
 from boxnorm.errors import ClusterError, InputError, Stopped
 from boxnorm.experiments.jobs.attempt import CANCELLED, Attempt, refuse_changed
 from boxnorm.experiments.jobs.folder import BEAT, QUIET, Job
+from boxnorm.experiments.reading import Connect
 from boxnorm.experiments.single_fit import SingleFit
 from boxnorm.experiments.sweeps import Sweep
 from boxnorm.fitting.listeners import Listener
@@ -32,9 +34,10 @@ ENDED = ("finished", "failed", "cancelled")
 LINGER = 600  # seconds for which a finished driver keeps trying a dead MLflow
 
 
-def load_work(job: Job) -> SingleFit | Sweep:
+def load_work(job: Job, connect: Connect = lambda: None) -> SingleFit | Sweep:
     """Reads and checks the data."""
-    return SingleFit(job.recipe, job.replaces) if job.recipe.fit else Sweep(job.recipe)
+    recipe = job.recipe
+    return SingleFit(recipe, job.replaces, connect) if recipe.fit else Sweep(recipe, connect)
 
 
 def run_attempt(
@@ -42,12 +45,13 @@ def run_attempt(
     where: Callable[[], AbstractContextManager["Client | None"]],
     listeners: Sequence[Listener] = (),
 ) -> dict[str, Any]:
-    """`where` gives a Dask client, or None for threads. It is called once the data are read."""
-    with attempt.running():
-        work = load_work(attempt.job)
+    """`where` gives a Dask client, or None for threads. It is called once the data have proved
+    good, or when an array needs workers to read it."""
+    with attempt.running(), ExitStack() as stack:
+        connect = cache(lambda: stack.enter_context(where()))
+        work = load_work(attempt.job, connect)
         checkpoint = attempt.resume(work.fingerprint)
-        with where() as client:
-            attempt.state.result = work.run(attempt, checkpoint, client, listeners)
+        attempt.state.result = work.run(attempt, checkpoint, connect(), listeners)
     return attempt.state.result
 
 

@@ -1,0 +1,1 @@
+"""Matrices that come and go as arrays, with holes: Zarr, xarray, Dask and NumPy."""
