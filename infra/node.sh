@@ -41,6 +41,8 @@ scheduler)
 worker)
     # A job's driver should try a dead MLflow server again soon, and not back off for minutes.
     export MLFLOW_HTTP_REQUEST_MAX_RETRIES=${MLFLOW_HTTP_REQUEST_MAX_RETRIES:-1}
+    # Dask's profiler keeps an hour of call stacks, which is megabytes for each job.
+    export DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=${DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED:-False}
     # On 0.0.0.0 it is left to find the interface that leads to the scheduler.
     [ "$host" = 0.0.0.0 ] || dask_flags+=(--host "$host")
     exec dask worker "${dask_flags[@]}" "$@"
