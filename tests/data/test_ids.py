@@ -52,3 +52,9 @@ def test_a_few_ids_are_found_where_many_are():
     ids, asked = IdMap.encode(labels)[0], ["é12", "é", "z", "7.0", "8", "-3.0", "07", "", "é" * 9]
     together = ids.positions(asked).tolist()
     assert [ids.positions([one])[0] for one in asked] == together and together.count(-1) == 3
+
+
+def test_dates_find_the_ids_that_an_array_s_coordinate_gave():
+    ids = IdMap.encode(["2024-01-01", "2024-01-01 14:00:00"])[0]
+    asked = np.array(["2024-01-01T14", "2024-01-01", "2024-01-02"], "datetime64[us]")
+    assert ids.positions(asked).tolist() == [1, 0, -1]

@@ -152,7 +152,7 @@ def test_of_writers_that_publish_at_one_moment_one_succeeds(home, monkeypatch):
         errors = [f.exception() for f in [pool.submit(model.save, path) for model in models]]
     assert sum("another writer" in str(error) for error in errors) == 2
     assert load(path).row_ids_[-1] == 100 + errors.index(None)
-    assert count_files(path, "spectrum/zarr.json") == 1
+    assert count_files(path, "rows/offsets/zarr.json") == 1
 
 
 @pytest.mark.slow

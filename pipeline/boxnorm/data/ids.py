@@ -19,6 +19,7 @@ from boxnorm.errors import InputError
 UNKNOWN = -1
 LONG_TABLE = 1 << 22  # a span of numbers up to which an entry for each always beats hashing
 FEW = 1000  # labels for each id that is looked up, from which bisection beats hashing
+LONG_DATE = r"^(\d{4}-\d\d-\d\d(?: \d\d:\d\d:\d\d)??)(?: 00:00:00)?(?:\.0+)?$"
 THROUGH_FLOAT = r"^(-?[0-9]+)\.0$"
 
 Labels: TypeAlias = NDArray[np.int64] | pa.Array
@@ -99,15 +100,23 @@ class IdMap:
             nearest = np.searchsorted(numbers[:-1], wanted).astype(np.int32)
             return np.where(numbers[nearest] == wanted, nearest, UNKNOWN)[codes]
         text = distinct.cast(pa.string())
+        found = self._positions_of_text(text)
+        if (unknown := found == UNKNOWN).any():  # an array's dates are spelled with no spare zeros
+            short = pc.replace_substring_regex(text, LONG_DATE, r"\1")
+            if not short.equals(text):
+                found = np.where(unknown, self._positions_of_text(short), found)
+        return found[codes]
+
+    def _positions_of_text(self, text: pa.Array) -> NDArray[np.int32]:
         if len(text) * FEW < len(self):
-            return np.array(list(map(self._position_of, text.to_pylist())), np.int32)[codes]
+            return np.array(list(map(self._position_of, text.to_pylist())), np.int32)
         found = pc.index_in(text, value_set=self.text)
         if found.null_count:  # an id that has been through a column of floats gains a ".0"
             bare, known = (
                 pc.replace_substring_regex(t, THROUGH_FLOAT, r"\1") for t in (text, self.text)
             )
             found = pc.coalesce(found, pc.index_in(bare, value_set=known))
-        return found.fill_null(UNKNOWN).to_numpy()[codes]
+        return found.fill_null(UNKNOWN).to_numpy()
 
     def _position_of(self, label: str) -> int:
         """By bisection, which spares hashing all the labels for the sake of a few."""
