@@ -59,6 +59,7 @@ def test_predict_takes_the_columns_that_the_fit_took(run):
     assert predicted["prediction"] == load("model").predict(PAIRS[50:, ::-1]).tolist()
 
 
+@pytest.mark.slow
 def test_ctrl_c_with_workers_says_one_line():
     command = [
         sys.executable,

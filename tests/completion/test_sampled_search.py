@@ -26,7 +26,7 @@ def test_a_sample_has_all_the_cells_of_its_ids():
     assert listed(sample.cells()) == expected
 
 
-@pytest.mark.parametrize("where", ["threads", "workers"])
+@pytest.mark.parametrize("where", ["threads", pytest.param("workers", marks=pytest.mark.slow)])
 def test_its_settings_carry_over(monkeypatch, caplog, request, where):
     training, test = every_tenth(np.column_stack(planted(4000, 60)))
     features = pd.DataFrame(np.random.default_rng(0).standard_normal((4000, 2)))

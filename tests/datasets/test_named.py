@@ -49,6 +49,7 @@ def test_a_data_set_is_fetched_once_with_its_terms(publish, run):
         assert (status, json.loads(out)["n_observed"]) == (0, 2)
         assert "GroupLens" in err
         published.unlink(missing_ok=True)
+    assert json.loads(run("fit", "ml-1m", "--no-tracking", "--json")[1])["n_observed"] == 2
 
 
 def test_jester_comes_as_a_wide_spreadsheet(publish, run):

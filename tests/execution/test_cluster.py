@@ -57,6 +57,7 @@ def test_the_dashboard_serves_its_own_pages_alone_and_names_our_tasks(client):
     assert upgraded("http://elsewhere.test") == 403
 
 
+@pytest.mark.slow
 def test_an_unreachable_scheduler_is_named():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

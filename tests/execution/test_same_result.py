@@ -33,6 +33,7 @@ def test_threads_and_workers_agree_whatever_the_blocks(block_cells, client):
         assert np.array_equal(again.predict(PAIRS), model.predict(PAIRS))
 
 
+@pytest.mark.slow
 def test_kernels_and_search_on_workers(client):
     features = pd.DataFrame(np.random.default_rng(0).standard_normal((500, 3)))
     settings = BOX | {"lam": [0.05, 0.02], "pattern": 8, "cv": 0.2, "row_feature_strength": 0.1}

@@ -156,6 +156,7 @@ def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_fit(run):
     assert (status, "no checkpoint was written: cannot write" in err) == (0, True)
 
 
+@pytest.mark.slow
 def test_submitted_jobs_share_single_threads(run, client, mlflow_client):
     """More drivers than threads: each would starve the others if it kept its own."""
     address = client.scheduler.address

@@ -53,6 +53,7 @@ def test_scikit_learns_checks(estimator, check):
         pytest.param(("linnerud", "breast_cancer", "digits"), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_it_is_as_accurate_as_iterative_imputer(names):
     errors = []
     for name in names:

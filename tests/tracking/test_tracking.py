@@ -104,6 +104,7 @@ def test_a_dead_server_is_named_without_its_password_and_the_fit_goes_on(
     assert "secret" not in err + waiting.read_text()
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_does_not_hold_up_the_fit(run, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -70,7 +70,7 @@ def files_of(sources: Sequence[Source], layout: Layout) -> tuple[list[Source], L
     for source in sources:
         if is_published(source):
             published = CATALOG[str(source)]
-            source, layout = published.fetch(), Layout.parse(layout.values() | published.layout)
+            source, layout = published.fetch(), layout.parse(layout.values() | published.layout)
         files.append(source)
     return files, layout
 
