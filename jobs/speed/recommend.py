@@ -2,15 +2,16 @@
 
     python -m jobs.speed.recommend [--rank 30] [--wide]
 
-Ours runs in a fresh process, from a loaded model to a DataFrame, leaving out 10 million rated cells
-that it reads from the model's store. The product is timed on the same cores, into reused memory,
-at the fastest of several shapes of block.
+Ours sorts by prediction, in a fresh process. It goes from a loaded model to a DataFrame, and leaves
+out 10 million rated cells that it reads from the model's store. The product is timed on the same
+cores, into reused memory, at the fastest of several shapes of block.
 """
 
 import argparse
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -38,7 +39,7 @@ def prepare(folder: Path, shape: tuple[int, int], rank: int) -> None:
 
 def ours(folder: Path) -> tuple[float, float, int]:
     load(folder / "model").recommend(0)  # so that the time does not include compiling the loops
-    seconds, best = timed(load(folder / "model").recommend)
+    seconds, best = timed(partial(load(folder / "model").recommend, order="prediction"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, peak / (1e9 if sys.platform == "darwin" else 1e6), len(best)
 
