@@ -15,14 +15,14 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from boxnorm import Imputer, KSupportRegressor, MatrixCompletion, MultitaskRegressor
+from boxnorm import Imputer, KSupportRegressor, MatrixCompletion, MultitaskRegressor, Recommender
 from boxnorm.cli import main
 from boxnorm.experiments.single_fit import Checkpointer
 from boxnorm.storage.archive import FORMATS
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
-from samples import planted, related_tasks  # noqa: E402
+from samples import planted, planted_clicks, related_tasks  # noqa: E402
 
 FIT = ["fit", "store", "--norm", "trace", "--lam", "3,1", "--rank", "none", "--pattern", "0"]
 
@@ -65,6 +65,16 @@ def others():
     }
 
 
+def clicks():
+    pairs, lists = planted_clicks(30, 24, topics=3, per_row=6), {}
+    features = pd.DataFrame({"topic": [f"t{col % 3}" for col in range(26)]})
+    for name, neighbors in (("clicks", None), ("few-neighbors", 4)):
+        model = Recommender(lam=2, k=1, a=0.5, rank=4, neighbors=neighbors, half_life=5)
+        model.fit(pairs, col_features=features, times=np.arange(len(pairs)) % 9).save(name)
+        lists[name] = model.recommend([0, 1], 3).to_dict("list")
+    return {"lists": lists}
+
+
 def jobs():
     """A fit that met Ctrl-C in its solve, and the run of one whose MLflow server was away."""
     main([*FIT, "--no-tracking", "--out", "undisturbed"])
@@ -86,6 +96,8 @@ if __name__ == "__main__":
         patch("boxnorm.experiments.recipes.anchored", lambda recipe, _: recipe),
         patch("platform.node", return_value="sample"),
     ):
-        Path("expected.json").write_text(json.dumps(completion() | jobs() | {"others": others()}))
+        Path("expected.json").write_text(
+            json.dumps(completion() | clicks() | jobs() | {"others": others()})
+        )
         Path("ratings.csv").unlink()
         shutil.make_archive(str(HERE / name), "zip")

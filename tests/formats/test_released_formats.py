@@ -113,6 +113,14 @@ def test_models_answer_as_they_did(expected):
         assert method(*arguments) == pytest.approx(np.array(answers))
 
 
+@holding("clicks")
+def test_models_of_clicks_give_the_lists_that_they_gave(expected):
+    for name, lines in expected["lists"].items():
+        pd.testing.assert_frame_equal(
+            load(name).recommend([0, 1], 3), pd.DataFrame(lines), atol=1e-5
+        )
+
+
 @holding("model-2")
 def test_a_model_serves_a_new_row_as_it_did(expected):
     scores = load("model").recommend_new({1: 5, 2: 1}, order="prediction").score
