@@ -26,6 +26,7 @@ from boxnorm.recommendation.lists import History, Ranker, Request, TopLists
 
 log = logging.getLogger("boxnorm")
 
+RANDOM_RANK = 16
 MOST_TEST_ROWS = 50_000  # of a holdout
 
 
@@ -66,10 +67,10 @@ class Relevant:
 
 @dataclass
 class MostPopular(Ranker):
-    """Scores a column by its number of training cells."""
+    """Scores a column by its number of training cells. With no `counts`, it draws at random."""
 
     other: Ranker
-    counts: Array
+    counts: Array | None
 
     def __post_init__(self) -> None:
         self.row_ids, self.col_ids = self.other.row_ids, self.other.col_ids
@@ -78,6 +79,10 @@ class MostPopular(Ranker):
         return self.other.history(rows)
 
     def scores(self, rows: Array, history: History) -> Scores:
+        if self.counts is None:
+            draw, heights = np.random.default_rng(0).standard_normal, (len(rows), len(self.col_ids))
+            left, right = (draw((height, RANDOM_RANK), np.float32) for height in heights)
+            return Scores(left, right)
         return Scores(np.ones((len(rows), 1), np.float32), self.counts[:, None].astype(np.float32))
 
 
@@ -113,8 +118,13 @@ def ranking_scores(
         raise InputError(
             "the test has no cell to find; test on cells that the model was not fitted to"
         )
+    baseline = MostPopular(ranker, counts)
     if among_new and not (offered := relevant.on_offer(counts > 0)).all():
-        log.info(f"the lists are tested among the {offered.sum():,} columns with no training cells")
+        log.info(
+            f"the lists are tested among the {offered.sum():,} columns with no training cells; "
+            'none is popular, so "most popular" draws them at random'
+        )
+        baseline.counts = None
         request = replace(request, candidates=ranker.col_ids.labels[offered])
 
     facts: dict[str, Any] = {"n": request.n, "n_rows": len(relevant.rows)}
@@ -122,7 +132,7 @@ def ranking_scores(
         {} if least is None else {"relevant": least}
     )
     lists = TopLists(ranker, test.row_ids.labels[relevant.rows], request, model.n_jobs)
-    for prefix, lists.ranker in (("", ranker), ("popularity_", MostPopular(ranker, counts))):
+    for prefix, lists.ranker in (("", ranker), ("popularity_", baseline)):
         hits = add_up(
             Hits.of(batch.cols, relevant.cells[batch.span], relevant.counts[batch.span], request.n)
             for batch in lists
