@@ -135,6 +135,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(arguments, cause, run):
     assert sorted(Path().rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_progress_and_stdout_stays_clean():
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "boxnorm", "fit", "train.csv", "--json", "--no-tracking"]

@@ -156,6 +156,7 @@ def awkward():
 )
 @pytest.mark.parametrize("case", awkward())
 @pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.slow
 def test_awkward_data_give_sensible_fits(loss, case, settings):
     features, y, task = awkward()[case]
     y = y > np.median(y) if loss == "logistic" else y
@@ -168,6 +169,7 @@ def test_awkward_data_give_sensible_fits(loss, case, settings):
 @pytest.mark.parametrize(
     ("loss", "intercept_ridge"), [("squared", None), ("squared", 2), ("logistic", None)]
 )
+@pytest.mark.slow
 def test_workers_give_what_threads_give(loss, intercept_ridge, client):
     features, y, task, _ = related_tasks(tasks=3000, features=5, examples=20, noise=1)
     y = y > np.median(y) if loss == "logistic" else y
