@@ -139,6 +139,13 @@ class IdMap:
         return self.encode(pa.concat_arrays([self.text, other.text]), self.name)[0]
 
 
+def positions_of(ids: IdMap, among: IdMap) -> NDArray[np.int32]:
+    """Where each of the ids is in the other map, for two maps of which one includes the other."""
+    if len(ids) == len(among):
+        return np.arange(len(ids), dtype=np.int32)
+    return among.positions(ids.text)
+
+
 def close_together(ids: NDArray[np.int64]) -> NDArray[np.int64] | None:
     """The distinct numbers in order, unless they are negative or lie far apart."""
     if not len(ids):

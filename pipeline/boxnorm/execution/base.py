@@ -85,6 +85,10 @@ class Executor(ABC):
         """The sum over the blocks of function(*args)."""
         return self.run((function, args), None)
 
+    def total_over(self, function: Callable[[T], R], sources: Sequence[T]) -> R:
+        """The sum of function(source), with each source handed to its block for this one call."""
+        return self.total(function, self.scatter(sources))
+
     def update(self, function: Callable[..., tuple[T, R]], *args: Any) -> tuple[Sharded[T], R]:
         """For a function that returns (shard, result): keep the shards, and sum the results."""
         kept: Sharded[T] = Sharded(count_blocks(args))

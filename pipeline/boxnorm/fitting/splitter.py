@@ -1,14 +1,14 @@
 """Dividing a fit's data into test, validation and training parts, all in one shape."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from boxnorm.data.blocks import BlockSource, Dataset
+from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
-from boxnorm.data.splits import TEST, R, hold_out
+from boxnorm.data.splits import TEST, hold_out
 from boxnorm.errors import InputError, NothingToTrainOn
 from boxnorm.fitting.problem import Context
 from boxnorm.fitting.registry import AnyProblem
@@ -46,7 +46,9 @@ class Splitter:
                 problem.check_test(test)
             return problem, test
         by = self.by
-        train, held_out = hold_out(data, test, self.seed, TEST, by=by, total=self._total)
+        train, held_out = hold_out(
+            data, test, self.seed, TEST, by=by, total=self.executor.total_over
+        )
         problem = make(train)
         if not problem.scorer(held_out).count:
             few = "so few values" if by == "cell" else f"these values by {by}"
@@ -82,7 +84,7 @@ class Splitter:
         in_order = given if isinstance(given, Cells) and is_whole else None
         folds = []
         splits = split_for_validation(
-            cv, data, problem.n_observed, self.seed, in_order, by, self._total
+            cv, data, problem.n_observed, self.seed, in_order, by, self.executor.total_over
         )
         for train, held in splits:
             with suppress(NothingToTrainOn):
@@ -94,9 +96,6 @@ class Splitter:
                     folds.append((part, held, fold))
         too_few = sum(fold.scorer.count for _, _, fold in folds) < MIN_VALIDATION
         return [] if too_few and settings.cv == AUTO else folds
-
-    def _total(self, function: Callable[[BlockSource], R], sources: Sequence[BlockSource]) -> R:
-        return self.executor.total(function, self.executor.scatter(sources))
 
 
 def model_errors(

@@ -67,6 +67,11 @@ class Features:
 
     def for_ids(self, ids: IdMap, name: str) -> NDArray[np.float32]:
         """A row for each of these ids. One that is not described gets the average, which is 0."""
+        self.check_against(ids, name)
+        return self.rows_for(ids)
+
+    def check_against(self, ids: IdMap, name: str) -> None:
+        """Refuse a table that is of no use for these ids, and say how well it covers them."""
         if not self.matrix.shape[1]:
             raise InputError(
                 f"{self.name} has no column that tells its ids apart and links any two"
@@ -83,7 +88,6 @@ class Features:
             )
         if not known.all():
             log.info(f"{name} describes {known.sum():,} of the data's {len(ids):,} ids")
-        return self.rows_for(ids)
 
     def rows_for(self, ids: IdMap) -> NDArray[np.float32]:
         """As `for_ids`, with no checks or remarks."""

@@ -1,12 +1,12 @@
 """From a log of events to the matrix B, which has a positive weight in each cell with events."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from boxnorm.data.blocks import Block, BlockSource, Dataset
-from boxnorm.data.splits import Order, R
+from boxnorm.data.splits import Order
 from boxnorm.execution import Executor
 from boxnorm.linalg import sparse
 from boxnorm.linalg.factors import Array
@@ -72,12 +72,10 @@ def period_of(data: Dataset, executor: Executor) -> tuple[float, float]:
     """
     if not data.has_times:
         return 0.0, 0.0
-
-    def total(function: Callable[[BlockSource], R], sources: Sequence[BlockSource]) -> R:
-        return executor.total(function, executor.scatter(sources))
-
     by_time = Order("time", data.transposed, np.zeros(1, np.uint64))
-    first, last = (float(by_time.cutoffs(data, later, total)[0][0]) for later in (0.99, 0.01))
+    first, last = (
+        float(by_time.cutoffs(data, later, executor.total_over)[0][0]) for later in (0.99, 0.01)
+    )
     return first, last
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from boxnorm.data.blocks import Dataset
-from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.data.ids import UNKNOWN, IdMap, positions_of
 from boxnorm.linalg import sparse
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.sparse import Sparse
@@ -84,10 +84,3 @@ class Histories:
         if len(self._kept) < KEPT_BLOCKS:
             self._kept[number] = block
         return block
-
-
-def positions_of(ids: IdMap, among: IdMap) -> Array:
-    """For two maps of which one includes the other."""
-    if len(ids) == len(among):
-        return np.arange(len(ids), dtype=np.int32)
-    return among.positions(ids.text)

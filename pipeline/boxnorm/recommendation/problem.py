@@ -62,7 +62,7 @@ class Columns(NamedTuple):
     def of(cls, own: IdMap, table: Features | None) -> "Columns":
         if table is None:
             return cls(own, None)
-        table.for_ids(own, "col_features")  # which says how well they match
+        table.check_against(own, "col_features")
         ids = own.including(table.ids)
         return cls(ids, table.rows_for(ids))
 

@@ -132,7 +132,8 @@ def ranking_scores(
         {} if least is None else {"relevant": least}
     )
     lists = TopLists(ranker, test.row_ids.labels[relevant.rows], request, model.n_jobs)
-    for prefix, lists.ranker in (("", ranker), ("popularity_", baseline)):
+    for prefix, judged in (("", ranker), ("popularity_", baseline)):
+        lists.ranker = judged
         hits = add_up(
             Hits.of(batch.cols, relevant.cells[batch.span], relevant.counts[batch.span], request.n)
             for batch in lists
@@ -167,9 +168,7 @@ def cells_of_some_rows(data: Dataset, most: int, executor: Executor, seed: int) 
     """All the cells of up to so many rows, drawn at random from those that have any."""
     if len(data.row_ids) > most:
         in_blocks = partial(ids_in, is_long=not data.transposed)
-        present = np.unique(
-            np.concatenate(executor.total(in_blocks, executor.scatter(data.blocks)))
-        )
+        present = np.unique(np.concatenate(executor.total_over(in_blocks, data.blocks)))
         chosen = np.zeros(len(data.row_ids), bool)
         chosen[np.random.default_rng(seed).permutation(present)[:most]] = True
         data = split_by_ids(data, chosen, np.ones(len(data.col_ids), bool))[0]

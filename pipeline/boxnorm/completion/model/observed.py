@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from boxnorm.completion.model.pairs import passing, sieve_of
 from boxnorm.data.blocks import Block, Dataset
-from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.data.ids import UNKNOWN, IdMap, positions_of
 
 Positions = NDArray[np.int32]
 
@@ -32,10 +32,7 @@ class Observed:
     @cached_property
     def in_model(self) -> tuple[Positions, Positions]:
         """Where the model has each row, and each column, of the cells. Both rise."""
-        rows, cols = (
-            np.arange(len(own), dtype=np.int32) if len(own) == len(all) else all.positions(own.text)
-            for own, all in zip((self.data.row_ids, self.data.col_ids), self.ids, strict=True)
-        )
+        rows, cols = map(positions_of, (self.data.row_ids, self.data.col_ids), self.ids)
         return rows, cols
 
     @cached_property

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from boxnorm.data.blocks import BlockSource, Dataset
-from boxnorm.data.ids import IdMap
+from boxnorm.data.ids import IdMap, positions_of
 from boxnorm.errors import NothingToTrainOn
 from boxnorm.execution import Executor, Sharded, Summed
 from boxnorm.linalg import factors, sparse
@@ -20,7 +20,6 @@ from boxnorm.linalg.factors import Array
 from boxnorm.linalg.sparse import Sparse
 from boxnorm.recommendation.choice import Normalization
 from boxnorm.recommendation.events import Counts, Weighing, joined, period_of, some_rows
-from boxnorm.recommendation.histories import positions_of
 from boxnorm.recommendation.model import damping
 from boxnorm.recommendation.neighbors import sampling_chances
 
