@@ -66,14 +66,6 @@ def test_an_unreachable_scheduler_is_named():
             MatrixCompletion(**FIXED, client=address).fit(*planted())
 
 
-def test_a_worker_reports_a_damaged_store(client, tmp_path):
-    pairs, values = planted()
-    ingest(Cells.from_ids(*pairs.T, values), "cells.zarr", 300)
-    (tmp_path / "cells.zarr/blocks/1/values/c/0").unlink()
-    with pytest.raises(StorageError, match="blocks/1/values is damaged"):
-        MatrixCompletion(**FIXED, client=client).fit("cells.zarr")
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("lam", [3.0, [6.0, 3.0, 1.0]], ids=["solving", "searching"])
 def test_a_fit_outlives_a_killed_worker(lam):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boxnorm import MatrixCompletion
+from boxnorm import MatrixCompletion, StorageError
 from boxnorm.data.cells import Cells
 from boxnorm.storage.store import StoredBlock, ingest
 from samples import planted, wait_until
@@ -51,13 +51,25 @@ def test_the_driver_reads_no_cells_and_leaves_nothing_behind(client, monkeypatch
     path = store(10_000)
     monkeypatch.setattr(StoredBlock, "load", lambda _: pytest.fail("the driver read a block"))
     assert MatrixCompletion(**BOX, client=client).fit(path).converged_
+    wait_until(lambda: not holds_shards(client))
 
+
+def test_a_failed_fit_leaves_nothing_behind_while_its_error_is_kept(client, tmp_path):
+    path = store(10_000)
+    (tmp_path / path / "blocks/1/values/c/0").unlink()
+    with pytest.raises(StorageError) as kept:  # its traceback holds the round's futures
+        MatrixCompletion(**BOX, client=client).fit(path)
+    wait_until(lambda: not holds_shards(client))
+    assert "blocks/1/values is damaged" in str(kept.value)
+
+
+def holds_shards(client):
     def sessions(dask_worker):
         from boxnorm.execution.dask.worker import block_cache_of
 
         return len(block_cache_of(dask_worker).sessions)
 
-    wait_until(lambda: set(client.run(sessions).values()) == {0}, seconds=10)
+    return any(client.run(sessions).values())
 
 
 @pytest.mark.slow

@@ -100,7 +100,8 @@ class BlockCache:
         while True:
             sleep(CLEAN_EVERY)
             with self.lock:
-                ended = [key for key in self.sessions if key not in self.worker.state.tasks]
+                # A released lease stays among the tasks for as long as any round's result does.
+                ended = [key for key in self.sessions if key not in self.worker.data]
                 for key in ended:
                     del self.sessions[key]
             if ended or self.worker.status.name == "paused":
