@@ -7,6 +7,9 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# The tests' data are small, and would never be spread over a cluster's workers.
+os.environ["BOXNORM_ONE_TASK_CELLS"] = "0"
+
 
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):

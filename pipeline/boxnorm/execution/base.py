@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from functools import reduce
 from itertools import count
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from boxnorm.data.blocks import Block, BlockSource, Dataset, load
 from boxnorm.data.cells import Cells
@@ -16,6 +16,11 @@ R = TypeVar("R")
 Call = tuple[Callable[..., Any], tuple[Any, ...]]  # a function, and its arguments
 
 _keys = count()
+
+
+class Send(Protocol):
+    def __call__(self, message: object, topic: str | None = None) -> None:
+        """Tell the driver. A message replaces any on the same `topic` that it has not had yet."""
 
 
 class StateLost(Exception):
@@ -110,6 +115,20 @@ class Executor(ABC):
 
     def fetch(self, data: Dataset) -> Cells:
         return replace(data, blocks=self.load(data.blocks)).cells()
+
+    @property
+    def cells_for_one_task(self) -> int:
+        """Up to how many cells a fit is quicker `as_one_task` than as rounds on the blocks."""
+        return 0
+
+    def as_one_task(
+        self, function: Callable[[T, int, Send], R], item: T, receive: Callable[[Any], None]
+    ) -> R:
+        """function(item, threads, send) on one machine. What it sends is received here, in order.
+
+        Raises `StateLost` if that machine is lost.
+        """
+        return function(item, self.slots, lambda message, topic=None: receive(message))
 
     @abstractmethod
     def run(self, call: Call, kept: Sharded | None) -> Any:

@@ -12,9 +12,10 @@ from typing import Any, cast
 from boxnorm.data.blocks import Dataset, block_count
 from boxnorm.data.cells import Cells
 from boxnorm.data.splits import check_split
-from boxnorm.execution import StateLost, open_executor
-from boxnorm.execution.base import add_up, identity
+from boxnorm.execution import Executor, StateLost, open_executor
+from boxnorm.execution.base import Send, add_up, identity
 from boxnorm.fitting.listeners import Listener, Printer, Progress, reporting_end
+from boxnorm.fitting.one_task import Receiver, Sender, suits_one_task
 from boxnorm.fitting.outliers import are_isolated, far_out, warn_of
 from boxnorm.fitting.problem import Context, Inputs
 from boxnorm.fitting.registry import AnyProblem, MakeProblem, entry_for
@@ -76,6 +77,14 @@ def fit_model(
     return reporting_end(partial(driver.run, problem, warm_start), listeners)
 
 
+def whole_fit(asked: tuple[FitSettings, Inputs, Progress], threads: int, send: Send) -> Fit[Any]:
+    """The one task of a small fit."""
+    settings, inputs, progress = asked
+    sender = Sender(lambda record: send(record, "latest" if isinstance(record, Progress) else None))
+    with open_executor(None, threads) as executor:
+        return Driver(settings, inputs, [sender], progress).run_on(executor)
+
+
 def stores_of(data: Cells | Dataset) -> list[str]:
     """What workers have to see, to read these data for themselves."""
     if not isinstance(data, Dataset):
@@ -99,16 +108,37 @@ class Driver:
         self.seed, self.keeps_progress = self.progress.seed, True
 
     def run(self, make: MakeProblem | None = None, warm_start: WarmStart | None = None) -> Fit[Any]:
+        settings, data = self.settings, self.inputs.data
+        with open_executor(settings.client, settings.n_jobs, stores_of(data)) as executor:
+            if not (make or warm_start) and suits_one_task(executor, settings, data):
+                return replace(self._run_as_one_task(executor), settings=settings.recorded())
+            return self.run_on(executor, make, warm_start)
+
+    def run_on(
+        self,
+        executor: Executor,
+        make: MakeProblem | None = None,
+        warm_start: WarmStart | None = None,
+    ) -> Fit[Any]:
         settings, inputs, data = self.settings, self.inputs, self.inputs.data
         make = make or entry_for(settings.problem).problem
         assert make is not None
-        with open_executor(settings.client, settings.n_jobs, stores_of(data)) as executor:
-            self.executor, self.began = executor, perf_counter() - self.progress.seconds
-            if isinstance(data, Cells):
-                data = Dataset.from_cells(data, block_count(data, executor.slots))
-            context = Context(executor, settings, inputs, self.seed)
-            self.splitter = Splitter(context)
-            return self._fit(partial(make, context), data, warm_start)
+        self.executor, self.began = executor, perf_counter() - self.progress.seconds
+        if isinstance(data, Cells):
+            data = Dataset.from_cells(data, block_count(data, executor.slots))
+        context = Context(executor, settings, inputs, self.seed)
+        self.splitter = Splitter(context)
+        return self._fit(partial(make, context), data, warm_start)
+
+    def _run_as_one_task(self, executor: Executor) -> Fit[Any]:
+        """If its worker is lost, perhaps for want of memory, the rest is spread over the others."""
+        receiver = Receiver(self.listeners, self.progress)
+        settings = replace(self.settings, client=None, verbose=False)
+        try:
+            return executor.as_one_task(whole_fit, (settings, self.inputs, self.progress), receiver)
+        except StateLost:
+            log.info("the fit's worker is lost, so the others go on with it")
+        return Driver(settings, self.inputs, [Sender(receiver)], receiver.progress).run_on(executor)
 
     def _fit(
         self, make: Callable[[Dataset], AnyProblem], data: Dataset, warm_start: WarmStart | None

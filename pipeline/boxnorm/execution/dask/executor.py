@@ -7,13 +7,15 @@ with the first task that needs it.
 """
 
 import logging
+import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
+from math import inf
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
@@ -26,6 +28,7 @@ from boxnorm.execution.base import (
     Call,
     Executor,
     R,
+    Send,
     Sharded,
     StateLost,
     T,
@@ -35,6 +38,7 @@ from boxnorm.execution.base import (
     split_evenly,
 )
 from boxnorm.execution.dask import worker
+from boxnorm.execution.dask.messages import Inbox, messages_after, run_sending
 from boxnorm.execution.dask.waiting import (
     POLL_EVERY,
     PendingCall,
@@ -45,6 +49,7 @@ from boxnorm.execution.dask.waiting import (
 from boxnorm.execution.dask.worker import Key, Opaque, Packed, RoundRequest
 from boxnorm.execution.dask.worker_pool import WorkerPool, assign_blocks
 from boxnorm.execution.stopping import check
+from boxnorm.settings.fields import whole
 
 log = logging.getLogger("boxnorm")
 
@@ -54,6 +59,11 @@ warnings.filterwarnings("ignore", "Sending large graph")
 FAN = 8  # the most workers that the driver, or any one worker, sends a factor to
 ATTEMPTS = 4  # at one round
 URGENT = 10  # the priority of a round, which many others wait for, over a sweep's long tasks
+
+# For a fit as one task:
+ROUNDS_IN_CELLS = 1_200_000  # one thread fits this many cells in the time that rounds take to send
+MOST_CELLS = 8_000_000  # unless BOXNORM_ONE_TASK_CELLS says otherwise
+BYTES_PER_CELL, BYTES_OF_LIBRARIES = 300, 600e6
 
 
 class WorkerLost(Exception):
@@ -125,6 +135,51 @@ class Cluster(Executor):
             for _, future, pending in running.values():
                 pending.cancel()
                 future.release()
+
+    @property
+    def cells_for_one_task(self) -> int:
+        """It must fit in a worker's memory, and lose less by the other machines' idleness than it
+        gains by sending no rounds."""
+        given = os.environ.get("BOXNORM_ONE_TASK_CELLS", MOST_CELLS)
+        memory = min(self.workers.memory_limits.values()) - BYTES_OF_LIBRARIES
+        threads = min(map(self.workers.threads_beside, self.workers.threads))
+        slower = 1 / threads - 1 / self.slots
+        most = whole(0).check("BOXNORM_ONE_TASK_CELLS", given), memory / BYTES_PER_CELL
+        return int(min(*most, ROUNDS_IN_CELLS / slower if slower > 0 else inf))
+
+    def as_one_task(
+        self, function: Callable[[T, int, Send], R], item: T, receive: Callable[[Any], None]
+    ) -> R:
+        """It has as many threads as the cluster's workers on that machine have together."""
+        self.workers.refresh()
+        address, inbox = self.workers.least_busy(), Inbox(receive)
+        args = function, Opaque(item), self.workers.threads_beside(address)
+        future = self._submit(address, run_sending, *args, like=function, priority=0)
+
+        def ask_for_messages() -> PendingCall:
+            asked = messages_after, future.key, inbox.latest
+            return start_call(self.client, self.client.run, *asked, workers=[address])
+
+        answer = ask_for_messages()
+
+        def take_messages() -> None:
+            nonlocal answer
+            if answer.done():
+                if not answer.exception():  # a lost worker is noticed apart
+                    inbox.take(answer.result()[address].value)
+                answer = ask_for_messages()
+
+        try:
+            [(result, messages)] = self._results([address], self._fetch([future]), take_messages)
+        except WorkerLost:
+            raise StateLost from None
+        finally:
+            answer.cancel()
+            future.release()
+        inbox.take(messages)
+        if isinstance(result, BoxnormError):
+            raise result
+        return cast(R, result)
 
     def close(self) -> None:
         for future in (*self.leases.values(), *self.groups.values()):
@@ -225,10 +280,13 @@ class Cluster(Executor):
     def _fetch(self, futures: list[Future]) -> PendingCall:
         return start_call(self.client, self.client.gather, futures)
 
-    def _results(self, addresses: list[str], pending: PendingCall) -> list[Any]:
+    def _results(
+        self, addresses: list[str], pending: PendingCall, meanwhile: Callable[[], object] = bool
+    ) -> list[Any]:
         """A task pinned to a lost worker waits for ever, so look at the workers while waiting."""
 
         def all_there() -> None:
+            meanwhile()
             self.workers.poll()
             if not self.workers.threads.keys() >= set(addresses):
                 raise WorkerLost

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable, Sequence
 from itertools import islice
+from math import inf
+from random import sample
 from statistics import fmean
 from time import monotonic, sleep
 from typing import Any
@@ -29,6 +31,8 @@ class WorkerPool:
         self.rejected: dict[str, str] = {}
         self.heartbeats: dict[str, float] = {}
         self.last_ready: dict[str, float] = {}
+        self.hosts: dict[str, str] = {}
+        self.memory_limits: dict[str, float] = {}  # bytes
         self.last_poll = 0.0
         check_scheduler(client)
         self._wait(FIRST_WAIT, lambda: bool(self.threads or self.rejected))
@@ -64,7 +68,21 @@ class WorkerPool:
         self.threads = {
             a: states[a]["nthreads"] for a in ready if a not in faults and a not in self.rejected
         }
+        self.hosts = {a: states[a]["host"] for a in self.threads}
+        self.memory_limits = {a: states[a]["memory_limit"] or inf for a in self.threads}
         self.last_poll = monotonic()
+
+    def threads_beside(self, address: str) -> int:
+        """Those of all the workers on this one's machine."""
+        return sum(n for a, n in self.threads.items() if self.hosts[a] == self.hosts[address])
+
+    def least_busy(self) -> str:
+        """Among equals, one of those on the machine with the most threads."""
+        running = ask(self.client, self.client.processing)
+        return min(
+            sample(list(self.threads), len(self.threads)),
+            key=lambda a: (len(running.get(a, ())) / self.threads[a], -self.threads_beside(a)),
+        )
 
     def _wait(self, seconds: float, enough: Callable[[], bool]) -> None:
         deadline = monotonic() + seconds
