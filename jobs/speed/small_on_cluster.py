@@ -45,7 +45,7 @@ def main() -> bool:
         def submit() -> None:
             job = command("submit", "fit.toml", "--no-tracking", "--jobs", "jobs", *cluster)["job"]
             while (status := command("status", job, "--jobs", "jobs")["status"]) != "finished":
-                assert status in ("waiting", "running"), status
+                assert status in ("queued", "running"), status
                 sleep(0.1)
 
         turns = [
@@ -53,16 +53,12 @@ def main() -> bool:
             for _ in range(1 + TURNS)
         ]
     threads, driven, submitted = np.median(turns[1:], axis=0)
-    return all(
-        [
-            judge(
-                f"MovieLens 1M on two workers, {how}: {seconds:.1f} s, "
-                f"{seconds / threads:.2f} times as long as on two threads (at most 1.3)",
-                seconds <= 1.3 * threads,
-            )
-            for how, seconds in (("driven from here", driven), ("submitted", submitted))
-        ]
-    )
+    verdicts = []
+    for how, seconds in (("driven from here", driven), ("submitted", submitted)):
+        cost = f"{seconds:.1f} s, {seconds / threads:.2f} times as long as on two threads"
+        claim = f"MovieLens 1M on two workers, {how}: {cost} (at most 1.3)"
+        verdicts.append(judge(claim, seconds <= 1.3 * threads))
+    return all(verdicts)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,11 @@ import numpy as np
 
 from boxnorm.completion.lists import RatingLists
 from boxnorm.completion.migrations import lifted
+from boxnorm.completion.model.block_predictions import model_scorer
 from boxnorm.completion.model.cold_start import with_cold_start
 from boxnorm.completion.model.export import export
 from boxnorm.completion.model.factored import FactoredModel
-from boxnorm.completion.model.habits import LazyHabits
+from boxnorm.completion.model.habits import Habits, LazyHabits
 from boxnorm.completion.solving.objective import Objective
 from boxnorm.completion.solving.offsets import TwoWayLayout
 from boxnorm.completion.solving.optimizer import CompletionOptimizer
@@ -27,7 +28,6 @@ from boxnorm.completion.strategy import CompletionStrategy
 from boxnorm.completion.testing import (
     count_held_unknown,
     count_unknown,
-    model_scorer,
     refuse_training_cells,
 )
 from boxnorm.data.blocks import Dataset
@@ -155,9 +155,17 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         self, optimizer: Optimizer[Point], point: Point, choice: CompletionChoice
     ) -> FactoredModel:
         assert isinstance(optimizer, CompletionOptimizer)
-        model = export(optimizer.objective, point, choice, self.tables, self.bounds)
+        out = self.context.inputs.out
+        model = export(optimizer.objective, point, choice, self.tables, self.bounds, out)
         model = with_cold_start(model, self.tables, self.training, self.context.seed)
         return replace(model, habits=LazyHabits(self.n_observed, self.settings.n_jobs))
+
+    def finished(self, model: FactoredModel, choice: CompletionChoice) -> FactoredModel:
+        if self.context.inputs.out and model.habits:
+            model.habits.found = model.habits.found or Habits.of(
+                model, self.n_observed, self.executor
+            )
+        return model
 
     def check_test(self, test: Cells) -> None:
         super().check_test(test)

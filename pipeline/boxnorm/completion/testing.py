@@ -4,18 +4,15 @@ import logging
 
 import numpy as np
 
-from boxnorm.completion.model.factored import FactoredModel, SideFactors
-from boxnorm.completion.model.pairs import score_pairs
 from boxnorm.completion.solving.scoring import HeldCells
-from boxnorm.completion.solving.training import Bounds, Training
+from boxnorm.completion.solving.training import Training
 from boxnorm.data.blocks import Block, BlockSource, Dataset
-from boxnorm.data.cells import Cells, Floats
-from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.data.cells import Cells
+from boxnorm.data.ids import UNKNOWN
 from boxnorm.errors import InputError
-from boxnorm.execution import Executor, Sharded
+from boxnorm.execution import Executor
 from boxnorm.io.side_features import Tables
 from boxnorm.linalg.factors import Array
-from boxnorm.metrics.scorer import Scorer
 
 log = logging.getLogger("boxnorm")
 
@@ -43,46 +40,6 @@ def count_shared(source: BlockSource, test: Block, n_cols: int) -> int:
         one in measured
         for one in zip(tested[both].tolist(), test.values[both].tolist(), strict=True)
     )
-
-
-def model_scorer(held: HeldCells) -> Scorer[FactoredModel]:
-    """Each block gets its own rows of a whole model. The diffuse part, which lies on the training
-    cells, is left out."""
-    data = held.data
-
-    def predict(model: FactoredModel, ranks: list[int]) -> Sharded[list[Array]]:
-        long, short = data.oriented(
-            arrays_for(data.row_ids, model.rows), arrays_for(data.col_ids, model.cols)
-        )
-        shared = *short, model.mean, model.spectrum, model.unit, model.bounds
-        return held.executor.derive(
-            block_predictions, held.blocks, *map(held.by_block, long), *shared
-        )
-
-    return Scorer(held.executor, held.targets, predict)
-
-
-def arrays_for(ids: IdMap, side: SideFactors) -> tuple[Floats, Array]:
-    """The offsets and factor of the cells' ids, to which side features may have added others."""
-    at = slice(None) if len(ids) == len(side.ids) else side.ids.positions(ids.text)
-    return side.offsets[at], side.factor[at]
-
-
-def block_predictions(
-    block: Block,
-    row_offsets: Floats,
-    left: Array,
-    col_offsets: Floats,
-    right: Array,
-    mean: float,
-    spectrum: Floats,
-    unit: float,
-    bounds: Bounds,
-) -> list[Array]:
-    rows, cols = block.rows().astype(np.int32), block.cols.astype(np.int32)
-    scores, scale = np.empty(len(rows)), (spectrum / unit).astype(left.dtype)
-    score_pairs(rows, cols, mean, row_offsets, col_offsets, unit, left, scale, right, scores)
-    return [np.clip(scores, *bounds)]
 
 
 def count_unknown(test: Cells, training: Training, tables: Tables) -> int:

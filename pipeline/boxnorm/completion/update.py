@@ -1,13 +1,14 @@
 """A fit to a model's cells and some more, which starts from that model."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from boxnorm.completion.model.adjustment import COLS, ROWS
-from boxnorm.completion.model.factored import FactoredModel, SideFactors
+from boxnorm.completion.model.adjustment import COLS, ROWS, Adjustment
+from boxnorm.completion.model.factored import FactoredModel, SomeIds
 from boxnorm.completion.model.priors import Priors
 from boxnorm.completion.problem import CompletionProblem
 from boxnorm.completion.solving.gradient import Gradient
@@ -133,26 +134,45 @@ def refined(optimizer: CompletionOptimizer, start: Point) -> tuple[Point, float]
     return approach(optimizer, start, enough), objective
 
 
+@dataclass(frozen=True)
+class Earlier:
+    """What the earlier model has for some ids of one side. Of those that `are_new`, nothing."""
+
+    fitted: SomeIds
+    are_new: Array
+    adjustment: Adjustment | None
+    side: int
+
+    def laid_out(self, own: int, has_offsets: bool, unit: float, dtype: DTypeLike) -> Array:
+        """As rows of the solver's factor, with the offsets in the column `own`."""
+        offsets, factor = self.fitted.offsets, np.asarray(self.fitted.factor)
+        if self.adjustment:
+            offsets, factor = self.adjustment.undo(self.side, offsets, factor)
+        out = factors.join(np.zeros((len(factor), OFFSETS)), factor, dtype=dtype)
+        out[:, own] = offsets * has_offsets / unit
+        out[self.are_new] = 0
+        out[:, 1 - own] = has_offsets
+        return out
+
+
 def point_of(model: FactoredModel, training: Training) -> Point:
     """The model as a point to start from. A new id's offset and factor are 0."""
     data, units, solved = training.data, training.units, model.adjustment or model
     width = OFFSETS + len(solved.spectrum)
     n_rows, n_cols = data.shape
-    centred = float(training.center == "biases")
+    long, short = data.oriented(ROWS, COLS)
 
-    def laid_out(fitted: SideFactors, ids: IdMap, own: int) -> Array:
-        out = factors.zeros(len(ids), width, training.dtype)
-        out[:, own] = aligned(fitted.offsets, fitted.ids, ids) * centred / units.value
-        out[:, 1 - own], out[:, OFFSETS:width] = (
-            centred,
-            aligned(fitted.factor, fitted.ids, ids),
-        )
-        return out
+    def positions(side: int) -> Array:
+        return (model.rows, model.cols)[side].ids.positions((data.row_ids, data.col_ids)[side].text)
 
-    sides_found = data.oriented(model.solved(ROWS), model.solved(COLS))
-    sides = sides_found, data.oriented(data.row_ids, data.col_ids)
-    left, right = map(laid_out, *sides, (ROW, COL))
-    pieces = training.executor.scatter(data.by_block(left))
+    def part(side: int, at: Array) -> Earlier:
+        adjustment = model.adjustment and model.adjustment.for_ids(side, at)
+        return Earlier((model.rows, model.cols)[side].at(at), at == UNKNOWN, adjustment, side)
+
+    executor, form = training.executor, (training.center == "biases", units.value, training.dtype)
+    parts = executor.scatter([part(long, at) for at in data.by_block(positions(long))])
+    pieces = executor.derive(Earlier.laid_out, parts, ROW, *form)
+    right = part(short, positions(short)).laid_out(COL, *form)
     spectrum, unknown = (
         solved.spectrum / units.value,
         FactorGram(np.eye(width), np.zeros((0, width))),

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxnorm.completion.model.factored import FactoredModel
+from boxnorm.completion.model.factored import FactoredModel, SomeIds
 from boxnorm.completion.solving.training import Bounds
 from boxnorm.data.array_form import ArrayForm, Pair
 from boxnorm.data.blocks import BlockSource
@@ -26,7 +26,6 @@ from boxnorm.execution.dask.arrays import Graph, store_array
 from boxnorm.fitting.driver import stores_of
 from boxnorm.fitting.result import Fit
 from boxnorm.io.arrays.zarr_output import check_output, writing_array
-from boxnorm.linalg.factors import Array
 from boxnorm.storage.filesystem import Place
 from boxnorm.storage.store import Progress
 
@@ -37,7 +36,6 @@ SLAB_CELLS = 1 << 18  # that are predicted together, in double precision
 MOST_CHUNKS = 1_000_000  # of a Dask array; its graph takes a kilobyte or more for each
 
 Indices = NDArray[np.int32]
-Side = tuple[Floats, Array]  # offsets, and rows of a factor
 
 
 @dataclass(frozen=True)
@@ -111,9 +109,7 @@ class WholeMatrix:
         for axis, (fitted, size) in enumerate(zip((model.rows, model.cols), chunks, strict=True)):
             positions = fitted.ids.positions(labels[axis])
             pieces = np.split(positions, range(size, len(positions), size))
-            sides.append(
-                [graph.data("factor", (fitted.offsets[p], fitted.factor[p])) for p in pieces]
-            )
+            sides.append([graph.data("factor", fitted.at(p)) for p in pieces])
 
         # Where in the array each of the cells' ids lies, for the long side and the short.
         long, short = data.oriented(*map(indices_of, (data.row_ids, data.col_ids), labels))
@@ -164,20 +160,20 @@ def known_values(
 
 def filled_chunk(
     shared: tuple[float, Floats, Bounds, str],
-    rows: Side,
-    cols: Side,
+    rows: SomeIds,
+    cols: SomeIds,
     number: int,
     *known: KnownValues,
 ) -> NDArray[Any]:
     mean, spectrum, bounds, dtype = shared
-    (row_offsets, left), (col_offsets, right) = rows, cols
+    left, right = np.asarray(rows.factor), np.asarray(cols.factor)
     chunk, scaled = np.empty((len(left), len(right)), dtype), (right * spectrum).T
     height = max(SLAB_CELLS // len(right), 1)
     for top in range(0, len(left), height):
         slab = slice(top, top + height)
         scores = left[slab] @ scaled
-        scores += mean + col_offsets
-        scores += row_offsets[slab, None]
+        scores += mean + cols.offsets
+        scores += rows.offsets[slab, None]
         np.clip(scores, *bounds, out=chunk[slab])
     for cells in known:
         own = slice(*np.searchsorted(cells.chunk_numbers, [number, number + 1]))

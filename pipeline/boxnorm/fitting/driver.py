@@ -170,6 +170,7 @@ class Driver:
             model, solution, _ = self._solve(plan, None)
             facts |= self._describe(problem)
         facts |= self._outliers(plan.problem)
+        model = plan.problem.finished(model, plan.choice)
 
         progress = self.progress
         facts |= cast(Summary, {f"validation_{problem.metric}": progress.validation})

@@ -1,5 +1,6 @@
 """Models on disk: plain arrays in a checked Zarr archive, with no pickle. See docs/formats.md."""
 
+import logging
 import os
 import posixpath
 from collections.abc import Callable, Collection
@@ -17,12 +18,20 @@ from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
-from boxnorm.storage.archive import Archive, ArchiveWriter, check_replaceable, writing
+from boxnorm.storage.archive import (
+    Archive,
+    ArchiveWriter,
+    check_replaceable,
+    earlier_versions,
+    writing,
+)
 from boxnorm.storage.array_form import write_form
 from boxnorm.storage.filesystem import Place, is_url, located
 from boxnorm.storage.manifest import Manifest, read_manifest
 from boxnorm.storage.migrations import lifted_facts
 from boxnorm.storage.store import read_cells, read_ids, reopen, write_cells
+
+log = logging.getLogger("boxnorm")
 
 T = TypeVar("T")
 
@@ -61,7 +70,7 @@ def save_fit(
 
     check_replaceable(path, "model")
     check()
-    with writing(path, "model", check) as writer:
+    with writing(path, "model", check, getattr(fit.model, "draft", None)) as writer:
         fit.model.write(writer)
         if cells:
             write_training_cells(writer, cells)
@@ -74,6 +83,8 @@ def save_fit(
             "rounds": [asdict(record) for record in fit.rounds],
         }
     fit.seals[place] = writer.seal
+    if earlier_versions(writer.target):
+        log.info(f"{path} keeps its earlier versions for running programs, until `boxnorm prune`")
 
 
 def check_updates_held(

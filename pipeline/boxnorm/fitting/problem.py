@@ -38,6 +38,7 @@ class Inputs:
 
     The settings' `split_by` says how a fraction is taken.
     With `refit_holdout`, that fraction joins the training data once it has tested the model.
+    If the model is going to be saved at `out`, the workers write a large one's rows there.
     """
 
     data: Cells | Dataset
@@ -45,6 +46,7 @@ class Inputs:
     col_features: Features | None = None
     test: Cells | float | None = None
     refit_holdout: bool = False
+    out: str | None = None
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,11 @@ class Problem(Protocol[P, C, M]):
 
     @abstractmethod
     def model(self, optimizer: Optimizer[P], point: P, choice: C) -> M:
-        """The solved point in the user's terms, whole on the driver."""
+        """The solved point in the user's terms."""
+
+    def finished(self, model: M, choice: C) -> M:
+        """The fit's last model, with whatever else the executor should work out for it."""
+        return model
 
     def test(self, test: Cells | Dataset, point: P, model: M, validation: float | None) -> Summary:
         """The errors on other measurements or a holdout, and how many have an unknown id.

@@ -2,7 +2,7 @@
 
 The root's attributes hold a manifest, with a hash of every array. A new version's arrays go into
 a subfolder of their own, and replacing the manifest publishes them. So the folder itself stays,
-with its permissions, and a store can keep its earlier versions where they are.
+with its permissions, and earlier versions can be kept where they are.
 """
 
 import os
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
+from weakref import WeakKeyDictionary, finalize
 
 from numpy.typing import NDArray
 
@@ -45,7 +46,8 @@ from boxnorm.storage.manifest import (
 from boxnorm.storage.migrations import lifted_facts
 from boxnorm.version import __version__
 
-EARLIER = "earlier"  # a store's subfolder for the manifests of its earlier versions
+EARLIER = "earlier"  # the subfolder for the manifests of earlier versions
+PARTS = "parts"  # the fact that lists the arrays which are read on demand
 VERSION = re.compile(r"arrays-[0-9a-f]{8}")
 OWN_FILE = re.compile(
     rf"(.*/)?(zarr\.json|c(/\d+)*|\.DS_Store|\.[0-9a-f]{{8}}\.new|\.nfs\w+)|\{LOCK}|{EARLIER}/.*json"
@@ -100,10 +102,14 @@ class ArchiveWriter:
         self.facts: dict[str, Any] = {}
         self.digests: dict[str, str] = {}
         self.seal = ""  # of the new version, once it is published
+        self.lies_in = str(draft), ""  # the folder and the subfolder of the arrays
 
     def write(self, name: str, array: NDArray[Any]) -> None:
         with reaching(self.target / name, "write"):
             self.digests[name] = write_array(self.root, name, array)
+
+    def ref(self, name: str) -> ArrayRef:
+        return ArrayRef(*self.lies_in, name, self.digests[name])
 
     def apart(self) -> "ArchiveWriter":
         """A writer to the same draft, for another process. Its `digests` are to be added here."""
@@ -112,19 +118,49 @@ class ArchiveWriter:
         return other
 
 
+_discards: WeakKeyDictionary[ArchiveWriter, "finalize[Any, Any]"] = WeakKeyDictionary()
+
+
+def begin(path: Place, kind: str) -> ArchiveWriter:
+    """A writer to a fresh draft. The draft goes with the writer, unless `writing` publishes it."""
+    target, mark = check_replaceable(path, kind), uuid4().hex[:8]
+    draft = target / f"arrays-{mark}"
+    if not (is_url(target) or target.exists()):
+        draft = target.with_name(f".{target.name}.{mark}.new")
+    elif not is_url(target):
+        with reaching(target, "write"):
+            draft.mkdir(0o700)
+    try:
+        writer = ArchiveWriter(draft, target)
+    except BaseException:
+        discard(draft)
+        raise
+    _discards[writer] = finalize(writer, discard, draft)
+    return writer
+
+
+def discard(draft: Path) -> None:
+    with suppress(StorageError):
+        remove(draft)
+
+
 @contextmanager
 def writing(
-    path: Place, kind: str, check: Callable[[], object] = lambda: None
+    path: Place,
+    kind: str,
+    check: Callable[[], object] = lambda: None,
+    begun: ArchiveWriter | None = None,
 ) -> Iterator[ArchiveWriter]:
     """Write under a fresh name, and then publish that in one step.
 
     `check` raises if what is at the path must not be replaced. No other writer can come between
-    it and the replacement.
+    it and the replacement. A draft that was `begun` for this path is continued.
     """
-    target, mark = check_replaceable(path, kind), uuid4().hex[:8]
-    draft = inside = target / f"arrays-{mark}"
-    if not (is_url(target) or target.exists()):
-        draft = target.with_name(f".{target.name}.{mark}.new")
+    writer = begun if begun and begun in _discards and begun.target == located(path) else None
+    writer = writer or begin(path, kind)
+    _discards.pop(writer).detach()
+    target, draft = writer.target, writer.draft
+    inside = target / f"arrays-{draft.name.removesuffix('.new')[-8:]}"
     in_doubt = False  # whether a manifest that names the draft may be on its way to a server
 
     def check_then_send() -> None:
@@ -135,10 +171,6 @@ def writing(
         in_doubt = is_url(target)
 
     try:
-        if draft == inside and not is_url(target):
-            with reaching(target, "write"):
-                draft.mkdir(0o700)
-        writer = ArchiveWriter(draft, target)
         yield writer
         manifest = {
             "kind": kind,
@@ -154,7 +186,7 @@ def writing(
                     draft = draft.rename(inside)
                 manifest["under"] = draft.name
                 publish(target, manifest, check_then_send)
-        writer.seal = seal(manifest)
+        writer.seal, writer.lies_in = seal(manifest), (str(target), str(manifest.get("under", "")))
     except BaseException:
         with suppress(StorageError):
             if not (in_doubt or is_named(target, draft.name)):
@@ -177,7 +209,7 @@ def create(target: Path, draft: Path, manifest: Manifest) -> bool:
 
 
 def publish(target: Path, manifest: Manifest, check: Callable[[], object]) -> None:
-    """Make the manifest the folder's. Only a store keeps the version before."""
+    """Make the manifest the folder's. The version before is kept if others may still read it."""
     kind, root = manifest["kind"], target / ROOT
     if not is_url(target):
         draft = target / manifest["under"]
@@ -189,11 +221,12 @@ def publish(target: Path, manifest: Manifest, check: Callable[[], object]) -> No
     while True:
         old = read_whole(root)
         check()
-        if old and kind == "store":
+        is_kept = kind == "store" or PARTS in parse_root(old).get("facts", {})
+        if old and is_kept:
             keep_version(target, old)
         if compare_and_swap(root, old, root_of(manifest)):
             break
-    if old and kind != "store":
+    if old and not is_kept:
         with suppress(StorageError):
             for path in arrays_of(target, parse_root(old)):
                 remove(path)
@@ -212,16 +245,16 @@ def keep_version(store: Path, root: bytes) -> None:
 def earlier_versions(store: Path) -> list[Archive]:
     """Those whose manifests can be read. They are listed before the present one is looked up, so
     that none of them can be the present one, whatever is being ingested."""
-    versions = []
+    versions, kind = [], read_manifest(store).get("kind", "store")
     for file in entries(store / EARLIER):
         with suppress(StorageError):
-            versions.append(Archive.open(store, "store", f"{EARLIER}/{file.name}"))
+            versions.append(Archive.open(store, kind, f"{EARLIER}/{file.name}"))
     present = read_manifest(store).get("under", "")
     return [version for version in versions if version.under != present]
 
 
 def remove_version(version: Archive) -> int:
-    """Delete an earlier version of a store, and return the bytes that it took."""
+    """Delete an earlier version, and return the bytes that it took."""
     store: Any = version.folder
     arrays = arrays_of(store, {"under": version.under, "arrays": version.digests})
     with reaching(store):

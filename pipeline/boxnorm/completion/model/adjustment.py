@@ -76,6 +76,15 @@ class Adjustment:
         offsets = offsets - self._against_typical(side, factor) + own[0]
         return offsets, factor + own[1:].astype(factor.dtype)
 
+    def for_ids(self, side: int, at: Array | slice) -> "Adjustment":
+        """As much as `apply` and `undo` need for some of a side's ids."""
+
+        def cut(pair: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+            own, other = pair[side][at] if len(pair[side]) else pair[side], pair[1 - side][:1]
+            return (own, other) if side == ROWS else (other, own)
+
+        return replace(self, centers=cut(self.centers), scales=cut(self.scales))
+
     def standardized(
         self, rows: Array, cols: Array, values: Floats, weights: Floats, n_rows: int
     ) -> tuple[Floats, Floats, Floats]:

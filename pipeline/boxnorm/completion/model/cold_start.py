@@ -82,6 +82,7 @@ def fill_in(
     `counts` and `cells`, which are some of the training cells, go by the model's positions.
     """
     fitted = (model.rows, model.cols)[side]
+    factor = np.asarray(fitted.factor)  # a side that has features is in memory
     described = fitted.ids.positions(table.ids.text)
     is_warm = counts[described] > 0
     warm = described[is_warm]
@@ -91,16 +92,14 @@ def fill_in(
     tested = places[own] != UNKNOWN
     if len(warm) < MIN_IDS or not tested.any():
         return None
-    targets = np.column_stack([fitted.offsets[warm], fitted.factor[warm]])
+    targets = np.column_stack([fitted.offsets[warm], factor[warm]])
     path = RidgePath(table.matrix[is_warm], targets, counts[warm].astype(np.float64))
     pairs, values, weights = (places[own[tested]], other[tested]), cells.values, weights_of(cells)
 
     def left_out_errors(ridge: float) -> tuple[float, float]:
         """Their variance and mean. People choose what they like, so the mean is not 0."""
         x = path.left_out(ridge)
-        trial = SideFactors(
-            fitted.ids, x[:, 0].copy(), x[:, 1:].astype(fitted.factor.dtype, order="C")
-        )
+        trial = SideFactors(fitted.ids, x[:, 0].copy(), x[:, 1:].astype(factor.dtype, order="C"))
         if side == ROWS:
             scores = replace(model, rows=trial).scores(*pairs, diffuse=False)
         else:
@@ -112,5 +111,5 @@ def fill_in(
     (variance, mean), ridge = min((left_out_errors(ridge), ridge) for ridge in RIDGES)
     predicted = path.predict(table.matrix[~is_warm], ridge)
     cold = described[~is_warm]
-    fitted.offsets[cold], fitted.factor[cold] = predicted[:, 0] + mean, predicted[:, 1:]
+    fitted.offsets[cold], factor[cold] = predicted[:, 0] + mean, predicted[:, 1:]
     return float(variance**0.5)

@@ -1,33 +1,35 @@
 """From the solver's point, which lies on the blocks, to a model in the user's terms."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from boxnorm.completion.model.adjustment import COLS, ROWS, Adjustment, OffsetsAndFactor
 from boxnorm.completion.model.diffuse import Diffuse
 from boxnorm.completion.model.factored import FactoredModel, SideFactors
+from boxnorm.completion.model.long_side import gathered, in_draft, in_memory
 from boxnorm.completion.model.observed import Observed
 from boxnorm.completion.model.priors import NewRowPrior, Priors
 from boxnorm.completion.model.typical import typical_ids
 from boxnorm.completion.solving.objective import Objective
 from boxnorm.completion.solving.pattern import col_basis
 from boxnorm.completion.solving.point import COL, OFFSETS, ROW, Point
+from boxnorm.completion.solving.rows import Rows
 from boxnorm.completion.solving.standardization import LONG, SHORT, Standardization
-from boxnorm.completion.solving.training import Bounds, Training
+from boxnorm.completion.solving.training import Bounds
 from boxnorm.completion.space import CompletionChoice
 from boxnorm.data.blocks import Dataset
+from boxnorm.data.cells import Floats
+from boxnorm.data.ids import IdMap, positions_of
 from boxnorm.execution.base import identity
 from boxnorm.io.side_features import Tables
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.subspace import Matrix
 from boxnorm.norms import Penalty
-
-GATHERED = 1 << 22  # numbers of the long side that come to the driver together
+from boxnorm.storage.tall_arrays import Tall, is_tall
 
 
 def export(
@@ -36,60 +38,61 @@ def export(
     choice: CompletionChoice,
     tables: Tables,
     bounds: Bounds,
+    out: str | None,
 ) -> FactoredModel:
-    """`tables` holds the side features of the user's rows and columns."""
+    """`tables` holds the side features of the user's rows and columns. `out` is as in `Inputs`."""
     training, sides, units = objective.training, objective.sides, point.units
     data, spectrum = training.data, units.value * point.spectrum
+    mean = units.origin + units.value * point.mean
     to_unit = np.diag(np.concatenate([np.ones(OFFSETS), 1 / point.spectrum]))
-    long = gathered(training, point.width, left_rows, point.left, point.rotation @ to_unit)
-    short = [(slice(None), point.right[:, : point.width])]
-    cell_ids = data.row_ids, data.col_ids
-    ids = [
-        own.including(table.ids) if table else own
-        for own, table in zip(cell_ids, tables, strict=True)
-    ]
+    solved = partial(solved_rows, point.rotation @ to_unit, units.value)
+    short = split_up(point.right[:, : point.width], COL, units.value)
 
-    def widened(side: int, array: Array, fill: float = 0) -> Array:
-        """From the ids of the cells to those of the model, which side features may add to."""
-        if len(ids[side]) == len(cell_ids[side]):
-            return array
-        wide = np.full((len(ids[side]), *array.shape[1:]), fill, array.dtype)
-        wide[ids[side].positions(cell_ids[side].text)] = array
-        return wide
-
-    solved = data.oriented(
-        joined(long, training.n_rows, ROW, point), joined(short, training.n_cols, COL, point)
-    )
-    mean, none = units.origin + units.value * point.mean, np.zeros(0)
-    adjustment, standardization = None, units.standardization
+    adjustment, none = None, np.zeros(0)
     has_features = objective.has_offsets and (sides.pattern or any(tables))
-    if has_features or standardization:
-        origin = np.zeros(1 + point.rank)
-        typical = (
-            typical_ids(training, solved, mean, spectrum) if has_features else (origin, origin)
-        )
+    if has_features or units.standardization:
+        typical = np.zeros(1 + point.rank), np.zeros(1 + point.rank)
+        if has_features:
+            typical = typical_ids(training, point.left, solved, short, mean, spectrum)
         adjustment = Adjustment(mean, spectrum, typical, (none, none), (none, none))
-        if standardization:
-            adjustment = with_standardization(adjustment, standardization, data, widened)
-    sides_found = []
-    for side, (offsets, factor) in enumerate(solved):
-        offsets, factor = widened(side, offsets), widened(side, factor)
-        if adjustment:
-            offsets, factor = adjustment.apply(side, offsets, factor)
-        has_no_cells = widened(side, training.counts[side]) == 0
-        offsets[has_no_cells], factor[has_no_cells] = 0, 0
-        sides_found.append(SideFactors(ids[side], offsets, factor))
-    rows, cols = sides_found
+        if units.standardization:
+            adjustment = with_standardization(adjustment, units.standardization, data)
+
+    long_side, short_side = data.oriented(ROWS, COLS)
+    pieces = [
+        adjustment and adjustment.for_ids(long_side, slice(*span)) for span in pairwise(data.edges)
+    ]
+    args = training.rows, point.left, solved, training.executor.scatter(pieces), long_side
+    width = len(adjustment.model_spectrum) if adjustment else point.rank
+    long: tuple[Floats, Tall]
+    if out and long_side == ROWS and not tables[ROWS] and is_tall(training.n_rows, width):
+        long = in_draft(out, training, width, block_of_model, *args)
+    else:
+        long = in_memory(training, width, block_of_model, *args)
+    found = data.oriented(long, as_in_model(short, training.col_counts, adjustment, short_side))
+
+    # Side features may bring ids that the cells lack.
+    widenings = [
+        Widening(own, own.including(table.ids) if table else own)
+        for own, table in zip((data.row_ids, data.col_ids), tables, strict=True)
+    ]
+    rows, cols = (
+        SideFactors(widen.to, widen(offsets), widen(factor))
+        for widen, (offsets, factor) in zip(widenings, found, strict=True)
+    )
+    if adjustment:
+        (for_rows, for_cols), centers, scales = widenings, adjustment.centers, adjustment.scales
+        adjustment = replace(
+            adjustment,
+            centers=(for_rows(centers[ROWS]), for_cols(centers[COLS])),
+            scales=(for_rows(scales[ROWS], 1), for_cols(scales[COLS], 1)),
+        )
+
     diffuse = None
     if choice.threshold is None and objective.diffuse_variance:
-        row_weights = sides.row_weights.of(data.oriented(*training.counts)[0]).astype(
-            objective.dtype
-        )
-        diffuse = Diffuse(
-            objective.diffuse_variance / units.weight,
-            (row_weights, sides.col_weights),
-            choice.delta,
-        )
+        row_weights = sides.row_weights.of(training.counts[long_side]).astype(objective.dtype)
+        variance = objective.diffuse_variance / units.weight
+        diffuse = Diffuse(variance, (row_weights, sides.col_weights), choice.delta)
     # A side's own offset, in the data's units, and its singular vectors.
     picks = np.delete(np.eye(point.width), ROW if data.transposed else COL, 1)
     picks[:, 0] *= units.value
@@ -109,30 +112,58 @@ def export(
     )
 
 
-def joined(
-    parts: Iterable[tuple[slice, Array]], size: int, own: int, point: Point
+@dataclass(frozen=True)
+class Widening:
+    """From arrays over the `own` ids of the cells `to` those of the model. Empty ones stay so."""
+
+    own: IdMap
+    to: IdMap
+
+    def __call__(self, array: Array, fill: float = 0) -> Array:
+        if len(self.to) == len(self.own) or not len(array):
+            return array
+        wide = np.full((len(self.to), *array.shape[1:]), fill, array.dtype)
+        wide[positions_of(self.own, self.to)] = array
+        return wide
+
+
+def split_up(factor: Array, own: int, unit: float) -> OffsetsAndFactor:
+    """The solver's factor as the side's `own` offsets, in the data's units, and the components."""
+    return unit * factor[:, own].astype(np.float64), factor[:, OFFSETS:].copy()
+
+
+def solved_rows(rotation: Matrix, unit: float, left: Array) -> OffsetsAndFactor:
+    return split_up(left[:, : len(rotation)] @ rotation.astype(left.dtype), ROW, unit)
+
+
+def as_in_model(
+    solved: OffsetsAndFactor, counts: Array, adjustment: Adjustment | None, side: int
 ) -> OffsetsAndFactor:
-    """One side's offsets, in the data's units, and singular vectors, from its blocks of rows."""
-    offsets, factor = np.empty(size), np.empty((size, point.rank), point.right.dtype)
-    for span, part in parts:
-        offsets[span] = point.units.value * part[:, own].astype(np.float64)
-        factor[span] = part[:, OFFSETS:]
+    """An id with no cells gets zeros, like an unknown one. This takes over the solved arrays."""
+    offsets, factor = adjustment.apply(side, *solved) if adjustment else solved
+    offsets[counts == 0], factor[counts == 0] = 0, 0
     return offsets, factor
 
 
+def block_of_model(
+    rows: Rows,
+    left: Array,
+    solved: Callable[[Array], OffsetsAndFactor],
+    adjustment: Adjustment | None,
+    side: int,
+) -> OffsetsAndFactor:
+    return as_in_model(solved(left), np.diff(rows.indptr), adjustment, side)
+
+
 def with_standardization(
-    adjustment: Adjustment, given: Standardization, data: Dataset, widened: Callable[..., Array]
+    adjustment: Adjustment, given: Standardization, data: Dataset
 ) -> Adjustment:
     ridges, centers, scales = (
         data.oriented(*pair) for pair in (given.ridges, given.centers, given.scales)
     )
     is_scaled, none = data.oriented(given.scaled == LONG, given.scaled == SHORT), np.zeros(0)
-    row_centers, col_centers = (
-        widened(n, centers[n]) if ridges[n] < np.inf else none for n in (ROWS, COLS)
-    )
-    row_scales, col_scales = (
-        widened(n, scales[n], 1) if is_scaled[n] else none for n in (ROWS, COLS)
-    )
+    row_centers, col_centers = (centers[n] if ridges[n] < np.inf else none for n in (ROWS, COLS))
+    row_scales, col_scales = (scales[n] if is_scaled[n] else none for n in (ROWS, COLS))
     return replace(
         adjustment,
         centers=(row_centers, col_centers),
@@ -168,25 +199,3 @@ def new_row_prior(
     ridge = np.append(offset, penalty.ridge(spectrum) * spectrum**2 if len(spectrum) else [])
     weighting = (sides.row_weights, sides.col_weighting)[side]
     return NewRowPrior(weighting, sides.log_means[side], ridge, pulls, scaled[size:])
-
-
-def gathered(
-    training: Training, width: int, function: Callable[..., Array], *args: Any
-) -> Iterator[tuple[slice, Array]]:
-    """(rows, function(*args)) for each block. Only a few blocks' results are here at a time."""
-    executor, edges = training.executor, training.data.edges
-    numbers = executor.scatter(range(len(edges) - 1))
-    rounds = edges[:-1] * width // GATHERED
-    for this in np.unique(rounds):
-        wanted = np.flatnonzero(rounds == this)
-        parts = executor.total(if_wanted, numbers, set(wanted.tolist()), function, *args)
-        for span in pairwise(edges[wanted[0] : wanted[-1] + 2]):
-            yield slice(*span), parts.pop(0)
-
-
-def if_wanted(number: int, wanted: set[int], function: Callable[..., Array], *args: Any) -> Any:
-    return [function(*args)] if number in wanted else []
-
-
-def left_rows(left: Array, rotation: Matrix) -> Array:
-    return left[:, : len(rotation)] @ rotation.astype(left.dtype)

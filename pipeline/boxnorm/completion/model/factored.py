@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -27,18 +27,42 @@ from boxnorm.recommendation.events import as_clicks
 from boxnorm.recommendation.histories import Histories
 from boxnorm.recommendation.rare_columns import without_histories
 from boxnorm.storage.archive import Archive, ArchiveWriter
+from boxnorm.storage.tall_arrays import (
+    Selection,
+    StoredRows,
+    Tall,
+    holding,
+    read_tall,
+    selected,
+    write_tall,
+)
 
 PARALLEL_FROM = 1 << 17  # pairs for each thread
 CHUNK = 1 << 17  # pairs whose ids stay in cache from their look-up to their use
 
 
+ROW_FACTOR = "rows/factor"
+
+F = TypeVar("F", bound=Tall, covariant=True)
+
+
+class SomeIds(NamedTuple):
+    """Their offsets and their rows of the factor, which `np.asarray` reads if they are stored."""
+
+    offsets: Floats
+    factor: Array | Selection
+
+
 @dataclass(frozen=True)
-class SideFactors:
+class SideFactors(Generic[F]):
     """One side of the matrix: an offset and a row of the factor for each id."""
 
     ids: IdMap
     offsets: Floats
-    factor: Array
+    factor: F
+
+    def at(self, positions: Positions) -> SomeIds:
+        return SomeIds(self.offsets[positions], selected(self.factor, positions))
 
 
 @dataclass(frozen=True)
@@ -48,13 +72,14 @@ class FactoredModel(Model):
     A box norm adds its `diffuse` part on the `observed` cells. Predictions are clipped to `bounds`.
     The `priors` are read only when they are needed, and so are the `habits`, which top lists use.
     The `adjustment` leads back to the solved problem's terms, where those are not the model's.
+    The rows' factor of a large model stays in its folder, and is read as it is used.
     """
 
     problem: ClassVar[str] = "completion"
 
     mean: float
-    rows: SideFactors
-    cols: SideFactors
+    rows: SideFactors[Tall]
+    cols: SideFactors[Array]
     spectrum: Floats
     diffuse: Diffuse | None = None
     bounds: Bounds = (-np.inf, np.inf)
@@ -72,6 +97,11 @@ class FactoredModel(Model):
     @property
     def estimator(self) -> str:
         return "MatrixCompletion"
+
+    @property
+    def draft(self) -> ArchiveWriter | None:
+        source = self.rows.factor.source if isinstance(self.rows.factor, StoredRows) else None
+        return source if isinstance(source, ArchiveWriter) else None
 
     def loaded(self) -> Self:
         model = replace(self, priors=self.priors and partial(identity, self.priors()))
@@ -128,7 +158,8 @@ class FactoredModel(Model):
         out, unit = np.empty(len(rows)) if out is None else out, self.unit
         scale = (self.spectrum / unit).astype(self.rows.factor.dtype)
         offsets = self.mean, self.rows.offsets, self.cols.offsets
-        score_pairs(rows, cols, *offsets, unit, self.rows.factor, scale, self.cols.factor, out)
+        left = holding(self.rows.factor, rows)
+        score_pairs(rows, cols, *offsets, unit, left, scale, self.cols.factor, out)
         if diffuse and self.diffuse and self.observed:
             self.diffuse.add(self.observed, rows, cols, out)
         return out
@@ -191,29 +222,31 @@ class FactoredModel(Model):
         return np.append(known, known.min())[self.observed.in_cells[COLS][:-1]]
 
     @cached_property
-    def solved_cols(self) -> SideFactors:
+    def solved_cols(self) -> SideFactors[Array]:
         return self.solved(COLS)
 
     def with_rows(
-        self, rows: SideFactors, diffuse: Diffuse | None, observed: Observed | None
+        self, rows: SideFactors[Array], diffuse: Diffuse | None, observed: Observed | None
     ) -> Self:
         """The same columns with other rows. What was worked out for the columns is shared."""
         model = replace(self.factors_alone(), rows=rows, diffuse=diffuse, observed=observed)
         vars(model).update(unit=self.unit, right=self.right)
         return model
 
-    def solved(self, side: int) -> SideFactors:
-        """The rows or the columns in the terms of the solved problem."""
+    def solved(self, side: int) -> SideFactors[Array]:
+        """All the rows or the columns, in the terms of the solved problem."""
         fitted = (self.rows, self.cols)[side]
-        if self.adjustment is None:
-            return fitted
-        return SideFactors(fitted.ids, *self.adjustment.undo(side, fitted.offsets, fitted.factor))
+        whole = fitted.offsets, np.asarray(fitted.factor)
+        return SideFactors(
+            fitted.ids, *(self.adjustment.undo(side, *whole) if self.adjustment else whole)
+        )
 
     def write(self, writer: ArchiveWriter) -> None:
         for side, fitted in zip(SIDES, (self.rows, self.cols), strict=True):
             writer.write(f"{side}/ids", fitted.ids.labels)
             writer.write(f"{side}/offsets", fitted.offsets)
-            writer.write(f"{side}/factor", fitted.factor)
+        write_tall(writer, ROW_FACTOR, self.rows.factor)
+        writer.write("cols/factor", self.cols.factor)
         writer.write("spectrum", self.spectrum)
         if self.diffuse:
             writer.write("weights/long", self.diffuse.weights[0])
@@ -236,12 +269,12 @@ class FactoredModel(Model):
     @classmethod
     def read(cls, archive: Archive, cells: Callable[[], Dataset] | None) -> "FactoredModel":
         facts, read = archive.facts, archive.read
-        rows, cols = (
-            SideFactors(
-                IdMap(read(f"{side}/ids"), name), read(f"{side}/offsets"), read(f"{side}/factor")
-            )
+        of_rows, of_cols = (
+            (IdMap(read(f"{side}/ids"), name), read(f"{side}/offsets"))
             for side, name in zip(SIDES, facts["id_names"], strict=True)
         )
+        rows = SideFactors(*of_rows, read_tall(archive, ROW_FACTOR))
+        cols = SideFactors(*of_cols, read("cols/factor"))
         diffuse = None
         if facts["spread"]:
             diffuse = Diffuse(

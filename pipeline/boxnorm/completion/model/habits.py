@@ -1,15 +1,15 @@
 """Which columns a row is likely to rate at all: a model of clicks, fitted to the rated cells."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from boxnorm.completion.model.block_predictions import model_scorer
+from boxnorm.completion.solving.scoring import HeldCells
 from boxnorm.data.blocks import Block, weights_of
 from boxnorm.data.splits import split_by_ids
-from boxnorm.execution import open_executor
-from boxnorm.execution.base import add_up
+from boxnorm.execution import Executor, open_executor
 from boxnorm.fitting.problem import Context, Inputs
 from boxnorm.recommendation.events import as_clicks
 from boxnorm.recommendation.model import ClickModel
@@ -42,7 +42,7 @@ class Habits:
     residual: float
 
     @classmethod
-    def of(cls, model: "FactoredModel", n_cells: int, n_jobs: int | None) -> Self:
+    def of(cls, model: "FactoredModel", n_cells: int, executor: Executor) -> Self:
         """Nothing is searched, so that this takes a small part of the time of a fit.
 
         Of a large matrix, a sample of the rows serves, and the low-rank part alone.
@@ -54,14 +54,14 @@ class Habits:
             data = split_by_ids(data, rows, np.ones(len(data.col_ids), bool))[0]
         settings = ClickSettings(count_power=0.0, neighbors=None if n_cells <= ALL_UP_TO else 0)
         columns = Columns(model.cols.ids, table.rows_for(model.cols.ids) if table else None)
-        with open_executor(None, n_jobs) as executor:
-            blocks = executor.load(data.blocks)
-            data = replace(data, blocks=blocks)
-            context = Context(executor, settings, Inputs(data), 0)
-            clicks = ClickProblem(context, as_clicks(data), columns).model_at(POSITION)
-            mass, total, squares = add_up(executor.local(partial(moments, model), blocks))
+        if executor.client is None:  # the sample is drawn once, and not by each pass
+            data = replace(data, blocks=executor.load(data.blocks))
+        context = Context(executor, settings, Inputs(data), 0)
+        clicks = ClickProblem(context, as_clicks(data), columns).model_at(POSITION)
         clicks = replace(clicks, row_ids=model.rows.ids, histories=model.histories)
-        return cls(clicks, total / mass, (squares / mass) ** 0.5)
+        cells = HeldCells(executor, data)
+        errors = model_scorer(cells).errors(model, [model.rank])[0]
+        return cls(clicks, executor.total(weighted_sum, cells.blocks) / errors.weight, errors.rmse)
 
     def write(self, writer: ArchiveWriter) -> None:
         self.clicks.write(writer, PREFIX)
@@ -74,14 +74,8 @@ class Habits:
         return cls(clicks, **archive.facts["habits"])
 
 
-def moments(model: "FactoredModel", block: Block) -> tuple[float, float, float]:
-    """The sums of the weights, of the weighted values, and of the weighted squared residuals."""
-    assert model.observed
-    observed, weights = model.observed, weights_of(block)
-    own = observed.data.oriented(block.rows() + block.first_row, block.cols)
-    rows, cols = (places[at] for places, at in zip(observed.in_model, own, strict=True))
-    residuals = block.values - model.scores(rows, cols, diffuse=False)
-    return float(weights.sum()), float(weights @ block.values), float(weights @ residuals**2)
+def weighted_sum(block: Block) -> float:
+    return float(weights_of(block) @ block.values)
 
 
 @dataclass
@@ -100,5 +94,6 @@ class LazyHabits:
         if self.found is None and self.archive:
             self.found = Habits.read(self.archive, model)
         if self.found is None:
-            self.found = Habits.of(model, self.n_cells, self.n_jobs)
+            with open_executor(None, self.n_jobs) as executor:
+                self.found = Habits.of(model, self.n_cells, executor)
         return self.found
