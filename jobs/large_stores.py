@@ -6,25 +6,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
+from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
 from boxnorm import MatrixCompletion, local_cluster, simulate
+from boxnorm.execution.dask.executor import Cluster
 
 FOLDER = Path(os.environ.get("BOXNORM_SCRATCH") or gettempdir(), "boxnorm-benchmarks")
 RANK, NOISE, COLS = 16, 0.5, 50_000
 
-# The box norm at about the strength that suits this noise, whatever the number of rows.
-LAM = 2 * NOISE**2 / COLS
-FIXED = {"lam": LAM, "k": 2, "a": LAM / 20, "rank": RANK, "pattern": 0}
+
+def fixed(cols: int, rank: int) -> dict[str, Any]:
+    """The box norm at about the strength that suits this noise, whatever the number of rows."""
+    lam = 2 * NOISE**2 / cols
+    return {"lam": lam, "k": 2, "a": lam / 20, "rank": rank, "pattern": 0}
 
 
-def store(rows: int, cells: int, cols: int = COLS) -> str:
+FIXED = fixed(COLS, RANK)
+
+
+def store(rows: int, cells: int, cols: int = COLS, rank: int = RANK) -> str:
     """Made once, and kept."""
-    path = FOLDER / f"{rows}x{cols}-{cells}.zarr"
+    path = FOLDER / f"{rows}x{cols}-{cells}-rank-{rank}.zarr"
     if not path.exists():
-        simulate(path, rows=rows, cols=cols, cells=cells, rank=RANK, noise=NOISE)
+        simulate(path, rows=rows, cols=cols, cells=cells, rank=rank, noise=NOISE)
     return str(path)
 
 
@@ -37,7 +45,35 @@ def warm_cluster(workers: int, memory: str | None = None) -> Iterator[Any]:
 
 
 def warm_up(client: Any = None) -> None:
-    MatrixCompletion(**FIXED, tol=1e9, client=client).fit(store(2000, 100_000, 500))
+    with patch.dict(os.environ, BOXNORM_ONE_TASK_CELLS="0"):  # on every worker
+        MatrixCompletion(**FIXED, tol=1e9, client=client).fit(store(2000, 100_000, 500))
+
+
+@contextmanager
+def counting() -> Iterator[dict[str, float]]:
+    """The number of rounds, the bytes sent, the seconds that the driver waits for rounds or works
+    alone, and the CPU seconds of its process and of all."""
+    tally, run, me = {"rounds": 0, "waiting": 0.0}, Cluster.run, psutil.Process()
+
+    def counted(*args: Any) -> Any:
+        began = perf_counter()
+        result = run(*args)
+        tally["rounds"] += 1
+        tally["waiting"] += perf_counter() - began
+        return result
+
+    def so_far() -> dict[str, float]:
+        cpu = [sum(one.cpu_times()[:2]) for one in (me, *me.children(recursive=True))]
+        counts = {"bytes": psutil.net_io_counters().bytes_sent, "driver": perf_counter()}
+        return counts | {"driver_cpu": cpu[0], "all_cpu": sum(cpu)}
+
+    Cluster.run, before = counted, so_far()
+    try:
+        yield tally
+    finally:
+        Cluster.run = run
+    tally |= {name: now - before[name] for name, now in so_far().items()}
+    tally["driver"] -= tally["waiting"]
 
 
 @contextmanager

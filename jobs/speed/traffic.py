@@ -4,48 +4,29 @@
 
 It runs in a network namespace of its own, where the loopback's counters hold nothing but its own
 traffic. That takes Linux, `unshare` and iproute2. The delay is put into Dask's own transport.
+
+The projection starts from the measured run of `python -m jobs.reach.large_fits billion`, which has
+to come first. So for two workers it gives that run's time, plus what a network adds.
 """
 
+import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
 from time import perf_counter
 
 import numpy as np
-import psutil
 
 from boxnorm import MatrixCompletion
 from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
-from boxnorm.execution.dask.executor import FAN, Cluster
+from boxnorm.execution.dask.executor import FAN
 from jobs.harness import describe_machine, judge, keep
-from jobs.large_stores import FIXED, store, warm_cluster
+from jobs.large_stores import FIXED, FOLDER, counting, store, warm_cluster
 
 ROWS, CELLS = 500_000, 100_000_000
 DELAY = 0.02  # seconds, each way
-PROJECTED = {"cells": 1e9, "bytes_per_second": 10e9 / 8, "delay": 0.00025}
-
-
-@contextmanager
-def counting():
-    """The number of rounds, the seconds that the driver waits for them, and the bytes sent."""
-    tally, run = {"rounds": 0, "waiting": 0.0}, Cluster.run
-
-    def counted(*args):
-        began = perf_counter()
-        result = run(*args)
-        tally["rounds"] += 1
-        tally["waiting"] += perf_counter() - began
-        return result
-
-    Cluster.run, began, before = counted, perf_counter(), psutil.net_io_counters().bytes_sent
-    try:
-        yield tally
-    finally:
-        Cluster.run = run
-    tally["bytes"] = psutil.net_io_counters().bytes_sent - before
-    tally["driver"] = perf_counter() - began - tally["waiting"]
+PROJECTED = {"bytes_per_second": 10e9 / 8, "delay": 0.00025}
 
 
 def empty_round(client, blocks: int) -> float:
@@ -89,9 +70,9 @@ def delay_links(client) -> None:
     delay(DELAY)  # the driver's, and the scheduler's
 
 
-def project(fit: dict, empty: float, task: float, trips: float) -> None:
-    rounds, each = fit["rounds"], fit["bytes"] / fit["rounds"] / 4  # two workers, two hops each
-    work = 2 * (fit["waiting"] - rounds * empty) * PROJECTED["cells"] / CELLS
+def project(fit: dict, sent: float, empty: float, task: float, trips: float) -> None:
+    rounds, each = fit["rounds"], sent / 4  # two workers, two hops each
+    work = 2 * (fit["waiting"] - rounds * (empty + 2 * task))
 
     def seconds(workers: int) -> tuple[float, float]:
         levels = max(int(np.ceil(np.log(workers) / np.log(FAN))), 1)
@@ -136,7 +117,16 @@ def main() -> bool:
         )
     )
     keep(claim=claim, met=None)
-    project(fits[1], empty, task, trips)
+    if (measured := FOLDER / "billion.json").exists():
+        project(
+            json.loads(measured.read_text()),
+            fits[1]["bytes"] / fits[1]["rounds"],
+            empty,
+            task,
+            trips,
+        )
+    else:
+        print("the projection is skipped, since the billion cells have not been fitted here")
     small, large = (fit["bytes"] / fit["rounds"] / 1e6 for fit in fits)
     claim = f"a round on two workers sends {small:.0f} MB at 10M cells and {large:.0f} MB at 100M"
     return judge(f"{claim} (no growth)", large <= 1.1 * small)

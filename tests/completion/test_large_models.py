@@ -54,7 +54,7 @@ def test_it_answers_as_a_model_in_memory_does(store, all_large, monkeypatch, set
         assert np.array_equal(same.predict(EVERY), expected.predict(EVERY))
     assert np.array_equal(fit.model.predict(*EVERY.T)[0], expected.predict(EVERY))
     assert np.array_equal(model.row_factors_, expected.row_factors_)
-    assert np.array_equal(model.complete(), expected.complete())
+    assert np.array_equal(np.asarray(model.complete()), np.asarray(expected.complete()))
     assert model.recommend([3, 149, 999]).equals(expected.recommend([3, 149, 999]))
 
 

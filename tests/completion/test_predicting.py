@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from boxnorm import MatrixCompletion
-from boxnorm.completion.model import export, factored, observed
+from boxnorm.completion.model import factored, long_side, observed
 from boxnorm.data.cells import Cells
 from boxnorm.storage.store import ingest
 from samples import FIXED, every_pair, planted
@@ -34,7 +34,7 @@ def test_threads_chunks_and_the_sieve_change_nothing(shape, block_cells, spelled
         (observed, "SIEVE_FROM"),
     ):
         monkeypatch.setattr(module, name, 500)
-    monkeypatch.setattr(export, "GATHERED", 300)
+    monkeypatch.setattr(long_side, "GATHERED", 300)
     pairs, values = planted(*shape)
     ingest(Cells.from_ids(*pairs.T, values), "cells.zarr", block_cells)
     model = MatrixCompletion(**BOX, n_jobs=3).fit("cells.zarr")
