@@ -98,7 +98,7 @@ def test_a_model_of_clicks_takes_files_with_no_values(run, clicks):
     assert "hit rate" in run("recommend", "clicks", "--test", "held.csv")[1]
 
     out = run("update", "clicks", "new.csv", *UNTRACKED)[1]
-    assert out.startswith("added 2 events, with 1 new rows") and "replace" not in out
+    assert out.startswith("added 2 events, with 1 new row and") and "replace" not in out
     assert load("clicks").recommend(100).equals(clicks.partial_fit("new.csv").recommend(100))
     for command in (["predict", "clicks", "held.csv"], ["coefficients", "clicks"]):
         status, _, err = run(*command)

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from array_samples import labelled, with_holes, write_group
@@ -252,6 +253,115 @@ def undo():
     worker.run = worker.run.__wrapped__
 client.run(undo)
 """)
+
+
+NIGHT = """
+name = "films"
+[ingest]
+files = "{0}/today.csv"
+store = "{0}/today.zarr"
+[update]
+model = "{0}/model"
+[test]
+file = "{0}/test.csv"
+max_worsening = 0.05
+[publish]
+name = "films"
+[predict]
+pairs = "{0}/pairs"
+out = "{0}/predictions.parquet"
+[recommend]
+out = "{0}/lists.parquet"
+"""
+# A worker's process is killed at three places in the code, and once at each, so no clock decides.
+DYING = """
+import functools, os, signal
+from boxnorm.execution.dask import worker_pool
+from boxnorm.experiments import single_fit
+from boxnorm.io import table_parts
+from boxnorm.storage.filesystem import is_there, located, remove
+from boxnorm.tracking import publishing
+
+def dies_after(module, name, applies=lambda *args: True):
+    function = getattr(module, name)
+
+    @functools.wraps(function)
+    def dying(*args, **options):
+        result = function(*args, **options)
+        if applies(*args) and is_there(order := located(f"s3://boxnorm/night/die/{name}")):
+            remove(order)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(module, name, dying)
+
+worker_pool.FIRST_WAIT, worker_pool.patience = 600, lambda: 600
+dies_after(single_fit, "save_fit")
+dies_after(publishing, "register")
+dies_after(table_parts, "replace_file", lambda file, content: file.name == "1.arrow")
+"""
+
+
+def test_a_night_with_killed_workers_ends_as_on_one_machine(site):
+    laptop, there = site.root / "laptop", "s3://boxnorm/night"
+    pairs, values = planted(600, 100, density=0.2)
+    share = np.arange(len(values)) % 10
+    (laptop / "night/die").mkdir(parents=True)
+    for name, lines in {"history": share > 1, "today": share == 1, "test": share == 0}.items():
+        write_ratings(laptop / f"night/{name}.csv", pairs[lines], values[lines])
+    asked = pd.DataFrame(pairs, columns=["user", "item"]).assign(day=share % 2)
+    asked.to_parquet(laptop / "night/pairs", partition_cols=["day"])
+    for name in ("save_fit", "register", "replace_file"):
+        (laptop / "night/die" / name).write_text("once")
+    (laptop / "there.toml").write_text(NIGHT.format(there))
+    (laptop / "here.toml").write_text(
+        NIGHT.format("night").replace('[publish]\nname = "films"', "")
+    )
+    site.boxnorm("fit", "night/history.csv", *FIXED_FLAGS, "--tol", TOL, "--out", "night/model")
+    copy = "import s3fs, sys; getattr(s3fs.S3FileSystem(), sys.argv[1])(*sys.argv[2:], True)"
+    site.user("python", "-c", copy, "put", "night", "boxnorm/")
+    alone = site.boxnorm("submit", "here.toml", "--here", "--no-tracking")["steps"]
+
+    site.on_dask(f"""
+class Dying(distributed.WorkerPlugin):  # which the nanny's new processes get too
+    def setup(self, worker):
+        exec({DYING!r}, {{}})
+client.register_plugin(Dying(), name="dying")
+""")
+    try:
+        job = site.boxnorm("submit", "there.toml")["job"]
+        ended = site.boxnorm("logs", job, "--follow")
+    finally:
+        site.on_dask("client.unregister_worker_plugin('dying')")
+        for name in ("worker1", "worker2"):
+            site.kill(name)
+        site.heal()
+    steps, log = ended["result"]["steps"], "\n".join(ended["log"])
+    assert log.count("attempt on") >= 3 and "holds this update already" in log
+    assert steps["ingest"]["fingerprint"] == alone["ingest"]["fingerprint"]
+    for name in ("n_observed", "n_added", "n_replaced"):  # a second update would replace them all
+        assert steps["update"][name] == alone["update"][name]
+    assert steps["update"]["objective"] == pytest.approx(alone["update"]["objective"], rel=2 * TOL)
+    assert steps["test"]["figures"] == pytest.approx(alone["test"]["figures"], rel=0.01)
+
+    site.user("python", "-c", copy, "get", "boxnorm/night", "fetched")
+    assert not [*laptop.glob("fetched/die/*"), *laptop.glob("fetched/.*/*")]
+    found, expected = (
+        pd.read_parquet(laptop / name / "predictions.parquet") for name in ("fetched", "night")
+    )
+    pd.testing.assert_frame_equal(found, expected, atol=0.1)
+    site.boxnorm("recommend", f"{there}/model", "--out", "lists.parquet")
+    found, expected = (pd.read_parquet(laptop / n / "lists.parquet") for n in ("fetched", "."))
+    pd.testing.assert_frame_equal(found, expected)
+
+    answer = site.ask("https://mlflow:5000/api/2.0/mlflow/model-versions/search")
+    (version,) = json.loads(answer)["model_versions"]
+    assert (version["run_id"], steps["publish"]["uri"]) == (
+        steps["update"]["run_id"],
+        "models:/films/1",
+    )
+    (run,) = site.runs(job)
+    assert (run["status"], run["test/rmse"]) == ("FINISHED", steps["test"]["figures"]["test_rmse"])
 
 
 def test_mlflow_down_for_the_whole_fit(site, undisturbed):

@@ -40,7 +40,8 @@ def test_completion(theirs):
     with pytest.raises(InputError, match="two columns"):
         model.predict(theirs(X.assign(more=1)))
     with pytest.raises(InputError, match="position 1 is missing"):
-        model.predict(theirs(pd.DataFrame({"user": ["001", None, "002"], "item": 1})))
+        missing = pd.DataFrame({"user": ["001", None, *["002"] * 4], "item": 1})
+        np.asarray(model.predict(theirs(missing)))
 
 
 def test_side_features_with_lists_of_tags_or_an_index():

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from boxnorm.cli.flags import Command, add_settings, checked, settings_from
+from boxnorm.cli.flags import Command, add_out, add_settings, checked, settings_from
 from boxnorm.cli.models import add_labels, model_command
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.output import show
@@ -19,10 +19,12 @@ def declare(command: Command) -> None:
         "--top", type=checked(whole(1)), default=5, metavar="N", help="The most reasons. [5]"
     )
     add_labels(parser)
+    add_out(parser)
     add_settings(parser, Layout, "reading files", only=["encoding"])
 
 
 def run_explain(args: Namespace, notes: Notes) -> None:
+    from boxnorm.cli.tables import also_write, check_out
     from boxnorm.fitting.persistence import load_fit
     from boxnorm.io.options import check_options
     from boxnorm.recommendation.labels import LabelFile, labelled
@@ -31,12 +33,14 @@ def run_explain(args: Namespace, notes: Notes) -> None:
 
     layout = settings_from(args, Layout)
     check_options(layout, ids=[args.labels])
+    check_out(args, args.model, args.labels)
     model = list_model_of(load_fit(args.model, lasting=True), None)
     terms = explanation(model.ranker(Request()), args.row, args.col)
     request = Request(1, exclude_rated=False, candidates=[args.col])
     tables = [*model.top_lists([args.row], request).tables(), terms]
     labels = args.labels and LabelFile(args.labels, layout.encoding)
-    (cell,), lines = (table.to_pylist() for table in labelled(tables, labels, model.ids[1]))
+    listed, terms = labelled(tables, labels, model.ids[1])
+    (cell,), lines = listed.to_pylist(), terms.to_pylist()
     others = [line for line in lines if line["because"] != cell["col"]]
     result = cell | {
         "in_history": len(others) < len(lines),
@@ -44,6 +48,7 @@ def run_explain(args: Namespace, notes: Notes) -> None:
         "total": sum(line["contribution"] for line in lines),
         "reasons": [line for line in others if line["contribution"] > 0][: args.top],
     }
+    also_write(args, terms.column_names, result["reasons"])
     show(args, result, describe_explanation(result))
 
 

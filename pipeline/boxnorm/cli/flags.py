@@ -2,6 +2,7 @@
 
 from argparse import (
     SUPPRESS,
+    Action,
     ArgumentParser,
     ArgumentTypeError,
     BooleanOptionalAction,
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from boxnorm.errors import InputError
 from boxnorm.settings import Settings
 from boxnorm.settings.fields import Kind, number, whole
+from boxnorm.settings.steps import PredictSettings, field_of
 from boxnorm.settings.unused import ignored
 
 if TYPE_CHECKING:
@@ -85,7 +87,11 @@ def add_recipe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "recipe", type=Path, metavar="RECIPE", help="A TOML file, like those in conf/."
     )
-    parser.add_argument("--data", metavar="DATA", help=f"In place of the recipe's source: {DATA}.")
+    parser.add_argument(
+        "--data",
+        metavar="DATA",
+        help=f"In place of the recipe's source, or of what it ingests or updates with: {DATA}.",
+    )
     parser.add_argument(
         "--repeats", type=checked(whole(1)), metavar="N", help="In place of the recipe's."
     )
@@ -106,16 +112,27 @@ def add_settings(
     return group
 
 
-def add_flags(group: Group, settings: type[Settings], *only: str) -> None:
-    """The flags of a few settings, which have their defaults if they are not given."""
+def add_flags(group: Group, settings: type[Settings], *only: str, **how: Any) -> None:
+    """The flags of a few settings, which have their defaults if they are not given. `how` goes to
+    argparse."""
     for field in settings.declared():
         if field.name in only:
-            add_flag(group, field, field.default)
+            add_flag(group, field, field.default, **how)
 
 
-def add_flag(group: Group, field: Field[Any], if_absent: object) -> None:
+def add_positional(parser: ArgumentParser, settings: type[Settings], name: str) -> Action:
+    own = field_of(settings, name).metadata
+    return parser.add_argument(name, metavar=own["flag"], help=own["doc"])
+
+
+def add_out(parser: ArgumentParser) -> None:
+    """For a command that prints a table. `cli.tables` writes it."""
+    add_flags(parser, PredictSettings, "out")
+
+
+def add_flag(group: Group, field: Field[Any], if_absent: object, **more: Any) -> None:
     default, doc = field.default, field.metadata["doc"]
-    how: dict[str, Any] = {"metavar": field.metadata["flag"]}
+    how: dict[str, Any] = {"metavar": field.metadata["flag"], **more}
     if isinstance(default, bool) or field.metadata["kind"].is_switch:
         how = {"action": "store_true" if default is False else BooleanOptionalAction}
     elif isinstance(default, tuple):
@@ -123,7 +140,7 @@ def add_flag(group: Group, field: Field[Any], if_absent: object) -> None:
     if default:
         doc = f"{doc} [{'on' if default is True else default}]"
     action: Any = group.add_argument(flag(field.name), default=if_absent, help=doc, **how)
-    if how.get("metavar") not in ("FILE", "MODEL"):  # for those the shell offers paths
+    if how.get("metavar") not in ("FILE", "MODEL", "FOLDER"):  # for those the shell offers paths
         action.completer = partial(offer, field.metadata["kind"].words)
 
 

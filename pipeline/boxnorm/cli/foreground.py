@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from functools import partial
+from typing import Any
 
 from boxnorm.cli.connections import client_for, tracking_from
 from boxnorm.cli.flags import job_arguments
@@ -21,8 +22,8 @@ def new_job(args: Namespace, recipe: Recipe, always_saves: bool = False) -> Job:
     """With `always_saves`, a model that is given no place goes into the job's folder."""
     folder, fresh = jobs_home(args.jobs) / new_id(), getattr(args, "fresh", False)
     fit, replaces = recipe.fit, None
-    if fit and fresh:
-        raise ignored("--fresh", "a single fit always starts again")
+    if fresh and recipe.kind != "sweep":
+        raise ignored("--fresh", "only a sweep goes on from an earlier one")
     if getattr(args, "overwrite", False) or (fit and fit.overwrite):
         if not (fit and fit.out):
             raise InputError("--overwrite (`overwrite`) goes with --out (`out`)")
@@ -34,11 +35,12 @@ def new_job(args: Namespace, recipe: Recipe, always_saves: bool = False) -> Job:
     return Job(folder, recipe, tracking_from(args), fresh, args.checkpoint_every, replaces)
 
 
-def run_here(job: Job, last: State | None, args: Namespace, notes: Notes) -> None:
+def run_here(job: Job, last: State | None, args: Namespace, notes: Notes) -> dict[str, Any]:
+    """Prints the result, and returns it."""
     attempt = Attempt(job, last)
     attempt.state.scheduler = None
     earlier = backlog(job.folder.parent) if job.tracking else []
-    if not job.recipe.fit:  # a sweep goes on from what MLflow has
+    if job.recipe.kind != "fit":  # a sweep goes on from what MLflow has, and an update links to it
         deliver(earlier)
     where = partial(client_for, args.workers, args.scheduler, args.worker_memory)
     try:
@@ -54,3 +56,4 @@ def run_here(job: Job, last: State | None, args: Namespace, notes: Notes) -> Non
     show(args, result, summary(result))
     if attempt.outbox and not attempt.outbox.waiting:
         deliver(earlier)
+    return result

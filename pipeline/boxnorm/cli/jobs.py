@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from boxnorm.cli.flags import (
     Command,
+    Group,
     Handler,
     add_cluster,
     add_flags,
     add_jobs_folder,
+    add_out,
     add_recipe,
     checked,
     job_arguments,
@@ -43,16 +45,10 @@ USES = {
 
 
 def declare(command: Command) -> None:
-    submit = command(
-        run_submit, "leave a recipe's fit or sweep to a cluster, and print the job's id"
-    )
+    summary = "leave a recipe's fit, sweep or steps to a cluster, and print the job's id"
+    submit = command(run_submit, summary)
     add_recipe(submit)
-    submit.add_argument(
-        "--scheduler",
-        metavar="ADDRESS",
-        default=os.environ.get("DASK_SCHEDULER_ADDRESS"),
-        help="The cluster (default: DASK_SCHEDULER_ADDRESS).",
-    )
+    add_here(add_cluster(submit, default="the cluster at DASK_SCHEDULER_ADDRESS"))
     submit.add_argument(
         "--out", metavar="MODEL", help="Make it a single fit, and save the model at this place."
     )
@@ -72,17 +68,14 @@ def declare(command: Command) -> None:
             )
         return parser
 
-    about_jobs(run_jobs, "list the jobs, and deliver any runs that wait for MLflow")
+    add_out(about_jobs(run_jobs, "list the jobs, and deliver any runs that wait for MLflow"))
     about_jobs(run_logs, "show a job's log and result").add_argument(
         "--follow", "-f", action="store_true", help="Until the job ends. Fails unless it finishes."
     )
     about_jobs(run_cancel, "stop a job, and keep its checkpoint")
     resume = about_jobs(run_resume, "go on with a job from its last checkpoint")
     add_flags(resume, SingleFitSettings, "overwrite")
-    where = add_cluster(resume, default="the cluster that it was submitted to, or else threads")
-    where.add_argument(
-        "--here", action="store_true", help="Drive it from this process, in the foreground."
-    )
+    add_here(add_cluster(resume, default="the cluster that it was submitted to, or else threads"))
 
     certificates = command(run_certificates, "make the keys for a cluster with mutual TLS")
     certificates.add_argument("folder", metavar="FOLDER", help="A new folder to put them in.")
@@ -98,6 +91,12 @@ def declare(command: Command) -> None:
     )
 
 
+def add_here(group: Group) -> None:
+    group.add_argument(
+        "--here", action="store_true", help="Drive it from this process, in the foreground."
+    )
+
+
 def job_ids(parsed_args: Namespace, **_: Any) -> list[str]:
     """What the shell completes a job with."""
     from boxnorm.experiments.jobs.folder import job_folders
@@ -108,14 +107,21 @@ def job_ids(parsed_args: Namespace, **_: Any) -> list[str]:
 
 def run_submit(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.connections import deliver_waiting
-    from boxnorm.cli.foreground import new_job
+    from boxnorm.cli.foreground import new_job, run_here
     from boxnorm.experiments.recipes import read_recipe
 
-    if not args.scheduler:
-        raise InputError("name the cluster with --scheduler or DASK_SCHEDULER_ADDRESS")
+    is_here = args.here or args.workers
+    scheduler = args.scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS")
+    if not (scheduler or is_here):
+        raise InputError(
+            "name the cluster with --scheduler or DASK_SCHEDULER_ADDRESS, or run it --here"
+        )
     recipe = read_recipe(args.recipe, args.data, args.repeats, args.out)
     job = new_job(args, recipe, always_saves=True)
-    hand_over(job, args.scheduler, args, is_new=True)
+    if is_here:
+        run_here(job, None, args, notes)
+        return
+    hand_over(job, str(scheduler), args, is_new=True)
     if job.tracking:
         deliver_waiting(args, patient=False)
 
@@ -137,17 +143,20 @@ def run_jobs(args: Namespace, notes: Notes) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     from boxnorm.cli.connections import homes_from
+    from boxnorm.cli.tables import also_write, check_out
     from boxnorm.experiments.jobs.folder import job_folders
     from boxnorm.experiments.tables import as_columns
     from boxnorm.io.headers import shortened
     from boxnorm.tracking.outbox import backlog, deliver
 
+    check_out(args)
     homes = homes_from(args)
     for home in homes:
         deliver(backlog(home), patient=True)
     folders = sorted((f for home in homes for f in job_folders(home)), key=lambda f: f.name)
     with ThreadPoolExecutor(16) as pool:
         jobs = [facts for facts in pool.map(described, folders) if facts]
+    also_write(args, SHOWN, jobs)
     rows = [list(SHOWN), *([job[name] for name in SHOWN] for job in jobs)]
     lines = as_columns(rows, left=len(SHOWN)).splitlines()
     if sys.stdout.isatty():
@@ -171,6 +180,8 @@ def described(folder: Path) -> dict[str, Any] | None:
         log.warning(error)
         return None
     result = state.result or {}
+    if "steps" in result:
+        result = result["steps"].get("test", {}).get("figures", {})
     errors = [
         f"{on} {metric.upper()} {result[key]:.4g}"
         for on in ("test", "validation")
@@ -180,7 +191,7 @@ def described(folder: Path) -> dict[str, Any] | None:
     last_line = state.log[-1].split(" ", 2)[2].partition("\n")[0] if state.log else ""
     return {
         "job": job.id,
-        "kind": "fit" if job.recipe.fit else "sweep",
+        "kind": job.recipe.kind,
         "problem": job.recipe.problem,
         "status": state.shown,
         "name": job.recipe.sweep.name,

@@ -1,7 +1,7 @@
 """What the commands print as their result."""
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from boxnorm.settings.recipe import RANKING
@@ -16,15 +16,22 @@ def show(args: Namespace, result: Mapping[str, Any], text: str) -> None:
     print(json.dumps(result, allow_nan=False) if args.json else text, flush=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def sizes(facts: Mapping[str, Any], n_features: int | None) -> str:
+    count, rows, cols = facts["n_observed"], facts["n_rows"], facts["n_cols"]
     if n_features:
-        return (
-            "{n_observed:,} examples of {n_rows:,} tasks".format(**facts)
-            + f", with {n_features:,} features"
-        )
+        tasks, features = counted(rows, "task"), counted(n_features, "feature")
+        return f"{counted(count, 'example')} of {tasks}, with {features}"
     if facts.get("implicit"):
-        return "{n_observed:,} events of {n_rows:,} rows and {n_cols:,} columns".format(**facts)
-    return "{n_observed:,} values of a {n_rows:,} x {n_cols:,} matrix".format(**facts)
+        return f"{counted(count, 'event')} of {counted(rows, 'row')} and {counted(cols, 'column')}"
+    return f"{counted(count, 'value')} of a {rows:,} x {cols:,} matrix"
+
+
+def describe_written(result: Mapping[str, Any]) -> str:
+    return f"{result['out']}: {counted(result['n_lines'], 'line')}"
 
 
 def aligned(lines: Mapping[str, str | None]) -> str:
@@ -37,10 +44,56 @@ def summary(result: dict[str, Any]) -> str:
     from boxnorm.experiments.results import Study
     from boxnorm.experiments.tables import as_text
 
+    if "steps" in result:
+        return describe_steps(result)
     if "lines" not in result:
         return describe_fit(result)
     advice = "\n\nNext: `boxnorm report` or `boxnorm ui`" if result["run_id"] else ""
     return as_text(Study.restored(result)) + advice
+
+
+def describe_steps(result: dict[str, Any]) -> str:
+    describers: dict[str, Callable[[dict[str, Any]], str]] = {
+        "ingest": lambda own: f"{own['store']}: {sizes(own, own['n_features'])}",
+        "fit": describe_fit,
+        "update": describe_update,
+        "test": describe_test,
+        "publish": lambda own: own["uri"],
+    }
+    blocks = [
+        f"[{name}]\n" + describers.get(name, describe_written)(own)
+        for name, own in result["steps"].items()
+        if "skipped" not in own
+    ]
+    return "\n\n".join(blocks)
+
+
+def describe_update(result: dict[str, Any]) -> str:
+    def new_ids(prefix: str) -> str:
+        rows, cols = (result.get(f"{prefix}_{side}", 0) for side in ("rows", "cols"))
+        return f"{counted(rows, 'new row')} and {counted(cols, 'new column')}"
+
+    if not result["n_added"]:
+        added = f"side features alone, which bring {new_ids('n_described')}"
+    elif result.get("implicit"):
+        added = f"{counted(result['n_added'], 'event')}, with {new_ids('n_new')}"
+    else:
+        values = counted(result["n_added"], "value")
+        added = f"{values}, replacing {result['n_replaced']:,}, with {new_ids('n_new')}"
+    if result["n_added"] and (result.get("n_described_rows") or result.get("n_described_cols")):
+        added += f"; the side features bring another {new_ids('n_described')}"
+    return f"added {added}\n{describe_fit(result)}"
+
+
+def describe_test(result: dict[str, Any]) -> str:
+    lines: dict[str, str | None] = {"test": counted(result["figures"]["n_test"], "cell")}
+    for name, own in (("model", result["figures"]), ("baseline", result["baseline"] or {})):
+        lists = ranking_figures(own, "test_") if "top" in own else ""
+        errors = listing(own, "RMSE", "MAE", "NMAE", "relative_error", prefix="test_")
+        lines[name] = "; ".join(filter(None, [errors, lists]))
+    if "top" in result["figures"]:
+        lines["most popular"] = ranking_figures(result["figures"], "test_popularity_")
+    return aligned(lines)
 
 
 def ranking_figures(scores: Mapping[str, Any], prefix: str = "", top: int | None = None) -> str:
@@ -78,11 +131,11 @@ def describe_fit(result: dict[str, Any]) -> str:
 
 
 def click_lines(result: dict[str, Any]) -> dict[str, str | None]:
-    counts = {"n_repeats": "repeats", "n_returns": "returns"}
-    events = [f"{result[key]:,} {name}" for key, name in counts.items() if result.get(key)]
+    counts = {"n_repeats": "repeat", "n_returns": "return"}
+    events = [counted(result[key], name) for key, name in counts.items() if result.get(key)]
     data = sizes(result, None)
     if events:
-        data += f"; {result['n_cells']:,} cells, after {' and '.join(events)}"
+        data += f"; {counted(result['n_cells'], 'cell')}, after {' and '.join(events)}"
     shape = listing(result, "lam", "k", "a", "gamma", "rank", "neighbors")
     weights = listing(result, "row_weighting", "col_weighting", "popularity", "count_power")
     if result["col_feature_strength"]:
@@ -91,7 +144,9 @@ def click_lines(result: dict[str, Any]) -> dict[str, str | None]:
         weights += f", half-life {half_life:.4g}"
         if half_life >= HOUR:
             weights += f" ({half_life / (24 * HOUR):.3g} days, if times are dates)"
-    tested = result.get("n_test") and "{n_test:,} cells of {n_test_rows:,} rows".format(**result)
+    tested = result.get("n_test") and (
+        f"{counted(result['n_test'], 'cell')} of {counted(result['n_test_rows'], 'row')}"
+    )
     return {
         "data": data,
         "model": f"{result['norm']} norm, {shape}",
@@ -116,8 +171,8 @@ def describe_objective(result: dict[str, Any]) -> str:
 
 
 def describe_validation(result: dict[str, Any], metric: str) -> str | None:
-    value = listing(result, metric, prefix="validation_")
-    return f"{value}, after {result['trials']} trials" if result.get("trials") else None
+    value, trials = listing(result, metric, prefix="validation_"), result.get("trials")
+    return f"{value}, after {counted(trials, 'trial')}" if trials else None
 
 
 def describe_holdout(result: dict[str, Any]) -> str | None:
@@ -156,5 +211,5 @@ def value_lines(result: dict[str, Any]) -> dict[str, str | None]:
         "features": f"RMSE {', '.join(new_ids)}, by leaving out whole ids" if new_ids else None,
         "holdout": describe_holdout(result),
         "test": result.get("n_test")
-        and f"{tested}, on {result['n_test']:,} values{unknown_note(result)}",
+        and f"{tested}, on {counted(result['n_test'], 'value')}{unknown_note(result)}",
     }

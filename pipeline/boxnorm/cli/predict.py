@@ -1,70 +1,70 @@
 """The commands `predict` and `coefficients`."""
 
-import logging
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from boxnorm.cli.flags import Command, add_settings, checked, settings_from
+from boxnorm.cli.flags import (
+    Command,
+    add_cluster,
+    add_flags,
+    add_out,
+    add_positional,
+    add_settings,
+    checked,
+    names,
+    settings_from,
+)
 from boxnorm.cli.models import model_command
-from boxnorm.cli.notes import Notes
+from boxnorm.cli.notes import Notes, status
+from boxnorm.cli.output import describe_written, show
 from boxnorm.errors import InputError
-from boxnorm.settings import AUTO, Layout
+from boxnorm.settings import AUTO
 from boxnorm.settings.fields import one_of, whole
+from boxnorm.settings.steps import PredictSettings
 
-log = logging.getLogger("boxnorm")
+if TYPE_CHECKING:
+    from boxnorm.experiments.steps.scoring import Scoring
 
 
 def declare(command: Command) -> None:
-    summary = "predict pairs of ids, or a task's examples, as CSV on stdout"
+    summary = "predict pairs of ids, or a task's examples, as CSV on stdout or in a file"
     predict_flags(model_command(command, run_predict, summary))
-    summary = "list each task's coefficients, as CSV on stdout"
+    summary = "list each task's coefficients, as CSV on stdout or in a file"
     coefficients_flags(model_command(command, run_coefficients, summary))
 
 
 def predict_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "pairs",
-        metavar="PAIRS",
-        help="A row id and a column id on each line; or a table with the task and its features.",
-    )
-    reading = add_settings(
-        parser, Layout, "reading files", only=("row_column", "col_column", "decimal", "encoding")
-    )
-    reading.add_argument(
-        "--task",
-        dest="task_column",
-        metavar="COLUMN",
-        help="The column of task labels, if not the one that the model was fitted with.",
-    )
-    parser.add_argument(
-        "--every-task",
-        action="store_true",
-        help="The table has features alone: predict each of its lines for every task.",
-    )
+    add_positional(parser, PredictSettings, "pairs")
+    reading = {*PredictSettings.reading, "task"}
+    add_flags(parser, PredictSettings, *names(PredictSettings) - {"model", "pairs", *reading})
+    add_cluster(parser).description = "Workers need --out, and write that file themselves."
+    add_settings(parser, PredictSettings, "reading files", only=reading)
 
 
 def run_predict(args: Namespace, notes: Notes) -> None:
-    import pyarrow as pa
+    from boxnorm.experiments.steps.scoring import Predictions
 
+    answer(args, notes, lambda: Predictions(settings_from(args, PredictSettings)))
+
+
+def answer(args: Namespace, notes: Notes, prepare: Callable[[], "Scoring"]) -> None:
+    """Print the table, or write it here or on the workers."""
+    from boxnorm.cli.connections import client_for
     from boxnorm.cli.tables import print_tables
-    from boxnorm.fitting.persistence import load_fit
-    from boxnorm.fitting.registry import predictor_for
-    from boxnorm.fitting.serving import Query
 
-    fit = load_fit(args.model)
-    if not (predictor := predictor_for(fit.model.problem)):
-        raise InputError(
-            f"{args.model} is a model of the kind {fit.model.problem!r}; load it in Python"
-        )
-    layout = settings_from(args, Layout)
-    query = Query(args.model, args.pairs, layout, args.task_column, args.every_task)
-    columns, unknown = predictor.predict_file(fit.model, query)
-    table = pa.table(columns)
-    if unknown:
-        log.warning(
-            f"{unknown:,} of {len(table):,} lines have an id that the model does not know; "
-            "they get the mean, plus what is known"
-        )
-    print_tables(args, notes, [table], {"n_unknown": unknown})
+    if (args.workers or args.scheduler) and not args.out:
+        raise InputError("workers write a file; name it with --out, such as --out scores.parquet")
+    scoring = prepare()
+    if not args.out:
+        print_tables(args, notes, *scoring.tables())
+        return
+    with (
+        status("scoring", notes) as progress,
+        client_for(args.workers, args.scheduler, args.worker_memory) as client,
+    ):
+        result = scoring.write(client, progress.say)
+    show(args, result, describe_written(result))
 
 
 def coefficients_flags(parser: ArgumentParser) -> None:
@@ -76,10 +76,12 @@ def coefficients_flags(parser: ArgumentParser) -> None:
         metavar="N",
         help="Add each task's cluster, of N or of as many as fit best.",
     )
+    add_out(parser)
 
 
 def run_coefficients(args: Namespace, notes: Notes) -> None:
-    from boxnorm.cli.tables import print_tables
+    from boxnorm.cli.tables import check_out, print_tables
     from boxnorm.multitask.serving import coefficient_table
 
+    check_out(args, args.model)
     print_tables(args, notes, [coefficient_table(args.model, args.clusters)], {})

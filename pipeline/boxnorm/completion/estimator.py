@@ -12,6 +12,7 @@ from boxnorm.completion.model.factored import FactoredModel
 from boxnorm.completion.update import CompletionUpdate
 from boxnorm.data.cells import Floats, id_columns
 from boxnorm.fitting.driver import fit_model
+from boxnorm.fitting.estimator import is_dask_frame
 from boxnorm.fitting.problem import Inputs
 from boxnorm.io.side_features import tables_of
 from boxnorm.recommendation.list_methods import ListEstimator
@@ -99,11 +100,13 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
             CompletionUpdate(self._fit, self.values(), more, tables).run, is_update=True
         )
 
-    def predict(self, X: Any) -> Floats:
-        """A prediction for each pair of ids.
+    def predict(self, X: Any) -> Any:
+        """A prediction for each pair of ids: an array or, for a Dask frame, a lazy Series.
 
         An unknown id gets the mean plus the other id's offset. `count_unknown` counts those.
         """
+        if is_dask_frame(X):
+            return self._lazily(X, MatrixCompletion._predictions)
         return self._predict(X)[0]
 
     def complete(self) -> Any:
@@ -132,6 +135,9 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
     def _predict(self, X: Any) -> tuple[Floats, int]:
         model = self._model()
         return model.predict(*id_columns(X, model.id_names), self.n_jobs)
+
+    def _predictions(self, X: pd.DataFrame) -> dict[str, Floats]:
+        return {"prediction": self._predict(X)[0]}
 
     @property
     def _id_names(self) -> tuple[str | None, str | None]:

@@ -1,17 +1,22 @@
 """A saved completion model at work, for the commands and for a server."""
 
 import logging
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from boxnorm.completion.lists import RatingLists
 from boxnorm.completion.model.factored import FactoredModel
 from boxnorm.data.cells import Floats
+from boxnorm.data.ids import IdMap, as_counts
 from boxnorm.errors import InputError, StorageError
 from boxnorm.fitting.serving import Answers, Query, Spellings
 from boxnorm.io.model_inputs import read_pairs_like
 from boxnorm.io.options import check_options
+from boxnorm.io.pair_parts import Pairs, PairSource, pair_parts
 from boxnorm.recommendation.queries import keys_of
 from boxnorm.recommendation.serving import ListPredictor
 
@@ -61,9 +66,38 @@ class CompletionPredictor(ListPredictor[FactoredModel]):
 
     @staticmethod
     def predict_file(model: FactoredModel, query: Query) -> Answers:
-        if query.task_column or query.every_task:
-            raise InputError(f"{query.model} has no tasks; leave out --task and --every-task")
-        check_options(query.layout, pairs=[query.file])
-        rows, cols = read_pairs_like(query.file, query.layout, model.id_names)
-        predictions, unknown = model.predict(rows, cols, n_jobs=-1)
-        return {"row": rows, "col": cols, "prediction": predictions}, unknown
+        check_query(query)
+        pairs = read_pairs_like(query.file, query.layout, model.id_names)
+        return answers(model, query, pairs, n_jobs=-1)
+
+    @classmethod
+    def file_parts(
+        cls, model: FactoredModel, query: Query, slots: int
+    ) -> Sequence[Callable[[FactoredModel], Answers]]:
+        check_query(query)
+        parts = pair_parts(query.file, query.layout, model.id_names, slots)
+        return [partial(answers_to_part, query, part) for part in parts]
+
+
+def check_query(query: Query) -> None:
+    if query.task_column or query.every_task:
+        raise InputError(f"{query.model} has no tasks; leave out --task and --every-task")
+    check_options(query.layout, pairs=[query.file])
+
+
+def answers_to_part(query: Query, part: PairSource, model: FactoredModel) -> Answers:
+    return answers(model, query, part.load(), n_jobs=1)
+
+
+def answers(model: FactoredModel, query: Query, pairs: Pairs, n_jobs: int) -> Answers:
+    """All the columns of `boxnorm predict`, for a whole file or for a part of one."""
+    rows, cols = map(in_type_of, (model.rows.ids, model.cols.ids), pairs)
+    predictions, unknown = model.predict(rows, cols, n_jobs)
+    return {"row": rows, "col": cols, "prediction": predictions}, unknown
+
+
+def in_type_of(side: IdMap, ids: pa.ChunkedArray) -> pa.Array:
+    """Whole numbers if that side's ids and these all are, and else text."""
+    joined = ids.combine_chunks()
+    numbers = as_counts(joined) if len(ids) and pa.types.is_integer(side.plain.type) else None
+    return joined.cast(pa.string()) if numbers is None else pa.array(numbers)

@@ -1,14 +1,14 @@
 """Reading a TOML recipe. All of it is checked before any work starts."""
 
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from boxnorm.errors import InputError
 from boxnorm.experiments.reading import choose_problem
+from boxnorm.experiments.steps.reading import NEW_DATA, TomlTable, inside, read_steps
 from boxnorm.fitting.registry import entry_for
 from boxnorm.io.sources import is_published, listed, outermost
 from boxnorm.norms import NORMS
@@ -31,13 +31,12 @@ from boxnorm.settings.recipe import (
 )
 from boxnorm.settings.shared import UNSET, USUAL_NORMS
 from boxnorm.settings.splits import BY_TIME
+from boxnorm.settings.steps import STEPS, IngestSettings, StepSettings, UpdateSettings
 from boxnorm.settings.toml_text import rebuilt
 from boxnorm.settings.unused import ignored, refuse_unused, unused_settings
 from boxnorm.storage.filesystem import is_there, located
 
-TomlTable = dict[str, Any]
-
-TABLES = ("data", "simulation", "split", "fit", "settings", "models")
+TABLES = ("data", "simulation", "split", "fit", "settings", "models", *STEPS)
 GROUPS: dict[str, type[Settings]] = {
     "sweep": SweepSettings,
     "data": Data,
@@ -45,6 +44,7 @@ GROUPS: dict[str, type[Settings]] = {
     "split": Split,
     "fit": SingleFitSettings,
 }
+ORDER = ["ingest", "fit", *list(STEPS)[1:]]
 DATA_KINDS = {"completion": "completion", "recommendation": "clicks", "multitask": "multitask data"}
 RATINGS_TOP = 10  # the length of the lists that judge a sweep of ratings, unless it is given
 RUN_BY_THE_SWEEP = {"random_state": "set `seed` at the top", "n_jobs": "pass --n-jobs to the sweep"}
@@ -59,7 +59,8 @@ class ModelSpec:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A sweep of the `models` or, with `fit`, one fit of the only one.
+    """A sweep of the `models` or, with `fit`, one fit of the only one; or `steps`, of which such
+    a fit may be one. Steps have their paths in full.
 
     `text` is TOML that is safe to record: it has the file's values, and none of its comments.
     """
@@ -71,17 +72,39 @@ class Recipe:
     simulation: Simulation | None = None
     fit: SingleFitSettings | None = None
     text: str | None = None
+    steps: dict[str, StepSettings] = field(default_factory=dict)
 
     @property
-    def problem(self) -> str:
-        return self.models[0].settings.problem
+    def kind(self) -> str:
+        return "steps" if self.steps else "fit" if self.fit else "sweep"
+
+    @property
+    def problem(self) -> str | None:
+        """None if it has no fit."""
+        return self.models[0].settings.problem if self.models else None
+
+    @property
+    def step_names(self) -> list[str]:
+        """In order. A fit comes after the ingest."""
+        return sorted([*self.steps, *["fit"] * bool(self.fit)], key=ORDER.index)
 
     def places(self) -> list[str]:
-        """What it reads, apart from named data sets."""
+        """What its fits read, apart from named data sets."""
         data = self.data
         named = [data.row_features, data.col_features, self.fit and self.fit.test]
         named = [*map(str, listed(data.source)), *named] if data.source else named
         return [place for place in named if place and not is_published(place)]
+
+    def inputs_of(self, name: str) -> list[str]:
+        if not (step := self.steps.get(name)):
+            return self.places()
+        return [place for place in step.places(step.inputs) if not is_published(place)]
+
+    def outputs_of(self, name: str) -> list[str]:
+        if not (step := self.steps.get(name)):
+            return [self.fit.out] if self.fit and self.fit.out else []
+        in_place = [step.model] if isinstance(step, UpdateSettings) else []
+        return step.places(step.outputs) or in_place
 
     def split_by(self, model: ModelSpec, has_times: bool = False) -> str:
         """How the model's validation is split and, in a single fit, its holdout.
@@ -109,7 +132,8 @@ class Recipe:
         full = anchored(self, Path.cwd())
         groups = {name: group.values() for name in GROUPS if (group := getattr(full, name))}
         models = [[m.label, m.settings.recorded(), m.published] for m in self.models]
-        return groups | {"problem": self.problem, "models": models, "text": self.text}
+        stored = groups | {"problem": self.problem, "models": models, "text": self.text}
+        return stored | {"steps": {name: step.values() for name, step in self.steps.items()}}
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Recipe":
@@ -118,7 +142,8 @@ class Recipe:
             ModelSpec(label, PROBLEMS[stored["problem"]].parse(own), figure)
             for label, own, figure in stored["models"]
         ]
-        return cls(models=models, text=stored["text"], **groups)
+        steps = {name: STEPS[name].parse(own) for name, own in stored.get("steps", {}).items()}
+        return cls(models=models, text=stored["text"], steps=steps, **groups)
 
 
 def read_recipe(
@@ -152,6 +177,14 @@ def parse(
         with inside(f"[{name}]"):
             groups[name] = GROUPS[name].parse(tables.get(name, {}))
     recipe = anchored(Recipe(models=[], text=rebuilt(text), **groups), path.parent)
+    if tables.keys() & STEPS.keys():
+        recipe = with_steps(recipe, tables, path.parent, source, out)
+        source = out = None
+        if not recipe.fit:
+            given = [*document, *(f"[{name}]" for name in tables if name not in STEPS)]
+            if idle := sorted({*given, *["repeats"] * bool(repeats)} - {"name"}):
+                raise ignored(idle[0], "the recipe has steps, and no [fit] among them")
+            return recipe
     data, simulation = recipe.data, recipe.simulation
     data.source = source or data.source
     if bool(data.source) == bool(simulation):
@@ -169,8 +202,10 @@ def parse(
     else:
         splits = [t.get("split_by") for t in (shared, *own.values()) if isinstance(t, dict)]
         timed = any(by in BY_TIME for by in (recipe.split.by, *splits))
-        is_visible = all(is_there(outermost(place)) for place in listed(data.source))
-        kind, data = choose_problem(data, timed, may_look=is_visible)
+        raw = before_ingest(data, recipe.steps.get("ingest"))
+        is_visible = all(is_there(outermost(place)) for place in listed(raw.source))
+        kind, raw = choose_problem(raw, timed, may_look=is_visible)
+        data = replace(data, implicit=raw.implicit)
     if kind is ClickSettings and "error" not in document:
         sweep.error = "ndcg"
     check_error(sweep.error, kind)
@@ -201,6 +236,50 @@ def parse(
         recipe.fit.out = out or recipe.fit.out
         models[0].settings.random_state = sweep.seed
     return recipe
+
+
+def with_steps(
+    recipe: Recipe, tables: dict[str, TomlTable], folder: Path, source: str | None, out: str | None
+) -> Recipe:
+    """With its steps, and with the paths of any fit in full, as theirs are. `source` replaces the
+    new data, and `out` the fit's."""
+
+    def full(place: Any, start: Path = folder) -> Any:
+        if isinstance(place, list):
+            return [full(one, start) for one in place]
+        if not (place and isinstance(place, str)):
+            return place  # which the settings refuse
+        return one if is_published(one := in_folder(place, start)) else str(located(one))
+
+    fit, data = recipe.fit, recipe.data
+    if out and "fit" not in tables:
+        raise ignored("--out", "the recipe has steps, and no [fit] among them")
+    if source and (first := next((name for name in NEW_DATA if name in tables), None)):
+        tables[first][NEW_DATA[first]] = full(source, Path())
+    elif source and not fit:
+        raise ignored("--data", "the recipe has no [ingest], [fit] or [update]")
+    else:
+        data.source = source or data.source
+    fitted = full(out or fit.out, Path()) if fit else None
+    steps = read_steps(tables, full, fitted, has_fit=bool(fit))
+    if fit:
+        ingest, update = steps.get("ingest"), steps.get("update")
+        fit.out = fitted or (update.model if isinstance(update, UpdateSettings) else None)
+        if not fit.out:
+            raise InputError("[fit]: `out` is missing, and a fit among steps needs it")
+        if "test" in steps and (fit.test or fit.holdout):
+            raise ignored(f"[fit]: {'test' if fit.test else 'holdout'}", "[test] tests the fit")
+        new = (ingest and ingest.values()["store"]) or (update and update.values()["file"])
+        data.source = full(data.source, Path()) or new
+    return replace(recipe, steps=steps)
+
+
+def before_ingest(data: Data, ingest: StepSettings | None) -> Data:
+    """The files that the data will be ingested from, if they are yet to be; and else the data."""
+    if not (isinstance(ingest, IngestSettings) and ingest.store == data.source):
+        return data
+    raw = Data(**ingest.layout.values(), source=ingest.files, row_features=data.row_features)
+    return raw if data.implicit is None else replace(raw, implicit=data.implicit)
 
 
 def check_error(error: str, kind: type[FitSettings]) -> None:
@@ -239,18 +318,20 @@ def refuse_foreign(
 def anchored(recipe: Recipe, folder: Path) -> Recipe:
     """With its paths taken from this folder."""
 
-    def full(place: Any) -> Any:
-        if isinstance(place, list):
-            return list(map(full, place))
-        if not place or (is_published(place) and not (folder / place).exists()):
-            return place
-        return str(located(place) if "://" in place else folder / Path(place).expanduser())
-
     def within(group: Any, *names: str) -> Any:
-        return group and replace(group, **{name: full(getattr(group, name)) for name in names})
+        full = {name: in_folder(getattr(group, name), folder) for name in names if group}
+        return group and replace(group, **full)
 
     data = within(recipe.data, "source", "row_features", "col_features")
     return replace(recipe, data=data, fit=within(recipe.fit, "test", "out"))
+
+
+def in_folder(place: Any, folder: Path) -> Any:
+    if isinstance(place, list):
+        return [in_folder(one, folder) for one in place]
+    if not place or (is_published(place) and not (folder / place).exists()):
+        return place
+    return str(located(place) if "://" in place else folder / Path(place).expanduser())
 
 
 def read_models(
@@ -304,14 +385,6 @@ def checked(kind: type[FitSettings], table: TomlTable) -> FitSettings:
         if name in table:
             raise InputError(f"{name} is the sweep's to set; {advice}")
     return kind.parse(table)
-
-
-@contextmanager
-def inside(place: str) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{place}: {error}") from None
 
 
 def as_table(name: str, value: Any) -> TomlTable:

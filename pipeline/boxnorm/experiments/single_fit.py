@@ -2,10 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
@@ -25,14 +25,13 @@ from boxnorm.io.sources import listed, read_sources
 from boxnorm.search.trials import Trial
 from boxnorm.settings.recipe import Data
 from boxnorm.solver import Round
-from boxnorm.storage.archive import Archive, check_replaceable
+from boxnorm.storage.archive import check_replaceable
 from boxnorm.storage.filesystem import located
-from boxnorm.tracking.runs import Recorder
-
-if TYPE_CHECKING:
-    from boxnorm.execution.dask.connect import Client
+from boxnorm.tracking.runs import Recorder, Run
 
 log = logging.getLogger("boxnorm")
+
+Check = Callable[[Fit[Any]], None]
 
 
 class SingleFit:
@@ -62,37 +61,50 @@ class SingleFit:
     def run(
         self,
         attempt: Attempt,
-        checkpoint: Archive | None,
-        client: "Client | None",
+        connect: Connect,
         listeners: Sequence[Listener],
+        run: Run | None = None,
+        check: Check | None = None,
     ) -> dict[str, Any]:
+        """As one of several steps, it has a `run` of its own. `check` is as for a `Saver`."""
+        checkpoint, run = attempt.resume(self.fingerprint), run or attempt.run
         model = self.recipe.models[0]
         split_by = self.recipe.split_by(model, self.inputs.data.has_times)
-        settings = replace(model.settings, client=client, split_by=split_by)
+        settings = replace(model.settings, client=connect(), split_by=split_by)
         choice_type = entry_for(settings.problem).choice
         if self.recipe.text:
-            attempt.run.files["recipe.toml"] = self.recipe.text
+            run.files["recipe.toml"] = self.recipe.text
         if self.out:
-            attempt.run.tags["saved"] = str(located(self.out))
+            run.tags["saved"] = str(located(self.out))
         progress = read_progress(checkpoint, choice_type) if checkpoint else None
-        saver = Saver(self.out, self.replaces)
         own = (
-            Checkpointer(attempt, progress or Progress(0)),
-            saver,
-            Recorder(attempt.run, attempt.post),
+            Checkpointer(attempt, progress),
+            Saver(self.out, self.replaces, run, check=check),
+            Recorder(run, attempt.post),
         )
         fit = fit_model(settings, self.inputs, [*listeners, *own], progress)
         return fit.summary() | {"run_id": None, "model": self.out}
 
 
+@dataclass
 class Saver(Listener):
-    """Put it before a `Recorder`, so that a run counts as finished only once its model is saved."""
+    """Put it before a `Recorder`, so that a run counts as finished only once its model is saved.
 
-    def __init__(self, out: str | None, replaces: str | None, earlier: Fit | None = None) -> None:
-        """`replaces` is as for `save_fit`. An update names the `earlier` fit."""
-        self.out, self.replaces, self.earlier = out, replaces, earlier
+    `replaces` is as for `save_fit`. The model keeps the key of its `run`. An update names the
+    `earlier` fit. `check` raises if the model is not to be saved.
+    """
 
-    def on_finish(self, fit: Fit) -> None:
+    out: str | None
+    replaces: str | None
+    run: Run | None = None
+    earlier: Fit[Any] | None = None
+    check: Check | None = None
+
+    def on_finish(self, fit: Fit[Any]) -> None:
+        if self.check:
+            self.check(fit)
+        if self.run:
+            fit.facts["lineage"] = [self.run.key]
         if self.earlier:
             fit = fit.as_update_of(self.earlier)
         if self.out:
@@ -101,11 +113,11 @@ class Saver(Listener):
             log.warning(shortfall)
 
 
-class Checkpointer(Listener):
-    """Keeps a fit's log and checkpoints. An `earlier` attempt's records are logged already."""
+class JobLog(Listener):
+    """Puts a fit's records in the job's log. Those of an `earlier` attempt are there already."""
 
-    def __init__(self, attempt: Attempt, earlier: Progress) -> None:
-        self.attempt, self.earlier = attempt, earlier
+    def __init__(self, attempt: Attempt, earlier: Progress | None = None) -> None:
+        self.attempt, self.earlier = attempt, earlier or Progress(0)
 
     def on_trial(self, trial: Trial) -> None:
         if trial not in self.earlier.trials:
@@ -114,6 +126,10 @@ class Checkpointer(Listener):
     def on_round(self, record: Round) -> None:
         if record not in self.earlier.rounds:
             self.attempt.say(str(record))
+
+
+class Checkpointer(JobLog):
+    """Keeps a fit's log and checkpoints."""
 
     def on_progress(self, progress: Progress) -> None:
         self.attempt.offer(partial(write_progress, progress))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
@@ -30,12 +30,9 @@ from boxnorm.fitting.listeners import Listener
 from boxnorm.io.options import check_options
 from boxnorm.io.sources import in_memory, listed
 from boxnorm.settings import AUTO
-from boxnorm.storage.archive import Archive, ArchiveWriter
+from boxnorm.storage.archive import ArchiveWriter
 from boxnorm.tracking.runs import Run
 from boxnorm.tracking.tracker import Tracker
-
-if TYPE_CHECKING:
-    from boxnorm.execution.dask.connect import Client
 
 LOOKING_BACK = 20  # seconds that a server is given to find an earlier sweep
 DRAWING = 60  # and to take the plots
@@ -81,12 +78,9 @@ class Sweep:
         return self._fingerprint
 
     def run(
-        self,
-        attempt: Attempt,
-        checkpoint: Archive | None,
-        client: "Client | None",
-        listeners: Sequence[Listener],
+        self, attempt: Attempt, connect: Connect, listeners: Sequence[Listener]
     ) -> dict[str, Any]:
+        checkpoint, client = attempt.resume(self.fingerprint), connect()
         parent, outbox = self._described(attempt.run), attempt.outbox
         own = [Run(**stored) for stored in checkpoint.facts["paths"]] if checkpoint else []
         looking = partial(self._earlier, parent, is_settled=attempt.job.fresh or bool(own))

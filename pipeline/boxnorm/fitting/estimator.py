@@ -3,8 +3,9 @@
 import os
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
+from functools import partial
 from typing import Any, Generic, Self
 from uuid import uuid4
 
@@ -16,13 +17,18 @@ from sklearn.utils.validation import check_is_fitted
 from boxnorm.data.cells import Floats
 from boxnorm.errors import ConvergenceWarning, InputError
 from boxnorm.execution import open_executor
+from boxnorm.execution.dask.kept import kept
 from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.outliers import far_out
 from boxnorm.fitting.persistence import save_fit
 from boxnorm.fitting.result import Fit, M
+from boxnorm.fitting.saved import SavedModel
 
-# Each is asked, with the estimator's name, for a listener to every fit. `autolog` puts one here.
-observers: dict[str, Callable[[str], Listener]] = {}
+# Each is asked for a listener to every fit, with the estimator's name and the fit that is updated,
+# if any. `autolog` puts one here.
+observers: dict[str, Callable[[str, Fit[Any] | None], Listener]] = {}
+
+SENT_UP_TO = 2_000_000  # numbers in a model and its cells. Workers open a larger one by its path.
 
 
 class Estimator(BaseEstimator, Generic[M]):
@@ -74,12 +80,21 @@ class Estimator(BaseEstimator, Generic[M]):
         """The model's own fitted attributes, without their final underscores."""
 
     def _run(self, work: Callable[[list[Listener]], Fit[M]], is_update: bool = False) -> Self:
-        fit = work([observe(type(self).__name__) for observe in observers.values()])
-        if is_update:
-            fit = fit.as_update_of(self._fit)
+        earlier = self._fit if is_update else None
+        fit = work([observe(type(self).__name__, earlier) for observe in observers.values()])
+        if earlier:
+            fit = fit.as_update_of(earlier)
         if shortfall := fit.shortfall():
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=3)
         return self._adopt(fit)
+
+    def _lazily(self, X: Any, method: Callable[[Self, pd.DataFrame], Mapping[str, Any]]) -> Any:
+        """For a Dask frame: the columns that `method` gives for each partition, as a lazy frame
+        with the index of X, or as a lazy Series if there is just one."""
+        from boxnorm.execution.dask.frames import map_partitions  # Dask is slow to import
+
+        check_is_fitted(self)
+        return map_partitions("predict", partial(answer, method), X, ForWorkers(self))
 
     def _adopt(self, fit: Fit[M]) -> Self:
         for name in [
@@ -96,6 +111,38 @@ class Estimator(BaseEstimator, Generic[M]):
         for name, value in (fitted | self._attributes()).items():
             setattr(self, f"{name}_", value)
         return self
+
+
+class ForWorkers:
+    """An estimator as it is now. A large one that is saved travels as its path."""
+
+    def __init__(self, estimator: Estimator[Any]) -> None:
+        fit, facts = estimator._fit, estimator._fit.facts
+        size = (facts["n_rows"] + facts["n_cols"]) * fit.model.rank + facts["n_observed"]
+        saved = SavedModel.of(fit) if size > SENT_UP_TO else None
+        self.saved = saved if saved and saved.is_there else None
+        self.own: Estimator[Any] | None = copy(estimator).set_params(n_jobs=1)
+        self.kind = type(estimator)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | ({"own": None} if self.saved else {})
+
+    def open(self) -> Estimator[Any]:
+        if self.own is not None:
+            return self.own
+        assert self.saved
+        fit = self.saved.open()
+        return kept((self.saved, "estimator"), lambda: self.kind().set_params(n_jobs=1)._adopt(fit))
+
+
+def answer(
+    method: Callable[[Any, pd.DataFrame], Mapping[str, Any]], X: pd.DataFrame, model: ForWorkers
+) -> pd.Series | pd.DataFrame:
+    return pd.DataFrame(method(model.open(), X), X.index).squeeze("columns")
+
+
+def is_dask_frame(X: object) -> bool:
+    return hasattr(X, "__dask_graph__") and hasattr(X, "map_partitions")
 
 
 def checked_weights(weights: Any, count: int) -> Floats | None:

@@ -50,6 +50,7 @@ class Summary(TestErrors, TestRanking, total=False):
     n_new_rows: int
     n_new_cols: int
     n_chosen_on: int
+    lineage: list[str]  # see `Fit.lineage`; it is stored, and not reported
 
 
 def usual_range(facts: Summary) -> tuple[float, float] | None:
@@ -104,7 +105,7 @@ class Fit(Generic[M]):
 
     `cells` opens the training cells.
     `seals` has, for each place that this fit or one that it updates was loaded from or saved to,
-    the seal of the model that was then there.
+    the seal of the model that was then there. `earlier_seals` are those of the fits it updates.
     """
 
     model: M
@@ -116,12 +117,29 @@ class Fit(Generic[M]):
     rounds: list[Round] = field(default_factory=list)
     seals: dict[str, str] = field(default_factory=dict)
     is_update: bool = False
+    earlier_seals: frozenset[str] = frozenset()
+
+    @property
+    def lineage(self) -> list[str]:
+        """The keys of the runs that have made this model: its fit's, and then each update's.
+
+        The last is empty if that update had no run.
+        """
+        return self.facts.get("lineage", [])
 
     def as_update_of(self, earlier: "Fit[M]") -> Self:
-        return replace(self, seals=dict(earlier.seals), is_update=True)
+        own = [key for key in self.lineage if key not in earlier.lineage] or [""]
+        return replace(
+            self,
+            facts=self.facts | Summary(lineage=[*filter(None, earlier.lineage), *own]),
+            seals=dict(earlier.seals),
+            is_update=True,
+            earlier_seals=frozenset(earlier.seals.values()),
+        )
 
     def summary(self) -> dict[str, Any]:
-        return self.choice.described(self.model.rank) | dict(self.facts)
+        facts = {name: value for name, value in self.facts.items() if name != "lineage"}
+        return self.choice.described(self.model.rank) | facts
 
     def shortfall(self) -> str | None:
         """What to warn of, if the fit did not converge."""

@@ -1,7 +1,9 @@
 """What a problem provides to answer requests: those of `boxnorm predict`, and a server's."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, Self
 
 import pandas as pd
@@ -12,9 +14,11 @@ from boxnorm.data.ids import UNKNOWN, IdMap, as_labels
 from boxnorm.errors import InputError
 from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit, M
+from boxnorm.io.sources import is_published
 from boxnorm.settings import Layout
 from boxnorm.settings.unused import ignored
 from boxnorm.storage.archive import Archive, ArchiveWriter
+from boxnorm.storage.filesystem import located
 
 Answers = tuple[dict[str, Any], int]  # columns by name, and how many lines have an unknown id
 
@@ -77,6 +81,15 @@ class Predictor(ABC, Generic[M]):
     @staticmethod
     @abstractmethod
     def predict_file(model: M, query: Query) -> Answers: ...
+
+    @classmethod
+    def file_parts(cls, model: M, query: Query, slots: int) -> Sequence[Callable[[M], Answers]]:
+        """The same answer in parts, for so many workers. Each part is given the worker's model.
+
+        By default one worker reads the whole file.
+        """
+        file = query.file if is_published(query.file) else str(located(query.file))
+        return [partial(cls.predict_file, query=replace(query, file=file))]
 
 
 class Spellings:

@@ -2,10 +2,11 @@
 
 import gzip
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, time
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from traceback import clear_frames
@@ -17,7 +18,7 @@ import pyarrow.compute as pc
 
 from boxnorm.errors import InputError, StorageError
 from boxnorm.io.escaping import escape_column
-from boxnorm.io.unpacking import split_member
+from boxnorm.io.unpacking import split_member, suffix
 from boxnorm.storage.filesystem import Place, is_url, located, reaching
 
 TEXT = (".csv", ".tsv", ".txt", ".dat", ".data", ".gz")
@@ -26,24 +27,40 @@ SHEET_DIGITS = 15
 BATCH = 1 << 17  # lines turned into text at a time
 
 
-def check_target(path: Path, source: Place) -> None:
+def check_target(out: Place, *sources: Place) -> None:
     """Refuse, before any work is done, a file that must not or cannot be written."""
-    if path.suffix.lower() not in (*TEXT, *TYPED):
-        raise InputError(f"cannot tell the format of {path}; end it in .csv, .xlsx or .parquet")
-    outer = located(split_member(source)[0])
-    if path.exists() and not is_url(source) and outer.exists() and path.samefile(outer):
-        raise StorageError(f"{path} is the table that is being read; choose another name")
-    if path.is_dir() or not path.parent.is_dir():
-        cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-        raise StorageError(f"cannot write {path}: {cause}")
+    path = located(out)
+    if suffix(out) not in (*TEXT, *TYPED):
+        raise InputError(f"cannot tell the format of {out}; end it in .csv, .xlsx or .parquet")
+    for source in sources:
+        outer = located(split_member(source)[0])
+        are_here = not (is_url(out) or is_url(source)) and path.exists() and outer.exists()
+        if path.samefile(outer) if are_here else str(path) == str(outer):
+            raise StorageError(f"{out} is the table that is being read; choose another name")
+        if str(path).startswith(f"{outer}/"):
+            raise StorageError(f"{out} lies in {source}, which is being read; choose another place")
+    with reaching(out):
+        if path.is_dir():
+            raise StorageError(f"cannot write {out}: it is a folder")
+    if not (is_url(out) or path.parent.is_dir()):
+        raise StorageError(f"cannot write {out}: there is no folder {Path(out).parent}")
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[Path]:
-    """A temporary file to write to, which takes the place of `path` if no error occurs."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}.new")
+def atomic_file(out: Place, within: Path | None = None) -> Iterator[Path]:
+    """A temporary file to write to, which takes the place of `out` if no error occurs.
+
+    It lies beside that, or `within` a folder on the same disk. An upload is atomic by itself.
+    """
+    path = located(out)
     with reaching(path, "write"):
+        if is_url(path):
+            remote: Any = path
+            with TemporaryDirectory(prefix="boxnorm-") as scratch:
+                yield (draft := Path(scratch, "table"))
+                remote.fs.put_file(str(draft), remote.path)
+            return
+        draft = (within or path.parent) / f".{path.name}.{uuid4().hex[:8]}.new"
         try:
             draft.touch(path.stat().st_mode if path.exists() else 0o666)
             yield draft
@@ -52,10 +69,52 @@ def atomic_file(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
-def write_text(pieces: Iterable[str], path: Path) -> None:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with atomic_file(path) as draft, opener(draft, "wt", encoding="utf-8", newline="") as file:
+def table_of(names: Sequence[str], lines: Sequence[Mapping[str, Any]]) -> pa.Table:
+    return pa.table({name: [line.get(name) for line in lines] for name in names})
+
+
+def write_tables(tables: Iterable[pa.Table], out: Place, within: Path | None = None) -> int:
+    """One table, from at least one part, in the format of the file's suffix. Returns its height.
+
+    Only a sheet is held in memory. `within` is as for `atomic_file`.
+    """
+    heights = []
+
+    def counting() -> Iterator[pa.Table]:
+        for table in tables:
+            heights.append(len(table))
+            if suffix(out) == ".xlsx" and sum(heights) >= SHEET_ROWS:
+                raise too_large_for_a_sheet(out)
+            yield table
+
+    if suffix(out) == ".xlsx":
+        write_sheet(pa.concat_tables(counting()), out)
+    elif suffix(out) == ".parquet":
+        write_parquet(counting(), out, within)
+    else:
+        delimiter = "\t" if ".tsv" in Path(str(out).lower()).suffixes else ","
+        write_text(table_text(counting(), delimiter), out, within)
+    return sum(heights)
+
+
+def write_text(pieces: Iterable[str], path: Place, within: Path | None = None) -> None:
+    opener: Any = gzip.open if suffix(path) == ".gz" else open
+    with (
+        atomic_file(path, within) as draft,
+        opener(draft, "wt", encoding="utf-8", newline="") as file,
+    ):
         file.writelines(pieces)
+
+
+def table_text(tables: Iterable[pa.Table], delimiter: str) -> Iterator[str]:
+    """CSV for the parts of a table. A missing entry is empty."""
+
+    def filled(table: pa.Table) -> pa.Table:
+        columns = [c.cast(pa.string()).fill_null("") if c.null_count else c for c in table.columns]
+        return pa.table(columns, table.column_names)
+
+    first = next(tables := iter(tables))
+    return csv_text(first.column_names, map(filled, chain([first], tables)), delimiter)
 
 
 def csv_text(names: Sequence[str], tables: Iterable[pa.Table], delimiter: str) -> Iterator[str]:
@@ -90,23 +149,31 @@ def delimited(table: pa.Table, delimiter: str) -> Iterator[str]:
     return csv_text(table.column_names, map(as_printed, table.to_batches(10_000)), delimiter)
 
 
-def write_parquet(table: pa.Table, path: Path) -> None:
+def write_parquet(
+    tables: pa.Table | Iterable[pa.Table], path: Place, within: Path | None = None
+) -> None:
+    """A table, or its parts in turn."""
     import pyarrow.parquet as pq
 
-    if len(set(table.column_names)) < table.num_columns:
+    first = next(parts := iter([tables] if isinstance(tables, pa.Table) else tables))
+    if len(set(first.column_names)) < first.num_columns:
         raise InputError(f"cannot write {path}: two columns have the same name")
-    with atomic_file(path) as draft:
-        pq.write_table(table, draft)
+    with atomic_file(path, within) as draft, pq.ParquetWriter(draft, first.schema) as writer:
+        for table in chain([first], parts):
+            writer.write_table(table)
 
 
-def write_sheet(table: pa.Table, path: Path) -> None:
+def too_large_for_a_sheet(path: Place) -> InputError:
+    return InputError(f"cannot write {path}: the table is too large for a sheet")
+
+
+def write_sheet(table: pa.Table, path: Place) -> None:
     """The workbook is packed in memory: the library leaves a file open when writing to it fails."""
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import FileCreateError, FileSizeError
 
-    too_large = InputError(f"cannot write {path}: the table is too large for a sheet")
     if len(table) >= SHEET_ROWS or table.num_columns > SHEET_COLUMNS:
-        raise too_large
+        raise too_large_for_a_sheet(path)
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
     with atomic_file(path) as draft, TemporaryDirectory(prefix="boxnorm-") as scratch:
         try:
@@ -117,11 +184,11 @@ def write_sheet(table: pa.Table, path: Path) -> None:
             clear_frames(cause.__traceback__)  # closes the library's archive before its buffer
             raise cause from None
         except FileSizeError:
-            raise too_large from None
+            raise too_large_for_a_sheet(path) from None
         draft.write_bytes(packed.getbuffer())
 
 
-def fill_sheet(sheet: Any, table: pa.Table, path: Path) -> None:
+def fill_sheet(sheet: Any, table: pa.Table, path: Place) -> None:
     """Text is typed as text, so that none of it is taken for a formula, a link or a number."""
     for i, row in enumerate(rows_of(table)):
         for j, cell in enumerate(row):
@@ -150,4 +217,7 @@ def rows_of(table: pa.Table) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
-TYPED = {".xlsx": write_sheet, ".parquet": write_parquet}
+TYPED: dict[str, Callable[[pa.Table, Place], None]] = {
+    ".xlsx": write_sheet,
+    ".parquet": write_parquet,
+}

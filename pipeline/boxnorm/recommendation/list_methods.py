@@ -2,9 +2,11 @@
 
 import logging
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,12 +17,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells, column_names, id_columns, numbers
+from boxnorm.data.ids import UNKNOWN
 from boxnorm.errors import InputError
 from boxnorm.fitting.array_inputs import matrix_in, read_array
 from boxnorm.fitting.estimator import Estimator
 from boxnorm.fitting.result import M
 from boxnorm.io.model_inputs import open_like, sides_like
-from boxnorm.io.sources import in_memory, open_source
+from boxnorm.io.sources import in_memory, is_published, open_source
 from boxnorm.recommendation.labels import labelled
 from boxnorm.recommendation.list_model import ListModel, list_model_of, one_row
 from boxnorm.recommendation.lists import Request, explanation
@@ -74,7 +77,7 @@ class ListEstimator(Estimator[M]):
         """As `recommend`, for rows that are known by these cells alone. The model stays as it is.
 
         `X` and `y` are as for `fit`. For one row, `X` may be a dict from column id to value or,
-        for clicks, a list of column ids.
+        for clicks, a column id or a list of them.
         """
         new = self._one_row(X, y, sample_weight)
         if new is None:
@@ -139,6 +142,10 @@ class ListEstimator(Estimator[M]):
 
     def _one_row(self, X: Any, y: Any, weights: Any) -> Cells | None:
         """The cells of a row called "new", if X has the columns of one row alone."""
+        if isinstance(X, str | Integral) and self._is_one_column(X):
+            if not self.implicit:
+                raise InputError(f"a new row needs its value in the column, as in {{{X!r}: 5}}")
+            X, y = [X], None if y is None else np.ravel(y)
         is_plain = isinstance(X, list | tuple | set | np.ndarray | pd.Series | pd.Index)
         if self.implicit and is_plain and np.ndim(cols := list(X)) == 1:
             y = np.ones(len(cols)) if y is None else y
@@ -147,6 +154,12 @@ class ListEstimator(Estimator[M]):
         else:
             return None
         return one_row(cols, y, weights)
+
+    def _is_one_column(self, X: str | Integral) -> bool:
+        """Text is a path only if no column has that id, and it names data or looks like a file."""
+        if not isinstance(X, str) or self._lists().ids[1].positions([X])[0] != UNKNOWN:
+            return True
+        return not (is_published(X) or re.search(r"[/\\]|\.[A-Za-z]\w*$", X) or os.path.lexists(X))
 
     def _cells(self, X: Any, y: Any, weights: Any, times: Any = None) -> Cells:
         check_is_fitted(self)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from boxnorm.execution import open_executor
 from boxnorm.linalg import sparse
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.sparse import Sparse
-from boxnorm.linalg.top_k import EMPTY, Scores, top_k
+from boxnorm.linalg.top_k import EMPTY, TILE_ROWS, Scores, top_k
 from boxnorm.settings.fields import whole
 
 log = logging.getLogger("boxnorm")
@@ -112,7 +112,23 @@ class Batch:
     history: History
 
 
-class TopLists:
+@dataclass
+class Selection:
+    """Whom lists are for, and what they may hold. It has no model, and so can go to a worker.
+
+    `ids` are as the answer spells them, and `rows` their positions. `allowed` marks the columns on
+    offer, and `barred`, which is (rows, columns), the cells that are not.
+    """
+
+    request: Request
+    ids: pa.Array
+    rows: Array
+    allowed: Array
+    n: int
+    barred: Sparse | None
+
+
+class TopLists(Selection):
     """The lists of some row ids, or of all."""
 
     def __init__(self, ranker: Ranker, ids: Any, request: Request, n_jobs: int | None = -1) -> None:
@@ -131,14 +147,43 @@ class TopLists:
             self.allowed[known(ranker.col_ids, request.candidates, "candidates")] = True
         if request.exclude is not None:
             self.allowed[known(ranker.col_ids, request.exclude, "columns to exclude")] = False
-        self.n: int = min(whole(1).check("n", request.n), int(np.count_nonzero(self.allowed)) or 1)
+        self.n = min(whole(1).check("n", request.n), int(np.count_nonzero(self.allowed)) or 1)
         self.barred = self._barred()
 
+    @classmethod
+    def of(cls, ranker: Ranker, part: Selection) -> Self:
+        """The lists of one of the `parts`, on one thread."""
+        lists = cls.__new__(cls)
+        vars(lists).update(vars(part), ranker=ranker, n_jobs=1)
+        return lists
+
     def __iter__(self) -> Iterator[Batch]:
-        """At least one batch, so that even an empty answer has its columns."""
-        height = max(BATCH_LINES // self.n, 1)
-        for start in range(0, max(len(self.rows), 1), height):
-            yield self._batch(slice(start, start + height))
+        return map(self._batch, self._spans(len(self.rows)))
+
+    def parts(self, slots: int) -> list[Selection]:
+        """The rows in turn, in enough parts for so many workers."""
+        request = replace(self.request, candidates=None, exclude=None, exclude_pairs=None)
+        return [
+            Selection(
+                request,
+                pa.concat_arrays([self.ids[span]]),  # a slice would be pickled with all the ids
+                self.rows[span],
+                self.allowed,
+                self.n,
+                None if self.barred is None else self.barred[span],
+            )
+            for span in self._spans(len(self.rows) // (4 * slots))
+        ]
+
+    def _spans(self, height: int) -> list[slice]:
+        """At least one, so that even an empty answer has its columns.
+
+        They hold whole strips of `top_k`, whose rounding then does not depend on the `height`.
+        """
+        most = max(BATCH_LINES // self.n, 1)
+        strip = min(TILE_ROWS, most)
+        height = min(height // strip + 1, most // strip) * strip
+        return [slice(start, start + height) for start in range(0, len(self.rows) or 1, height)]
 
     def tables(self) -> Iterator[pa.Table]:
         """Lines of the answer, by row and then best first."""

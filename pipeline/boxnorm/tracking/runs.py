@@ -18,6 +18,7 @@ from boxnorm.version import __version__
 PORTRAIT = "coefficients.json"
 # Beside a norm's shape, what a trial's choice may have for a curve.
 SEARCHED = ("pattern", "row_weighting", "col_weighting", "popularity", "count_power", "half_life")
+SOURCE_KEY, SOURCE_RUN = "source_key", "source_run"  # tags
 METRICS = re.compile(r"(test|validation)_.*|objective|gap|rank|seconds")
 
 
@@ -56,6 +57,23 @@ class Run:
     def describe(self, values: Mapping[str, Any]) -> None:
         self.params |= {name: str(value) for name, value in values.items()}
 
+    def describe_fit(self, fit: Fit[Any]) -> None:
+        """Its settings and final figures. A metric that has a curve already is left as it is."""
+        summary = fit.summary()
+        self.measure({n: v for n, v in figures_of(fit).items() if n not in self.metrics})
+        facts = {n: v for n, v in summary.items() if n == "rank" or not METRICS.fullmatch(n)}
+        self.describe(fit.settings | facts | {"version": __version__})
+
+    def link_to(self, earlier: Fit[Any]) -> None:
+        """For an update: name the run of the model that it starts from, and keep its figures."""
+        self.name_source(earlier)
+        self.measure({f"source/{name}": value for name, value in figures_of(earlier).items()})
+
+    def name_source(self, fit: Fit[Any]) -> None:
+        """The latest run that went into the fit, if any. A `Tracker` adds MLflow's id for it."""
+        if keys := list(filter(None, fit.lineage)):
+            self.tags[SOURCE_KEY] = keys[-1]
+
     def end(self, error: BaseException | None = None) -> None:
         self.ended, self.status = now(), "FINISHED"
         if error is not None:
@@ -67,6 +85,11 @@ class Run:
         return replace(
             self, tags={**self.tags}, params={**self.params}, metrics=metrics, files={**self.files}
         )
+
+
+def figures_of(fit: Fit[Any]) -> dict[str, float]:
+    summary = fit.summary().items()
+    return {name: x for name, x in summary if METRICS.fullmatch(name) and x is not None}
 
 
 def reason(error: BaseException) -> str:
@@ -107,18 +130,24 @@ class Recorder(Listener):
         self.post(self.run)
 
     def on_finish(self, fit: Fit) -> None:
-        run, summary = self.run, fit.summary() | {"fingerprint": fit.cells().fingerprint()}
+        run = self.run
+        fit.facts.setdefault("lineage", [run.key])
         for index, value in enumerate(fit.model.spectrum):
             run.measure({"singular_value": value}, index + 1)
-        run.measure(
-            {n: v for n, v in summary.items() if METRICS.fullmatch(n) and n not in run.metrics}
-        )
-        facts = {n: v for n, v in summary.items() if n == "rank" or not METRICS.fullmatch(n)}
-        run.describe(fit.settings | facts | {"version": __version__})
+        run.describe_fit(fit)
+        run.describe({"fingerprint": fit.cells().fingerprint()})
         if self.portrait and (portrait := fit.model.portrait()):
             run.files[PORTRAIT] = json.dumps(portrait)
         run.end()
         self.post(run)
+
+    def replay(self, fit: Fit[Any]) -> None:
+        """Fill in the run of a fit that has ended already."""
+        for trial in fit.trials:
+            self.on_trial(trial)
+        for record in fit.rounds:
+            self.on_round(record)
+        self.on_finish(fit)
 
     def on_failure(self, error: BaseException) -> None:
         if self.started:

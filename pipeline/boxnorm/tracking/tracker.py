@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from boxnorm.errors import LOGIN, TrackingError, without_login, without_secrets
-from boxnorm.tracking.runs import Run, now
+from boxnorm.tracking.runs import SOURCE_KEY, SOURCE_RUN, Run, now
 
 if TYPE_CHECKING:
     from mlflow import entities
@@ -215,11 +215,25 @@ class Tracker:
             if not (parent := self.find(run.parent)):
                 raise TrackingError(f"the run {run.name!r} has no parent in MLflow")
             tags[PARENT] = str(parent.id)
+        if SOURCE_KEY in run.tags and (source := self._anywhere(run.tags[SOURCE_KEY])):
+            link = f"#/experiments/{source.experiment_id}/runs/{source.run_id}"
+            tags[OURS + SOURCE_RUN] = source.run_id
+            tags["mlflow.note.content"] = f"From the model of run [{source.run_id}]({link})."
         with self.errors():
             self.client.create_run(self.experiment_id, run.began, tags, run.name)
         if not (made := self.find(run.key)):
             raise TrackingError(f"MLflow has lost the run {run.name!r}")
         return made
+
+    def _anywhere(self, key: str) -> "entities.RunInfo | None":
+        """The run with our key, in this experiment or else in any that this user may search."""
+        search = partial(self.client.search_runs, filter_string=f"tags.`{OURS}key` = '{key}'")
+        with self.errors():
+            found = search([self.experiment_id])
+        if not found:
+            with suppress(TrackingError), self.errors():
+                found = search([one.experiment_id for one in self.client.search_experiments()])
+        return found[0].info if found else None
 
     def _show_final_values(self, there: Run, run: Run) -> None:
         """MLflow shows a metric's highest step, which a lost attempt may have written."""

@@ -13,6 +13,7 @@ from os import getpid
 from pathlib import Path
 from threading import Event, Lock, Thread, get_ident
 from time import gmtime, monotonic, strftime
+from typing import Any
 
 from boxnorm.errors import (
     BoxnormError,
@@ -22,7 +23,7 @@ from boxnorm.errors import (
     StorageError,
     without_secrets,
 )
-from boxnorm.execution.stopping import stopping_when
+from boxnorm.execution.stopping import check, stopping_when
 from boxnorm.experiments.jobs import checkpoints
 from boxnorm.experiments.jobs.folder import BEAT, Job, State
 from boxnorm.storage.archive import Archive
@@ -48,7 +49,7 @@ class Attempt(logging.Handler):
         self.state = (last or State("0000", "")).next(
             "running", process=(platform.node(), getpid())
         )
-        tags = {"kind": "fit" if job.recipe.fit else "sweep", "job": job.id}
+        tags = {"kind": job.recipe.kind, "job": job.id}
         self.run = Run(str(job.recipe.sweep.name), tags, self.state.run_key or job.id)
         self.outbox = Outbox(job.tracking, uri, self._warn) if job.tracking else None
         self._thread, self._lock, self._over = get_ident(), Lock(), Event()
@@ -100,6 +101,27 @@ class Attempt(logging.Handler):
             every = self.job.checkpoint_every
             self._due = monotonic() + (every and max(every, (monotonic() - began) / SAVING_SHARE))
 
+    def keep_folder(self) -> None:
+        """From now on the job can be resumed, also if it runs in the foreground."""
+        if not self.has_folder:
+            self.state.fingerprint = self._fingerprint and self._fingerprint()
+            self.job.write()
+            self.has_folder = True
+            self._beat()
+
+    def confirm(self) -> None:
+        """Put the runs and the state where a later attempt finds them, before a step that cannot
+        be undone. An attempt that has been replaced or cancelled stops here."""
+        if self.outbox and self._stop != REPLACED:
+            self.outbox.flush(self.job.outbox_folder)
+        self._beat()
+        check()
+
+    def finish_step(self, name: str, result: dict[str, Any]) -> None:
+        self.confirm()  # the step's runs, since no later attempt makes them again
+        self.state.steps = self.state.steps | {name: result}
+        self._beat()
+
     def post(self, run: Run, file: Path | None = None) -> None:
         if self.outbox and self._stop != REPLACED:
             self._posted = True
@@ -121,10 +143,7 @@ class Attempt(logging.Handler):
         write, self._offered = self._offered, None
         try:
             if write and self._stop != REPLACED:
-                if not self.has_folder:
-                    self.state.fingerprint = self._fingerprint and self._fingerprint()
-                    self.job.write()
-                    self.has_folder = True
+                self.keep_folder()
                 if self.state.run_key != self.run.key:
                     self._beat()
                 checkpoints.save(self.job.folder / "checkpoints", write)

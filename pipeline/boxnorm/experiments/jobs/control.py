@@ -17,6 +17,7 @@ from boxnorm.experiments.jobs.attempt import CANCELLED, Attempt, refuse_changed
 from boxnorm.experiments.jobs.folder import BEAT, QUIET, Job
 from boxnorm.experiments.reading import Connect
 from boxnorm.experiments.single_fit import SingleFit
+from boxnorm.experiments.steps.sequence import Steps, check_steps
 from boxnorm.experiments.sweeps import Sweep
 from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.persistence import holds_updates, seal_at
@@ -35,7 +36,7 @@ LINGER = 600  # seconds for which a finished driver keeps trying a dead MLflow
 
 
 def load_work(job: Job, connect: Connect = lambda: None) -> SingleFit | Sweep:
-    """Reads and checks the data."""
+    """Reads and checks the data of a sweep or a single fit."""
     recipe = job.recipe
     return SingleFit(recipe, job.replaces, connect) if recipe.fit else Sweep(recipe, connect)
 
@@ -49,9 +50,10 @@ def run_attempt(
     good, or when an array needs workers to read it."""
     with attempt.running(), ExitStack() as stack:
         connect = cache(lambda: stack.enter_context(where()))
-        work = load_work(attempt.job, connect)
-        checkpoint = attempt.resume(work.fingerprint)
-        attempt.state.result = work.run(attempt, checkpoint, connect(), listeners)
+        if attempt.job.recipe.steps:
+            attempt.state.result = Steps(attempt, connect, listeners).run()
+        else:
+            attempt.state.result = load_work(attempt.job, connect).run(attempt, connect, listeners)
     return attempt.state.result
 
 
@@ -63,8 +65,10 @@ def submit(job: Job, client: "Client", is_new: bool) -> None:
     if job.tracking and is_new and not os.environ.get("MLFLOW_TRACKING_URI"):
         uri = detached.workers_variable(client, "MLFLOW_TRACKING_URI") or uri
         job.tracking = Tracking.of(job.tracking.experiment, uri)
-    written = [job.recipe.fit.out] if job.recipe.fit and job.recipe.fit.out else []
-    for out in written:
+    written, inputs = job.outputs(), job.inputs()
+    if job.recipe.steps:
+        check_steps(job)
+    for out in [] if job.recipe.steps else written:
         check_replaceable(out, "model")
         if is_new and holds_updates(out) and sees_data(job):
             load_work(job)  # which refuses to lose them
@@ -75,7 +79,7 @@ def submit(job: Job, client: "Client", is_new: bool) -> None:
     try:
         with ExitStack() as stack:
             probes = {stack.enter_context(probe(place)): place for place in written}
-            places = [*(str(outermost(p)) for p in job.recipe.places()), *probes]
+            places = [*(str(outermost(p)) for p in inputs), *probes]
             detached.check_cluster(client, [*places, str(job.folder / "job.json")])
     except ClusterError as error:
         if is_new:
@@ -116,10 +120,10 @@ def prepare_resume(job: Job, overwrite: bool = False) -> None:
         raise InputError(f"job {job.id} {'is still running' if alive else 'has finished'}")
     if overwrite:
         if not (job.recipe.fit and job.recipe.fit.out):
-            raise InputError(f"job {job.id} saves no model, so --overwrite has no meaning")
+            raise InputError(f"job {job.id} saves no fitted model, so --overwrite has no meaning")
         job.replaces = seal_at(job.recipe.fit.out)
         job.write()
-    if last.fingerprint and sees_data(job):
+    if last.fingerprint and not job.recipe.steps and sees_data(job):
         refuse_changed(job, last, load_work(job).fingerprint())
     job.mark_cancelled(False)
 
@@ -164,7 +168,7 @@ def explained(fault: str, probes: dict[str, str], job: Job) -> str:
         fault = fault.replace(f"see {name}", f"see the folder of {place}")
     if "cannot see" not in fault:
         return fault
-    if any(fault.endswith(place) and not is_there(place) for place in job.recipe.places()):
+    if any(fault.endswith(place) and not is_there(place) for place in job.inputs()):
         return f"{fault}, and nor can this machine; is it misspelt?"
     if job.id in fault:
         return f"{fault}; set BOXNORM_JOBS to a folder or URL that all machines share"

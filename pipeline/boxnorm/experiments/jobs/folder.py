@@ -17,6 +17,7 @@ from psutil import pid_exists
 
 from boxnorm.errors import InputError
 from boxnorm.experiments.recipes import Recipe
+from boxnorm.fitting.persistence import seal_at
 from boxnorm.storage.atomic import replace_file
 from boxnorm.storage.documents import read_document, write_document
 from boxnorm.storage.filesystem import entries, is_there, remove
@@ -43,6 +44,7 @@ class State:
     run_key: str | None = None
     result: dict[str, Any] | None = None
     log: list[str] = field(default_factory=list)
+    steps: dict[str, dict[str, Any]] = field(default_factory=dict)  # the results of those done
 
     @property
     def shown(self) -> str:
@@ -93,6 +95,30 @@ class Job:
     @property
     def outbox_folder(self) -> Path:
         return self.folder / OUTBOX
+
+    def key(self, step: str) -> str:
+        """What names a step's run and what it makes, in every attempt."""
+        return f"{self.id}-{step}"
+
+    def steps_left(self) -> list[str]:
+        """A fit before an update is only for as long as there is no model."""
+        recipe, passed = self.recipe, set(self.state().steps)
+        if "update" in recipe.steps and recipe.fit and recipe.fit.out and seal_at(recipe.fit.out):
+            passed.add("fit")
+        return [name for name in recipe.step_names if name not in passed]
+
+    def inputs(self) -> list[str]:
+        """What it has yet to read, and does not write itself."""
+        if not self.recipe.steps:
+            return self.recipe.places()
+        written = self.outputs()
+        read = (place for name in self.steps_left() for place in self.recipe.inputs_of(name))
+        return [place for place in dict.fromkeys(read) if place not in written]
+
+    def outputs(self) -> list[str]:
+        """What it has yet to write."""
+        names = self.steps_left() if self.recipe.steps else ["fit"]
+        return [place for name in names for place in self.recipe.outputs_of(name)]
 
     def write(self) -> None:
         stored = {

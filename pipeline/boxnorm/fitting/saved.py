@@ -1,0 +1,42 @@
+"""A model that workers open for themselves, so that no task carries it."""
+
+import platform
+from dataclasses import dataclass
+from typing import Any, Self
+
+from boxnorm.errors import StorageError
+from boxnorm.execution.dask.kept import kept
+from boxnorm.fitting.persistence import load_fit, seal_at
+from boxnorm.fitting.result import Fit
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """One version of the model at a full path or URL."""
+
+    place: str
+    seal: str
+
+    @classmethod
+    def of(cls, fit: Fit[Any]) -> Self | None:
+        """Where this very fit was last saved or loaded from, if anywhere."""
+        own = [cls(*saved) for saved in fit.seals.items() if saved[1] not in fit.earlier_seals]
+        return own[-1] if own else None
+
+    @property
+    def is_there(self) -> bool:
+        return seal_at(self.place) == self.seal
+
+    def open(self) -> Fit[Any]:
+        """Each process reads it once."""
+        return kept(self, self._load)
+
+    def _load(self) -> Fit[Any]:
+        if seal_at(self.place) is None:
+            raise StorageError(
+                f"{platform.node()} cannot see the model {self.place}; use a shared path or a URL"
+            )
+        fit = load_fit(self.place, lasting=True)
+        if self.seal not in fit.seals.values():
+            raise StorageError(f"{self.place} has been replaced since it was loaded; start again")
+        return fit
