@@ -77,6 +77,19 @@ def test_extreme_scales(norm, w, scale):
     assert norm.prox(scale * w, 0.5) / scale == close(norm.prox(w, 0.5))
 
 
+@pytest.mark.parametrize("norm", [Box(1.5, 0.1), KSupport(2), Ordered()], ids=str)
+@pytest.mark.parametrize("lam", [0, 0.5, np.float64(0.5), np.float32(0.5)])
+def test_float32_is_kept_and_loses_only_its_own_rounding(norm, lam):
+    matrix = np.random.default_rng(0).standard_normal((5, 4)).astype(np.float32)
+    for w in [matrix[0], 1e30 * matrix[0], *([matrix] if norm.spectral else [])]:
+        assert norm.norm(w) == norm.norm(w.astype(float))
+        for method in (norm.prox, norm.theta):
+            single, double = method(w, lam), method(w.astype(float), lam)
+            assert (single.dtype, double.dtype) == (np.float32, np.float64)
+            assert single == pytest.approx(double, rel=1e-6, abs=1e-12)
+    assert norm.prox([1, 2], lam).dtype == np.float64
+
+
 def test_squares_and_weights_take_signs_lists_and_matrices():
     assert KSupport(1).squared([3, -1, 0.2]) == pytest.approx(17.64)
     assert KSupport(1).squared(np.diag([3, -1, 0.2])) == pytest.approx(17.64)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from boxnorm.errors import InputError
 
 Vector = NDArray[np.float64]
+Reals = NDArray[np.floating[Any]]
 Step = float | Vector  # one for all entries, or one for each
 
 # Beside an entry of size 1, a smaller one than this counts as zero: its square would underflow.
@@ -28,6 +29,8 @@ class ThetaNorm(ABC):
     The public methods check their arguments. Those with an underscore take a float vector >= 0 on
     trust, and are what the penalties call in each round of the solver.
 
+    They compute in double precision, and return a float32 array for a float32 argument.
+
     See McDonald, Pontil and Stamos, "New Perspectives on k-Support and Cluster Norms", JMLR 2016.
     """
 
@@ -44,10 +47,10 @@ class ThetaNorm(ABC):
         used = theta > 0
         return float(np.sum(sizes[used] ** 2 / theta[used]))
 
-    def theta(self, sizes: ArrayLike, lam: float = 0.0) -> Vector:
+    def theta(self, sizes: ArrayLike, lam: float = 0.0) -> Reals:
         """The weights that minimise sum sizes^2 / (theta + lam); of a matrix, for its spectrum."""
         check_lam(lam)
-        return self._theta(self._sizes(sizes), lam)
+        return in_precision_of(sizes, self._theta(self._sizes(sizes), float(lam)))
 
     def squared(self, sizes: ArrayLike) -> float:
         """The squared norm of a vector or matrix."""
@@ -67,15 +70,17 @@ class ThetaNorm(ABC):
         sizes, unit = relative(self._sizes(u))
         return unit * self._squared_dual(sizes) ** 0.5
 
-    def prox(self, w: ArrayLike, lam: float) -> Vector:
+    def prox(self, w: ArrayLike, lam: float) -> Reals:
         """The x that minimises |x - w|^2 / 2 + (lam / 2) * norm(x)^2."""
         check_lam(lam)
-        point = self._checked(w)
+        return in_precision_of(w, self._prox(self._checked(w), float(lam)))
+
+    def _prox(self, point: Vector, lam: float) -> Vector:
         if lam == 0:
             return point.copy()
         if point.ndim == 2:
             left, values, right = np.linalg.svd(point, full_matrices=False)
-            return (left * self.prox(values, lam)) @ right
+            return (left * self._prox(values, lam)) @ right
         theta = self._theta(np.abs(point), lam)
         return point * (theta / (theta + lam))
 
@@ -99,6 +104,10 @@ class ThetaNorm(ABC):
         if not np.isfinite(point).all():
             raise InputError(f"{type(self).__name__} takes finite numbers; got NaN or infinity")
         return point
+
+
+def in_precision_of(argument: ArrayLike, result: Vector) -> Reals:
+    return result.astype(np.float32) if np.asarray(argument).dtype == np.float32 else result
 
 
 def check_lam(lam: float) -> None:
