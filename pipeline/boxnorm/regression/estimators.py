@@ -1,6 +1,6 @@
 """The estimators for one matrix or one vector, seen through linear measurements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -14,23 +14,32 @@ from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import Estimator, checked_weights
+from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.problem import Inputs
+from boxnorm.fitting.result import Fit
+from boxnorm.regression.measurements import Columns, Measurements, OperatorRows
 from boxnorm.regression.model import LinearModel
 from boxnorm.regression.problem import RegressionProblem
+from boxnorm.regression.vector_search import VectorProblem, is_searched_by_level, with_five_folds
 from boxnorm.settings.supervised import MatrixSettings, VectorSettings
 
 
 class LinearEstimator(RegressorMixin, Estimator[LinearModel]):
-    def _solve(
-        self, settings: MatrixSettings, source: Any, shape: tuple[int, ...], y: Any, weights: Any
-    ) -> Self:
+    def _solve(self, settings: MatrixSettings, X: Measurements, y: Any, weights: Any) -> Self:
         if settings.client is not None:
             raise InputError(f"{type(self).__name__} runs in this process; leave client out")
-        count = source.shape[0]  # the targets are one task's examples, with no features
+        count = X.count  # the targets are one task's examples, with no features
         task, features = np.zeros(count, int), np.zeros((count, 0))
         cells = Cells.from_examples(task, features, y, checked_weights(weights, count), Schema([]))
-        problem = partial(RegressionProblem, source, shape)
-        return self._run(partial(fit_model, settings, Inputs(cells), problem=problem))
+        problem, used = RegressionProblem, settings
+        if is_searched_by_level(settings):
+            problem, used = VectorProblem, with_five_folds(settings, len(cells.observed()))
+
+        def work(listeners: list[Listener]) -> Fit[LinearModel]:
+            fit = fit_model(used, Inputs(cells), listeners, problem=partial(problem, X))
+            return replace(fit, settings=settings.recorded())
+
+        return self._run(work)
 
     def _attributes(self) -> dict[str, Any]:
         model = self._fit.model
@@ -63,15 +72,24 @@ class KSupportRegressor(VectorSettings, LinearEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to a row of features in `X` for each target in `y`."""
+        """Fit to a row of features in `X` for each target in `y`.
+
+        `X` may be a SciPy sparse matrix. It stays sparse, even when it is centred and scaled.
+        """
         settings = VectorSettings.parse(self.values())
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        return self._solve(settings, X, X.shape[1:], y, sample_weight)
+        X, y = validate_data(self, X, y, accept_sparse="csc", dtype=np.float64, y_numeric=True)
+        return self._solve(settings, Columns(X), y, sample_weight)
 
     def predict(self, X: Any) -> Floats:
         """X @ coef_ + intercept_."""
         check_is_fitted(self)
-        return validate_data(self, X, dtype=np.float64, reset=False) @ self.coef_ + self.intercept_
+        X = validate_data(self, X, accept_sparse=("csr", "csc"), dtype=np.float64, reset=False)
+        return X @ self.coef_ + self.intercept_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -111,7 +129,7 @@ class MatrixRegressor(MatrixSettings, LinearEstimator):
         if y is None:
             raise InputError("MatrixRegressor requires y to be passed, but the target y is None")
         y = column_or_1d(check_array(y, ensure_2d=False, input_name="y"), warn=True)
-        return self._solve(settings, source, shape, y, sample_weight)  # type: ignore[arg-type]
+        return self._solve(settings, OperatorRows(source, shape), y, sample_weight)  # type: ignore[arg-type]
 
     def predict(self, X: Any) -> Floats:
         """<W, X_i> + intercept, for measurements given as in `fit`."""

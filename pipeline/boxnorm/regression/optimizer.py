@@ -4,6 +4,7 @@ W is dense and lives on the driver. The penalty is on a matrix's singular values
 a vector's entries.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,13 +20,17 @@ from boxnorm.solver.optimizer import Inspection, Outline, backtrack
 
 @dataclass(frozen=True)
 class Design:
-    """W -> the measurements, and its adjoint. Both they and `y` are times the weights' roots."""
+    """W -> the measurements, and its adjoint. Both they and `y` are times the weights' roots.
+
+    For a vector, `on_entries` gives the design of some entries alone.
+    """
 
     shape: tuple[int, ...]
     forward: Operator
     adjoint: Operator
     y: Array
     curvature: float  # of the loss along one entry of W, on average
+    on_entries: Callable[[Array], "Design"] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,8 @@ class DensePoint:
         return Outline(self.spectrum, self.w)
 
     def truncated(self, rank: int) -> "DensePoint":
+        if rank >= self.rank:
+            return self
         sizes = self.sizes.copy()
         sizes[np.argsort(-sizes, kind="stable")[rank:]] = 0
         return replace(self, sizes=sizes)
@@ -110,7 +117,9 @@ class RegressionOptimizer:
         """The ridge regression that touches the penalty here; for a matrix, on each side."""
         for side in range(len(self.design.shape)):
             if point.rank:
-                point = self._reweighted(point, side)
+                with np.errstate(divide="ignore"):
+                    scale = self.penalty.ridge(point.sizes) ** -0.5
+                point = DensePoint.of(reweighted(self.design, point, scale, side), point.step)
         return point
 
     def extrapolate(self, point: DensePoint, previous: DensePoint, momentum: float) -> DensePoint:
@@ -122,24 +131,26 @@ class RegressionOptimizer:
     def recover(self, outline: Outline) -> DensePoint:
         return DensePoint.of(outline.directions, 1 / self.design.curvature)
 
-    def _reweighted(self, point: DensePoint, side: int) -> DensePoint:
-        """In coordinates z with W = root(z), the penalty's quadratic is |z|^2 / 2."""
-        design = self.design
-        with np.errstate(divide="ignore"):
-            scale = self.penalty.ridge(point.sizes) ** -0.5
-        inverse = reciprocal(scale)
 
-        def scaled(x: Array, by: Array) -> Array:
-            if x.ndim == 1:
-                return x * by
-            left, right = point.basis
-            return (x @ right.T * by) @ right if side else (left * by) @ (left.T @ x)
+def reweighted(design: Design, point: DensePoint, scale: Array, side: int) -> Array:
+    """The ridge regression's W. With W = scaled(z, scale), the penalty's quadratic is |z|^2 / 2."""
+    if design.on_entries and not scale.all():
+        w, free = np.zeros(design.shape), np.flatnonzero(scale)
+        part = DensePoint(point.sizes[free], point.basis[free], point.step)
+        w[free] = reweighted(design.on_entries(free), part, scale[free], side)
+        return w
 
-        def times(z: Array) -> Array:
-            return scaled(design.adjoint(design.forward(scaled(z, scale))), scale) + z
+    def scaled(x: Array, by: Array) -> Array:
+        if x.ndim == 1:
+            return x * by
+        left, right = point.basis
+        return (x @ right.T * by) @ right if side else (left * by) @ (left.T @ x)
 
-        z, preconditioner = scaled(point.w, inverse), 1 / (1 + design.curvature * scale**2)
-        downhill = scaled(design.adjoint(design.y - design.forward(point.w)), scale) - z
-        precondition = partial(scaled, by=preconditioner)
-        z += conjugate_gradients(times, downhill, precondition, accuracy=0.03, most=50)
-        return DensePoint.of(scaled(z, scale), point.step)
+    def times(z: Array) -> Array:
+        return scaled(design.adjoint(design.forward(scaled(z, scale))), scale) + z
+
+    z, preconditioner = scaled(point.w, reciprocal(scale)), 1 / (1 + design.curvature * scale**2)
+    downhill = scaled(design.adjoint(design.y - design.forward(point.w)), scale) - z
+    precondition = partial(scaled, by=preconditioner)
+    z += conjugate_gradients(times, downhill, precondition, accuracy=0.03, most=50)
+    return scaled(z, scale)

@@ -55,19 +55,23 @@ class LineSearch:
     def __init__(self, trials: Trials, first: Trial, deadline: float) -> None:
         self.trials, self.best, self.deadline = trials, first, deadline
 
+    def cost(self, trial: Trial) -> float:
+        """What is minimised. A search may add to the validation error."""
+        return trial.error
+
     def attempt(self, changes: Position, near: Trial | None = None, margin: float = 0.0) -> Trial:
         """A trial, which becomes the best if it is better by more than the share `margin`."""
         if perf_counter() > self.deadline and not self.trials.earlier:
             raise OutOfTime
         near = near or self.best
         trial = self.trials.run(near.position | changes, near)
-        if trial.error < self.best.error * (1 - margin):
+        if self.cost(trial) < self.cost(self.best) * (1 - margin):
             self.best = trial
         return trial
 
     def gain(self, since: Trial) -> float:
         """The share of that trial's error that has been saved."""
-        return 1 - self.best.error / since.error if since.error else 0.0
+        return 1 - self.cost(self.best) / self.cost(since) if since.error else 0.0
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         """Step, further each time, until the error rises; then try the vertex of a parabola.
@@ -76,10 +80,10 @@ class LineSearch:
         """
         start, worthwhile = self.best, self.worthwhile
         low, high, here = map(axis.place, (axis.low, axis.high, start.position[axis.name]))
-        errors = {here: start.error}
+        errors = {here: self.cost(start)}
 
         def visit(x: float) -> None:
-            errors[x] = self.attempt({axis.name: axis.value(x)}).error
+            errors[x] = self.cost(self.attempt({axis.name: axis.value(x)}))
 
         def floor(x: float) -> float:
             above = min((other for other in errors if other > x), default=x)
@@ -95,7 +99,7 @@ class LineSearch:
                 if errors[ahead] > errors[x] * (1 + worthwhile if lenient else 1 - worthwhile):
                     break
                 x, step = ahead, 1.5 * step
-            if min(errors.values()) < start.error * (1 - worthwhile / 2):
+            if min(errors.values()) < errors[here] * (1 - worthwhile / 2):
                 break
 
         xs = sorted(errors)
@@ -105,6 +109,7 @@ class LineSearch:
             bend, slope, height = np.polyfit(
                 np.array(around) - xs[lowest], [errors[x] for x in around], 2
             )
-            if bend > 0 and height - slope**2 / (4 * bend) < self.best.error * (1 - worthwhile):
+            wanted = self.cost(self.best) * (1 - worthwhile)
+            if bend > 0 and height - slope**2 / (4 * bend) < wanted:
                 visit(xs[lowest] - float(slope / (2 * bend)))
         return self.gain(start)
