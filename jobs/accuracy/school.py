@@ -1,23 +1,30 @@
 """The School data's ten splits: defaults beside ridge regressions and a mixed-effects model.
 
     python -m jobs.accuracy.school        the mixed-effects model needs statsmodels
+    python -m jobs.accuracy.school --intervals
 
 Every ridge is tuned by five-fold validation on the training students, with standardised features.
+`--intervals` tests 90% intervals instead, beside conformal ones of one width.
 """
 
+import argparse
+import logging
 import sys
 import warnings
 from importlib.util import find_spec
 
 import numpy as np
+import pandas as pd
 from scipy.io import loadmat
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold
 
 from boxnorm import MultitaskRegressor
+from boxnorm.metrics.intervals import interval_score
 from jobs.harness import data_path, describe_machine, judge, school, timed
 
 ALPHAS = np.geomspace(0.01, 1000, 11)
+LEVEL = 0.9
 Part = tuple[np.ndarray, np.ndarray, np.ndarray]  # features, scores, schools
 
 
@@ -71,17 +78,71 @@ def mixed_effects(train: Part, test: Part) -> np.ndarray:
     return fixed @ fit.fe_params + np.sum(random * [effects[task] for task in test[2]], axis=1)
 
 
-def main() -> bool:
-    describe_machine()
-    x, y, task = school()
-    models = {"boxnorm": ours, "ridge per school": ridge_per_school, "pooled ridge": pooled_ridge}
-    models |= {"mixed effects": mixed_effects} if find_spec("statsmodels") else {}
-    results = np.empty((10, len(models), 2))
+def splits() -> list[tuple[Part, Part]]:
+    (x, y, task), parts = school(), []
     for number in range(10):
         split = loadmat(data_path(f"school/splits/school_{number + 1}_indexes.mat"))
         rows = [split[name].ravel().astype(int) - 1 for name in ("tr", "tst")]
         standard = (x - x[rows[0]].mean(axis=0)) / x[rows[0]].std(axis=0)
         train, test = ((standard[chosen], y[chosen], task[chosen]) for chosen in rows)
+        parts.append((train, test))
+    return parts
+
+
+def half_width(model: MultitaskRegressor, train: Part, folds: KFold | GroupKFold) -> float:
+    """Of a conformal interval of one width, from folds fitted with the model's settings."""
+    names = "lam", "k", "a", "bias_ridge", "intercept_ridge"
+    fixed, misses = MultitaskRegressor(**{n: getattr(model, f"{n}_") for n in names}), []
+    for rows in folds.split(*train):
+        inner, held = (tuple(part[chosen] for part in train) for chosen in rows)
+        misses.append(np.abs(held[1] - fixed.fit(*inner).predict(held[0], held[2])))
+    return float(np.quantile(np.concatenate(misses), LEVEL))
+
+
+def tested_intervals(number: int, train: Part, test: Part) -> pd.DataFrame:
+    """A line for each test student. A tenth of the schools have no training students left."""
+    schools = np.unique(train[2])
+    train = tuple(part[~np.isin(train[2], schools[number::10])] for part in train)
+    model, counts = MultitaskRegressor().fit(*train), pd.Series(train[2]).value_counts()
+    groups = pd.qcut(counts, 4, [f"quarter {n + 1}" for n in range(4)]).astype(str)
+    table = pd.DataFrame(
+        {"value": test[1], "group": groups.reindex(test[2]).fillna("unseen").array}
+    )
+    table["low"], table["high"] = model.predict_interval(test[0], test[2], LEVEL)
+    table["prediction"] = model.predict(test[0], test[2])
+    widths = (
+        half_width(model, train, folds)
+        for folds in (GroupKFold(5), KFold(10, shuffle=True, random_state=0))
+    )
+    return table.assign(half=np.where(table.group == "unseen", *widths))
+
+
+def intervals() -> bool:
+    logging.getLogger("boxnorm").setLevel(logging.ERROR)  # of the unknown schools
+    table = pd.concat(tested_intervals(n, *split) for n, split in enumerate(splits()))
+    met = True
+    for name, own in [("seen", table[table.group != "unseen"]), *table.groupby("group")]:
+        covered = own.value.between(own.low, own.high).mean()
+        ends = (own.low, own.high), (own.prediction - own.half, own.prediction + own.half)
+        score, flat = (interval_score(own.value, *pair, LEVEL) for pair in ends)
+        claim = f"{name}: {covered:.1%} covered; score {score:.2f}, and {flat:.2f} with one width"
+        is_whole = name == "seen"
+        is_calibrated = abs(covered - LEVEL) <= (0.02 if is_whole else 0.05)
+        met &= judge(claim, is_calibrated and (score < flat or not is_whole))
+    return met
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--intervals", action="store_true")
+    args = parser.parse_args()
+    describe_machine()
+    if args.intervals:
+        return intervals()
+    models = {"boxnorm": ours, "ridge per school": ridge_per_school, "pooled ridge": pooled_ridge}
+    models |= {"mixed effects": mixed_effects} if find_spec("statsmodels") else {}
+    results = np.empty((10, len(models), 2))
+    for number, (train, test) in enumerate(splits()):
         for n, model in enumerate(models.values()):
             seconds, predictions = timed(model, train, test)
             results[number, n] = np.sqrt(np.mean((predictions - test[1]) ** 2)), seconds

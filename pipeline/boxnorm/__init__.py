@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from boxnorm.fitting.ingesting import ingest
     from boxnorm.fitting.loading import load
     from boxnorm.imputation.estimator import Imputer
+    from boxnorm.multitask.choice_model import ChoiceModel
     from boxnorm.multitask.estimators import MultitaskClassifier, MultitaskRegressor
     from boxnorm.norms import Box, KSupport, Ordered
     from boxnorm.recommendation.estimator import Recommender
@@ -34,6 +35,7 @@ _HOMES = {
     "Imputer": "imputation.estimator",
     "MultitaskRegressor": "multitask.estimators",
     "MultitaskClassifier": "multitask.estimators",
+    "ChoiceModel": "multitask.choice_model",
     "KSupportRegressor": "regression.estimators",
     "MatrixRegressor": "regression.estimators",
     "Box": "norms",
@@ -51,6 +53,7 @@ _HOMES = {
 __all__ = [
     "Box",
     "BoxnormError",
+    "ChoiceModel",
     "ClusterError",
     "ConvergenceWarning",
     "Imputer",

@@ -88,9 +88,20 @@ def test_a_text_target_is_classified(run):
     assert (answer.prediction == "low").equals(answer.probability > 0.5)
 
 
-def test_a_missing_feature_is_named_with_its_line(run):
+def test_a_none_among_numbers_is_named_with_its_line(run):
+    price = TABLE.price.astype(object).mask(TABLE.index == 3, "none")
+    TABLE.assign(price=price).to_csv("table.csv", index=False)
+    assert "line 5: the feature 'price' is 'none'" in run("fit", "table.csv", *COLUMNS)[2]
+
+
+@pytest.mark.slow
+def test_a_missing_feature_is_filled(run):
     TABLE.assign(price=TABLE.price.mask(TABLE.index == 3)).to_csv("table.csv", index=False)
-    assert "line 5: the feature 'price' is missing" in run("fit", "table.csv", *COLUMNS)[2]
+    status, _, err = run("fit", "table.csv", *COLUMNS, "--holdout", 0.9, "--out", "model", *FIXED)
+    assert (status, "1 missing numbers, the most in 'price'" in err) == (0, True)
+    assert np.isfinite(
+        json.loads(run("predict", "model", "table.csv", "--json")[1])["prediction"][3]
+    )
 
 
 def test_a_sweep_of_tasks_has_a_heat_map(run, mlflow_client):

@@ -19,6 +19,7 @@ from boxnorm.cli import (
     publish,
     recommend,
     stores,
+    study,
     sweeps,
     update,
 )
@@ -71,7 +72,7 @@ def build_parser() -> Parser:
         sub.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
         return sub
 
-    with_a_model = predict, complete, recommend, explain, update, publish
+    with_a_model = predict, study, complete, recommend, explain, update, publish
     for module in (demo, stores, fit, *with_a_model, impute, sweeps, jobs):
         module.declare(command)
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking what Tab should offer

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from boxnorm.data import frames
+from boxnorm.data.choice_sets import ChoiceSets
 from boxnorm.data.ids import IdMap
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
@@ -26,7 +27,8 @@ class Cells:
     A NaN value is missing. The same cell may be measured more than once.
 
     Examples for many tasks take the same form: the row is the task, the column counts the task's
-    examples, and each has a row of `features`, which `schema` describes.
+    examples, and each has a row of `features`, which `schema` describes. The lines of a choice set
+    share a column.
     """
 
     row_ids: IdMap
@@ -66,18 +68,31 @@ class Cells:
 
     @classmethod
     def from_examples(
-        cls, tasks: Any, features: Floats, values: Any, weights: Any, schema: Schema
+        cls,
+        tasks: Any,
+        features: Floats,
+        values: Any,
+        weights: Any,
+        schema: Schema,
+        sets: Any = None,
     ) -> "Cells":
-        """Examples from a column of task labels. Each task's are numbered in the order given."""
+        """Examples from a column of task labels. Each task's are numbered in the order given.
+
+        For choices, `sets` labels each line's set within its task, and a set has one number.
+        """
         task_ids, rows = IdMap.encode(tasks)
         check_labels(rows, features)
-        counts, cols = np.bincount(rows), np.empty_like(rows)
-        cols[np.argsort(rows, kind="stable")] = np.arange(len(rows)) - np.repeat(
-            counts.cumsum() - counts, counts
-        )
-        col_ids, values = IdMap(np.arange(counts.max(initial=0))), numbers(values, "y", len(rows))
+        values = numbers(values, "y", len(rows))
+        choice_sets = None if sets is None else ChoiceSets.of(task_ids, rows, sets)
+        cols = numbered(rows if choice_sets is None else rows[choice_sets.firsts])
+        if choice_sets is not None:
+            cols, values = cols[choice_sets.owner], choice_sets.checked_choices(values)
+        col_ids = IdMap(np.arange(cols.max(initial=-1) + 1))
         cells = cls(task_ids, col_ids, rows, cols, values, features=features, schema=schema)
-        return cells.weighted(weights)
+        cells = cells.weighted(weights)
+        if choice_sets is not None and cells.weights is not None:
+            choice_sets.check_weights(cells.weights)
+        return cells
 
     @classmethod
     def concatenated(cls, parts: Sequence["Cells"]) -> "Cells":
@@ -98,8 +113,14 @@ class Cells:
         """These examples and more, each task's numbered on."""
         both = Cells.concatenated([self, more])
         assert both.features is not None and self.schema is not None
+        sets = np.append(self.cols, more.cols + len(self.col_ids))
         return Cells.from_examples(
-            both.row_ids.labels[both.rows], both.features, both.values, both.weights, self.schema
+            both.row_ids.labels[both.rows],
+            both.features,
+            both.values,
+            both.weights,
+            self.schema,
+            sets if self.schema.choice_set else None,
         )
 
     def __len__(self) -> int:
@@ -149,6 +170,14 @@ class Cells:
         """The measurements that have a value, and a weight above zero."""
         known = is_observed(self.values, self.weights)
         return self if known.all() else self.take(known)
+
+
+def numbered(tasks: NDArray[np.int32]) -> NDArray[np.int32]:
+    """How many earlier entries have the same task."""
+    counts, places = np.bincount(tasks), np.empty_like(tasks)
+    starts = np.repeat(counts.cumsum() - counts, counts)
+    places[np.argsort(tasks, kind="stable")] = np.arange(len(tasks)) - starts
+    return places
 
 
 def concatenate_columns(parts: Sequence[dict[str, NDArray[Any]]]) -> dict[str, Any]:

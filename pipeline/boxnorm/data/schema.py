@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from boxnorm.errors import InputError
 log = logging.getLogger("boxnorm")
 
 MAX_LEVELS = 256
+MAX_CLASSES = 100
+NONE = "(none)"  # the feature that marks the alternative of choosing none
+NO_LEVEL = ("", "none", "0", "na", "n/a", "-")  # what such a line has for a category
 MAX_FEATURES = 2048  # the solver decomposes matrices of this many rows and columns
 
 
@@ -23,8 +27,11 @@ MAX_FEATURES = 2048  # the solver decomposes matrices of this many rows and colu
 class Schema:
     """`columns` gives each column's levels, or None for one of numbers. JSON can hold all of it.
 
-    `classes` holds a text target's two labels, which 0 and 1 stand for. `outputs` holds the tasks
+    `classes` holds a text target's labels, which 0, 1, ... stand for. `outputs` holds the tasks
     in the order of y's columns, if it had several. The columns of a bare array are not `named`.
+
+    Choices have the name of a `choice_set` column. If some of their lines are blank, they
+    `have_none`: one more feature marks those lines, whose other features are 0.
     """
 
     columns: Sequence[Sequence[Any]]
@@ -33,11 +40,17 @@ class Schema:
     classes: Sequence[Any] | None = None
     outputs: Sequence[Any] | None = None
     named: bool = True
+    choice_set: str | None = None
+    have_none: bool = False
 
     @classmethod
     def of(cls, columns: Mapping[str, Any], **rest: Any) -> "Schema":
         """From arrays of numbers and lists of text."""
-        described = []
+        described, have_none = [], False
+        if rest.get("choice_set") and (blank := none_lines(columns)).any():
+            # Lines of zeros alone need no mark: the other lines' coding gives their utility.
+            have_none = any(not is_numbers(c) or np.isnan(c[blank]).any() for c in columns.values())
+            columns = without(columns, blank) if have_none else columns
         for name, column in columns.items():
             levels = None
             if not isinstance(column, np.ndarray):
@@ -49,7 +62,7 @@ class Schema:
                         f"{levels[-1][:30]!r}, too many for a category; make it numbers or drop it"
                     )
             described.append([name, levels])
-        return cls(described, **rest)
+        return cls(described, have_none=have_none, **rest)
 
     @property
     def names(self) -> list[str]:
@@ -58,21 +71,55 @@ class Schema:
             name if levels is None else f"{name}={one}"
             for name, levels in self.columns
             for one in levels or [None]
-        ]
+        ] + [NONE] * self.have_none
 
     def encode(self, columns: Mapping[str, Any]) -> NDArray[np.float64]:
-        """The features. A level that was not seen before is in none of its column's."""
-        parts = []
+        """The features, with NaN for a missing number. A level that was not seen before is in none
+        of its column's."""
         for name, levels in self.columns:
             if name not in columns:
                 raise InputError(f"the column {name!r} is missing")
-            if levels is not None:
-                parts.append(encode_category(name, columns[name], levels))
-            elif isinstance(columns[name], np.ndarray) and np.isfinite(columns[name]).all():
-                parts.append(columns[name][:, None])
-            else:
-                raise InputError(f"the column {name!r} must hold numbers, with no NaN or infinity")
+            if levels is None and (not is_numbers(columns[name]) or np.isinf(columns[name]).any()):
+                raise InputError(f"the column {name!r} must hold numbers, with no infinity")
+        columns = {name: columns[name] for name, _ in self.columns}
+        if not self.have_none:
+            return self._encoded(columns)
+        blank = none_lines(columns)
+        features = np.zeros((len(blank), len(self.names)))
+        features[~blank, :-1], features[blank, -1] = self._encoded(without(columns, blank)), 1
+        return features
+
+    def _encoded(self, columns: Mapping[str, Any]) -> NDArray[np.float64]:
+        parts = [
+            columns[name][:, None]
+            if levels is None
+            else encode_category(name, columns[name], levels)
+            for name, levels in self.columns
+        ]
         return np.hstack(parts, dtype=np.float64)
+
+
+def is_numbers(column: object) -> bool:
+    return isinstance(column, np.ndarray)
+
+
+def none_lines(columns: Mapping[str, Any]) -> NDArray[np.bool_]:
+    """Marks the lines on which every attribute is blank, 0 or "none"."""
+
+    def is_blank(column: Any) -> Any:
+        if is_numbers(column):
+            return np.nan_to_num(column) == 0
+        blanks = {entry for entry in set(column) if level(entry) in NO_LEVEL}
+        return [entry in blanks for entry in column]
+
+    return np.all([is_blank(column) for column in columns.values()], axis=0)
+
+
+def without(columns: Mapping[str, Any], lines: NDArray[np.bool_]) -> dict[str, Any]:
+    return {
+        name: column[~lines] if is_numbers(column) else list(compress(column, ~lines))
+        for name, column in columns.items()
+    }
 
 
 def encode_category(

@@ -9,7 +9,8 @@
     new-rows, new-cols  a share of the ids, with all their cells
 
 Rows and columns are the user's. No split depends on the order of the data or on its blocks. The
-repeats of a cell stay together, except by `time` and `latest`, where equal times do.
+repeats of a cell stay together, except by `time` and `latest`, where equal times do. A choice set
+stays whole.
 
 `hold_out` splits blocks where they lie. `split_cells` splits a sweep's cells in memory.
 """
@@ -139,11 +140,13 @@ class Part:
         cells = scramble(rows + key), block.indptr, block.cols
         if block.features is None:
             return lots_between(*cells, float(self.low), float(self.high), self.inside)
-        task, places = block.rows(), np.empty(len(block.cols))
-        lots = uniform(scramble(cells[0][task] + block.cols))
-        places[np.lexsort((lots, task))] = np.arange(len(lots)) - block.indptr[task]
-        lots = (places + uniform(scramble(rows - key))[task]) / np.diff(block.indptr)[task]
-        return ((lots >= self.low) & (lots < self.high)) == self.inside
+        firsts = block.firsts()  # the lines of a choice set are the repeats of one example
+        task = block.rows()[firsts]
+        counts, places = np.bincount(task, minlength=len(rows)), np.empty(len(task))
+        lots = uniform(scramble(cells[0][task] + block.cols[firsts]))
+        places[np.lexsort((lots, task))] = np.arange(len(lots)) - (counts.cumsum() - counts)[task]
+        lots = (places + uniform(scramble(rows - key))[task]) / counts[task]
+        return (((lots >= self.low) & (lots < self.high)) == self.inside)[firsts.cumsum() - 1]
 
     def held_ids(self, present: Integers, n_ids: int) -> NDArray[np.bool_]:
         """Marks this share of the distinct ids that are `present`, to the nearest id."""

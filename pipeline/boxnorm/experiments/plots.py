@@ -60,6 +60,10 @@ PLOTS = {
     "spectrum": ("Spectrum", by_step("singular_value", "component", "singular value")),
     "convergence": ("Convergence", by_step("gap", "round", "relative gap")),
 }
+STUDY_PLOTS = {
+    "part_worths": ("Part-worths", "in each feature's own units"),
+    "importances": ("Importances", "share of the range of utility"),
+}
 
 
 def draw_plots(tracker: Tracker, study: Study) -> dict[str, bytes]:
@@ -71,7 +75,11 @@ def draw_plots(tracker: Tracker, study: Study) -> dict[str, bytes]:
     figures = {name: curves(tracker, lines, *plot) for name, plot in PLOTS.items()}
     best = study.best_of(lines)
     if portrait := tracker.artifact(str(best.run_id), PORTRAIT):
-        figures["coefficients"] = heat_map(best.model, **portrait)
+        figures["coefficients"] = heat_map(
+            best.model, portrait["features"], portrait["coefficients"]
+        )
+        for name in (name for name in STUDY_PLOTS if name in portrait):
+            figures[name] = spread_plot(best.model, portrait[name], *STUDY_PLOTS[name])
     images = {}
     with TemporaryDirectory() as folder, tracker.errors():
         for name, figure in figures.items():
@@ -115,4 +123,22 @@ def heat_map(model: str, features: list[str], coefficients: list[list[float]]) -
     axes.set_yticks(named, [features[n][:24] for n in named], fontsize=6, parse_math=False)
     axes.set(xlabel="tasks, in the order of their first component", xticks=[])
     figure.colorbar(image, extend="both", label="as penalised (standardised by default)")
+    return figure
+
+
+def spread_plot(model: str, quantiles: dict[str, list[float]], heading: str, unit: str) -> Figure:
+    """`quantiles` has the tasks' lowest decile, three quartiles and highest decile, by name."""
+    figure, axes = titled(f"{heading} of {model}")
+    low, first, median, third, high = np.array(list(quantiles.values())).T
+    places, crowding = np.arange(len(quantiles)), max(len(quantiles) / 20, 1)
+    axes.axvline(0, color="black", lw=0.6)
+    axes.hlines(places, low, high, lw=1)
+    axes.hlines(places, first, third, lw=5 / crowding)
+    axes.plot(median, places, "o", ms=5 / crowding, color="white", mec="black", mew=0.8)
+    labels = [name[:24] for name in quantiles]
+    axes.set_yticks(places, labels, fontsize=8 / crowding**0.7, parse_math=False)
+    axes.set_xlabel(f"{unit}\nthe tasks' median, middle half and middle 80%", fontsize=9)
+    axes.invert_yaxis()
+    axes.grid(axis="x", alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
     return figure

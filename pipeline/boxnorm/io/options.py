@@ -29,7 +29,7 @@ HOLES = "a table with holes"
 APPLICABLE = {
     LONG: {*ID_COLUMNS, "value_column", "weight_column", "time_column", *NUMBERS},
     WIDE: {"wide", "drop_column", *NUMBERS},
-    TASKS: {"task", "target", "weight_column", "drop_column", *NUMBERS},
+    TASKS: {"task", "target", "choice_set", "weight_column", "drop_column", *NUMBERS},
     MORE_TASKS: {"weight_column", *NUMBERS},
     PAIRS: ID_COLUMNS,
     EXAMPLES: {"decimal"},

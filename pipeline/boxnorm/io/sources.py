@@ -77,10 +77,20 @@ def files_of(sources: Sequence[Source], layout: Layout) -> tuple[list[Source], L
 
 def holds_tasks(sources: Sources, layout: Layout) -> bool:
     """Whether the sources are tables or a store of examples, and not of cells."""
+    return bool(layout.task or stored_schema(sources))
+
+
+def holds_choices(sources: Sources, layout: Layout) -> bool:
+    if layout.task:
+        return bool(layout.choice_set)
+    return bool((schema := stored_schema(sources)) and schema.choice_set)
+
+
+def stored_schema(sources: Sources) -> Schema | None:
+    """That of the first source, if it is a store of examples."""
     first = listed(sources)[0]
-    return bool(
-        layout.task or (is_store(first) and Archive.open(first, "store").facts["cells"]["schema"])
-    )
+    stored = is_store(first) and Archive.open(first, "store").facts["cells"]["schema"]
+    return Schema(**stored) if stored else None
 
 
 def is_store(source: Source) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from boxnorm.data.cells import Cells, Floats
-from boxnorm.data.schema import Schema
+from boxnorm.data.schema import MAX_CLASSES, Schema, none_lines
 from boxnorm.errors import InputError
 from boxnorm.io.diagnostics import likely_mark, warn_of_categories, warn_of_similar_ids
 from boxnorm.io.headers import by_known_names, find_column, find_header, shortened
@@ -21,27 +21,37 @@ from boxnorm.storage.filesystem import Place
 
 log = logging.getLogger("boxnorm")
 
+MARKS = dict.fromkeys(("yes", "y", "x", "true"), 1.0) | dict.fromkeys(("no", "n", "false"), 0.0)
+
 
 def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None) -> Cells:
     """Every other named column is a feature, unless an earlier table's `schema` says which are."""
-    task, target = (schema.task, schema.target) if schema else (layout.task, layout.target)
+    known = schema or layout
+    roles = {role: getattr(known, role) for role in ("task", "target", "choice_set")}
+    roles = {role: str(name) for role, name in roles.items() if name or role != "choice_set"}
     with ExitStack() as stack:
         readers = [
             stack.enter_context(open_reader(path, least_width=3, encoding=layout.encoding))
             for path in paths
         ]
-        named = [str(task), str(target), *filter(None, [layout.weight_column])]
+        named = [*roles.values(), *filter(None, [layout.weight_column])]
         reader, path, table = readers[0], paths[0], read_tables(readers, named)
         special = [find_column(reader, name) for name in named]
-        table = MissingIds({special[0]: "task"}).drop_from(table)
-        values, classes = read_target(table, special[1], layout, schema)
+        table, sets, classes = MissingIds({special[0]: "task"}).drop_from(table), None, None
+        if len(set(special[: len(roles)])) < len(roles):
+            raise InputError(f"each of {', '.join(f'`{r}`' for r in roles)} needs its own column")
+        if "choice_set" in roles:
+            sets = table.ids(special[2], "choice set")
+            values = read_choices(table, special[1], layout)
+        else:
+            values, classes = read_target(table, special[1], layout, schema)
         if schema is None:
             unused = {*special, *(find_column(reader, name) for name in layout.drop_column)}
             kept = [n for n, name in enumerate(reader.names) if name and n not in unused]
             columns = {reader.names[n]: typed_column(table, n, layout.decimal) for n in kept}
             if not kept or len(columns) < len(kept):
                 raise InputError(f"{path} needs columns of features, each with a name of its own")
-            names = {"task": reader.names[special[0]], "target": reader.names[special[1]]}
+            names = {role: reader.names[n] for role, n in zip(roles, special, strict=False)}
             schema = Schema.of(columns, **names, classes=classes)
             kinds = (
                 f"{name} ({len(levels)} levels)" if levels else name
@@ -49,11 +59,12 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
             )
             log.info(f"{path}: {len(schema.names)} features, from {shortened(', '.join(kinds))}")
             warn_of_categories(columns)
-        weights = parse_numbers(table, special[2:], layout.decimal)[0] if special[2:] else None
-        if missing := int(np.isnan(values).sum()):
-            log.warning(f"{missing:,} of {len(values):,} lines have no target, and are left out")
+        weighing = special[len(roles) :]
+        weights = parse_numbers(table, weighing, layout.decimal)[0] if weighing else None
         tasks, features = table.ids(special[0], "task"), read_features(table, schema, layout)
-    cells = Cells.from_examples(tasks, features, values, weights, schema)
+    cells = Cells.from_examples(tasks, features, values, weights, schema, sets)
+    if missing := int(np.isnan(cells.values).sum()):
+        log.warning(f"{missing:,} of {len(values):,} lines have no target, and are left out")
     warn_of_similar_ids(cells.row_ids, "tasks")
     if mark := likely_mark(values):
         log.warning(
@@ -69,8 +80,11 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
 
 def read_unlabelled(
     path: Place, layout: Layout, schema: Schema, has_tasks: bool = True
-) -> tuple[pa.ChunkedArray | None, Floats]:
-    """The task, if the table `has_tasks`, and the features on each line, to predict from."""
+) -> tuple[pa.ChunkedArray | None, pa.ChunkedArray | None, Floats]:
+    """Each line's task, choice set and features, to predict from.
+
+    Unless the table `has_tasks`, its lines are one set, and there are features alone.
+    """
     task = schema.task or "task"
     with open_reader(path, least_width=1 + has_tasks, encoding=layout.encoding) as reader:
         table = read_tables([reader], [task, *(name for name, _ in schema.columns[:2])])
@@ -79,7 +93,10 @@ def read_unlabelled(
         except InputError as error:
             raise InputError(f"{error}; --every-task predicts each line for all tasks") from None
         tasks = None if column is None else table.labels(column)
-        return tasks, read_features(table, schema, layout)
+        sets = None
+        if has_tasks and schema.choice_set:
+            sets = table.ids(find_column(reader, schema.choice_set), "choice set")
+        return tasks, sets, read_features(table, schema, layout)
 
 
 def read_tables(readers: Sequence[TableReader], named: list[str]) -> RawTable:
@@ -103,18 +120,41 @@ def read_features(table: RawTable, schema: Schema, layout: Layout) -> Floats:
         columns[name] = (
             table[n].to_pylist() if levels else parse_numbers(table, [n], layout.decimal)[0]
         )
-        if not levels and np.isnan(columns[name]).any():
-            position = int(np.isnan(columns[name]).argmax())
-            word = table[n][position].as_py()
-            hint = f"; if {word!r} is a level, write the others as text too" if word else ""
-            raise table.error(position, f"the feature {name!r} is missing{hint}")
+    is_none = none_lines(columns) if schema.have_none else False
+    for name in (name for name, levels in schema.columns if not levels):
+        # The word may be a level, as in a warranty of 1, 2 or none.
+        texts = table[find_column(table.reader, name)]
+        missing = np.flatnonzero(np.isnan(columns[name]) & np.logical_not(is_none))
+        for position, word in zip(missing, texts.take(missing).to_pylist(), strict=True):
+            if str(word).lower() == "none":
+                raise table.error(
+                    int(position),
+                    f"the feature {name!r} is {word!r}; leave it blank if it is missing or, if it "
+                    "is a level, write the others as text too",
+                )
     return schema.encode(columns)
+
+
+def read_choices(table: RawTable, column: int, layout: Layout) -> Floats:
+    """Numbers, or words such as yes and no, with NaN for a blank."""
+    marks = MARKS | dict.fromkeys([*MISSING, str(layout.missing).lower()], np.nan)
+    if not table.is_numeric(column):
+        words = [text.lower() for text in table[column].to_pylist()]
+        if set(words) <= set(marks):
+            return np.array([marks[word] for word in words])
+    values, classes = read_target(table, column, layout, None)
+    if classes and classes != [False, True]:
+        raise InputError(
+            f"{table.reader.name}: mark the chosen line with 1 or yes, and the others with 0 or "
+            f"no; the target has {shortened(', '.join(map(str, classes)))}"
+        )
+    return values
 
 
 def read_target(
     table: RawTable, column: int, layout: Layout, schema: Schema | None
 ) -> tuple[Floats, Sequence[str | bool] | None]:
-    """Numbers, or 0 and 1 for a text target's two classes, with those classes."""
+    """Numbers, or 0, 1, ... for a text target's classes, with those classes."""
     classes = schema.classes if schema else None
     if isinstance(layout.missing, str):
         texts = table.texts()
@@ -127,10 +167,12 @@ def read_target(
     if isinstance(targets, np.ndarray):
         return blank_number(targets, layout.missing), None
     labels = sorted({text for text in targets if text.lower() not in MISSING})
-    if len(classes := classes or labels) != 2 or not set(labels) <= set(classes):
+    classes, most = classes or labels, min(MAX_CLASSES, max(len(targets) // 2, 2))
+    if not set(labels) <= set(classes) or not (schema or 2 <= len(classes) <= most):
         found = shortened(", ".join(labels))
+        expected = "the known classes" if schema else f"2 to {most} classes"
         raise InputError(
-            f"{table.reader.name}: the target must hold numbers or two classes, and has {found}"
+            f"{table.reader.name}: the target must hold numbers or {expected}, and has {found}"
         )
-    codes = {classes[0]: 0.0, classes[1]: 1.0}
+    codes = {label: float(code) for code, label in enumerate(classes)}
     return np.array([codes.get(text, np.nan) for text in targets]), classes

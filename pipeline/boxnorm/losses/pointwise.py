@@ -4,9 +4,16 @@ import numpy as np
 from scipy.special import entr, expit
 
 from boxnorm.linalg.factors import Array
+from boxnorm.losses.choice import ConditionalLogit
 
 
-class Squared:
+class Pointwise:
+    def centred(self, x: Array, curvature: Array) -> Array:
+        """Each example stands alone, so the Hessian is diag(curvature) on x as it is."""
+        return x
+
+
+class Squared(Pointwise):
     is_quadratic = True
     classifies = False
     most_curvature = 1.0
@@ -23,7 +30,7 @@ class Squared:
         return f
 
 
-class Logistic:
+class Logistic(Pointwise):
     is_quadratic = False
     classifies = True
     most_curvature = 0.25
@@ -40,10 +47,15 @@ class Logistic:
     def predict(self, f: Array) -> Array:
         return expit(f)
 
-    def entropy(self, p: Array) -> Array:
-        """The loss's share of the dual value, for residuals of size p."""
+    def entropy(self, residual: Array, y: Array) -> Array:
+        """The loss's share of the dual value: the entropy of the chance y - residual."""
+        p = np.minimum(np.abs(residual), 1.0)
         return entr(p) + entr(1 - p)
 
 
-Loss = Squared | Logistic
-LOSSES: dict[str, Loss] = {"squared": Squared(), "logistic": Logistic()}
+Loss = Squared | Logistic | ConditionalLogit
+LOSSES: dict[str, Loss] = {
+    "squared": Squared(),
+    "logistic": Logistic(),
+    "choice": ConditionalLogit(),
+}

@@ -1,12 +1,15 @@
 """Errors of predicted values, as sums that add up over blocks and folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypedDict
 
 import numpy as np
 
+from boxnorm.data.blocks import owners
 from boxnorm.execution import Summed
 from boxnorm.linalg.factors import Array, reciprocal
+
+LEAST_CHANCE = 1e-15  # in a log loss
 
 
 class TestErrors(TypedDict, total=False):
@@ -16,6 +19,7 @@ class TestErrors(TypedDict, total=False):
     test_relative_error: float | None  # the squared errors over the squared values
     test_task_rmse: float  # the mean of the tasks' RMSEs
     test_error_rate: float
+    test_log_loss: float
     n_test: int
 
 
@@ -38,6 +42,7 @@ class Errors(Summed):
     wrong: float | None  # of 1, for an example in the wrong class
     tasks: int | None  # their number, with no weights
     task_rmse: float | None  # likewise, the sum of each task's RMSE
+    log_loss: float | None = None  # of minus the log of the chance given to the right class
 
     @property
     def rmse(self) -> float:
@@ -68,6 +73,8 @@ class Errors(Summed):
             report["test_task_rmse"] = self.task_rmse / self.tasks
         if self.wrong is not None:
             report["test_error_rate"] = self.wrong / self.weight
+        if self.log_loss is not None:
+            report["test_log_loss"] = self.log_loss / self.weight
         return report
 
 
@@ -76,7 +83,8 @@ class Targets:
     """Held-out values and their weights, and optionally each one's task and scale.
 
     If they `are_classes`, 0 or 1, predictions are probabilities, and the RMSE is the root of the
-    Brier score.
+    Brier score. With `sets`, the lines from sets[s] to sets[s + 1] are one example, a choice of the
+    line whose value is 1.
     """
 
     values: Array
@@ -85,15 +93,19 @@ class Targets:
     scales: Array | None = None
     are_classes: bool = False
     robust: bool = False
+    sets: Array | None = None
 
     def errors(self, predictions: Array) -> Errors:
+        if self.sets is not None:
+            return self._choice_errors(predictions, self.sets)
         c, misses = self.weights, self.values - predictions
         absolute = float(c @ np.abs(misses))
-        relative = wrong = tasks = task_rmse = None
+        relative = wrong = tasks = task_rmse = log_loss = None
         if self.scales is not None:
             relative = float(c @ (misses / self.scales) ** 2)
         if self.are_classes:
             wrong = float(c @ ((predictions > 0.5) != self.values))
+            log_loss = -float(c @ np.log(np.maximum(1 - np.abs(misses), LEAST_CHANCE)))
         if self.tasks is not None:
             mass, squares = np.bincount(self.tasks, c), np.bincount(self.tasks, c * misses**2)
             tasks = int(np.count_nonzero(mass))
@@ -109,4 +121,19 @@ class Targets:
             wrong=wrong,
             tasks=tasks,
             task_rmse=task_rmse,
+            log_loss=log_loss,
+        )
+
+    def _choice_errors(self, chances: Array, sets: Array) -> Errors:
+        """A set's squared error is half the sum of its lines', as for two classes. Lines that tie
+        for the highest chance share the hit."""
+        chosen, owner = self.values == 1, owners(sets)
+        c, tasks = self.weights[chosen], None if self.tasks is None else self.tasks[chosen]
+        sizes = np.sqrt(np.bincount(owner, (self.values - chances) ** 2, len(c)) / 2)
+        lead = np.sign(chances - chances[chosen][owner])
+        ahead, level = (np.bincount(owner, lead == sign, len(c)) for sign in (1, 0))
+        return replace(
+            Targets(np.ones(len(c)), c, tasks).errors(1 - sizes),
+            wrong=float(c @ (1 - (ahead == 0) / level)),
+            log_loss=-float(c @ np.log(np.maximum(chances[chosen], LEAST_CHANCE))),
         )

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.multiclass import type_of_target
@@ -16,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells, Floats, numbers
 from boxnorm.data.frames import as_pandas
+from boxnorm.data.schema import MAX_CLASSES
 from boxnorm.errors import InputError
 from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
@@ -24,8 +24,8 @@ from boxnorm.fitting.estimator import Estimator
 from boxnorm.fitting.outliers import without_gross
 from boxnorm.fitting.problem import Inputs
 from boxnorm.losses.tails import Tails
-from boxnorm.multitask.inputs import TaskInputs, one_each
-from boxnorm.multitask.model import TaskModel
+from boxnorm.multitask.inputs import TargetInputs, one_each
+from boxnorm.multitask.model import TaskModel, chosen_values
 from boxnorm.multitask.structure import TaskStructure
 from boxnorm.settings import AUTO, TaskSettings
 from boxnorm.settings.robust import RobustSettings
@@ -50,7 +50,8 @@ DOC = """
     ----------
     tasks_, coef_, intercept_
         The labels, and for each a row of coefficients in the features' own units and an intercept.
-        `coefficients()` gives them by name. With a kernel there is no `coef_`.
+        `coefficients()` gives them by name. With a kernel there is no `coef_`. With more than
+        two classes, each task has a row and an intercept for each class.
     bias_ridge_, intercept_ridge_
         The ridges on the mean task, and on the intercepts' differences from a common one.
     objective_, gap_, converged_, stop_reason_, rank_, lam_, k_, a_, search_results_, history_
@@ -58,8 +59,45 @@ DOC = """
     """
 
 
+class TaskEstimator(TaskStructure, Estimator[TaskModel]):
+    """What the estimators for targets and for choices share."""
+
+    def _with_tasks(self, cells: Cells) -> Self:
+        fit = self._fit
+        kept = Dataset.from_cells(fit.cells().cells().followed_by(cells))
+        model = fit.model.with_tasks(without_gross(cells, fit.settings, fit.facts), kept)
+        grown = replace(fit, model=model, cells=partial(identity, kept))
+        return self._adopt(grown.as_update_of(fit))
+
+    def _attributes(self) -> dict[str, Any]:
+        model = self._fit.model
+        columns = model.schema.outputs
+        order = np.arange(len(model.ids))
+        if columns is not None:  # the columns of y first, in their own order
+            first = model.ids.positions(columns)
+            order = np.append(first, np.setdiff1d(order, first))
+        self._order = order
+        attributes = {"tasks": model.ids.labels[order], "n_features_in": len(model.schema.columns)}
+        if model.schema.named:
+            attributes["feature_names_in"] = np.array(
+                [name for name, _ in model.schema.columns], object
+            )
+        if not model.map.kernel:
+            coefficients, intercepts = model.coefficients()
+            attributes["coef"] = coefficients[order]
+            if model.loss != "choice":
+                attributes["intercept"] = intercepts[order]
+        return attributes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True  # a frame's columns of text, as for OneHotEncoder
+        tags.input_tags.allow_nan = True
+        return tags
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
-class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator[TaskModel]):
+class MultitaskEstimator(MultitaskSettings, TargetInputs, TaskEstimator):
     # With scikit-learn's metadata routing on, `task` comes through without being asked for.
     __metadata_request__fit: ClassVar = {"task": True}
     __metadata_request__predict: ClassVar = {"task": True}
@@ -85,22 +123,17 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
             return self.fit(X, y, task, sample_weight)
         earlier, choice = self._fit.cells().cells(), self._fit.choice
         cells = earlier.followed_by(self._examples(X, y, task, sample_weight)[0])
-        chosen = {name: value for name, value in vars(choice).items() if value is not None}
-        values = self.values() | self._loss()
+        chosen, values = chosen_values(choice), self.values() | self._loss()
         is_open = values["loss"] == self.lam == AUTO
         if choice.delta or (is_open and has_gross(cells) and not has_gross(earlier)):
             chosen |= {"loss": "huber", "delta": values["delta"]}
-        settings = TaskSettings.parse(values | {"threshold": None} | chosen)
+        settings = TaskSettings.parse(values | chosen)
         return self._run(partial(fit_model, settings, Inputs(cells)), is_update=True)
 
     def add_tasks(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """Fit new tasks from their few examples and what was learnt. The others do not change."""
         check_is_fitted(self)
-        cells, fit = self._examples(X, y, task, sample_weight)[0], self._fit
-        kept = Dataset.from_cells(fit.cells().cells().followed_by(cells))
-        model = fit.model.with_tasks(without_gross(cells, fit.settings, fit.facts))
-        grown = replace(fit, model=model, cells=partial(identity, kept))
-        return self._adopt(grown.as_update_of(fit))
+        return self._with_tasks(self._examples(X, y, task, sample_weight)[0])
 
     def _loss(self) -> dict[str, str]:
         """The setting `loss`, if it is not the estimator's own parameter."""
@@ -112,33 +145,11 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
         X, task = self._separated(X, task)
         model, features = self._fit.model, self._features(X)
         if task is None and model.schema.outputs is not None:
-            rows = model.ids.positions(model.schema.outputs)
-            return model.map(features) @ model.weights[rows].T + model.intercepts[rows]
+            return model.scores_for_all(model.schema.outputs, features)
         labels = one_each(self._only_task() if task is None else task, len(features))
         scores, unknown = model.scores(labels, features)
-        if unknown:
-            log.warning(
-                f"{unknown:,} of {len(scores):,} examples have an unknown task; they get the mean"
-            )
+        warn_of_unknown(unknown, len(scores))
         return scores
-
-    def _attributes(self) -> dict[str, Any]:
-        model = self._fit.model
-        columns = model.schema.outputs
-        order = np.arange(len(model.ids))
-        if columns is not None:  # the columns of y first, in their own order
-            first = model.ids.positions(columns)
-            order = np.append(first, np.setdiff1d(order, first))
-        self._order = order
-        attributes = {"tasks": model.ids.labels[order], "n_features_in": len(model.schema.columns)}
-        if model.schema.named:
-            attributes["feature_names_in"] = np.array(
-                [name for name, _ in model.schema.columns], object
-            )
-        if not model.map.kernel:
-            coefficients, intercepts = model.coefficients()
-            attributes |= {"coef": coefficients[order], "intercept": intercepts[order]}
-        return attributes
 
     def _compared(self, X: Any, y: Any, task: Any, weights: Any) -> dict[str, Any]:
         """The known targets beside their predictions, as a scikit-learn metric takes them."""
@@ -155,11 +166,6 @@ class MultitaskEstimator(MultitaskSettings, TaskInputs, TaskStructure, Estimator
             "sample_weight": weights,
         }
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = True  # a frame's columns of text, as for OneHotEncoder
-        return tags
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MultitaskRegressor(RegressorMixin, MultitaskEstimator, RobustSettings):
@@ -168,6 +174,23 @@ class MultitaskRegressor(RegressorMixin, MultitaskEstimator, RobustSettings):
     def predict(self, X: Any, task: Any = None) -> Floats:
         """An unknown task gets the mean task."""
         return self._scores(X, task)
+
+    def predict_interval(
+        self, X: Any, task: Any = None, level: float = 0.9
+    ) -> tuple[Floats, Floats]:
+        """The low and high ends, between which about this share of new targets will lie.
+
+        The first call calibrates them on validation folds of the training examples.
+        """
+        check_is_fitted(self)
+        X, task = self._separated(X, task)
+        model, features = self._fit.model, self._features(X)
+        if task is None and model.schema.outputs is not None:
+            tasks = (one_each(one, len(features)) for one in model.schema.outputs)
+            low, high = np.stack([model.interval(own, features, level) for own in tasks], axis=-1)
+            return low, high
+        labels = one_each(self._only_task() if task is None else task, len(features))
+        return model.interval(labels, features, level)
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
         """R^2 over all the known targets."""
@@ -192,7 +215,7 @@ class MultitaskRegressor(RegressorMixin, MultitaskEstimator, RobustSettings):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
-    __doc__ = f"Related logistic regressions for two classes, fitted together.{DOC}"
+    __doc__ = f"Related logistic regressions for two classes or more, fitted together.{DOC}"
 
     __metadata_request__predict_proba: ClassVar = {"task": True}
     __metadata_request__decision_function: ClassVar = {"task": True}
@@ -206,18 +229,21 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
         return super().partial_fit(X, y, task, sample_weight)
 
     def decision_function(self, X: Any, task: Any = None) -> Floats:
-        """The log odds of the second of `classes_`. An unknown task gets the mean task."""
+        """The log odds of the second of two `classes_`; of more, a score for each on the last axis.
+
+        An unknown task gets the mean task.
+        """
         return self._scores(X, task)
 
     def predict_proba(self, X: Any, task: Any = None) -> Floats:
         """The last axis follows `classes_`."""
         scores = self._scores(X, task)
-        return np.stack([expit(-scores), expit(scores)], axis=-1)
+        return self._fit.model.class_chances(scores)
 
     def predict(self, X: Any, task: Any = None) -> Any:
-        """The likelier class."""
-        chosen = (self._scores(X, task) > 0).astype(int)
-        return self.classes_[chosen]
+        """The likeliest class."""
+        scores = self._scores(X, task)
+        return self.classes_[scores.argmax(axis=-1) if self.classes_[2:].size else 1 * (scores > 0)]
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
         """The accuracy over all the known targets."""
@@ -226,38 +252,31 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
     def _targets(self, y: Any, reset: bool) -> tuple[Floats, Any]:
         known = ~pd.isna(y)
         labels = np.array(y[known].tolist())
-        if reset and (kind := type_of_target(labels, "y", raise_unknown=True)) != "binary":
-            problem = (
-                "Unknown label type"
-                if kind == "continuous"
-                else "Only binary classification is supported"
-            )
-            raise InputError(f"{problem}. The type of the target is {kind}.")
+        if reset and type_of_target(labels, "y", raise_unknown=True) == "continuous":
+            raise InputError("Unknown label type. The type of the target is continuous.")
         classes = self.__dict__.pop("_announced", np.unique(labels)) if reset else self.classes_
-        if len(classes) != 2:
-            raise InputError(
-                f"Only binary classification is supported, and y has {len(classes)} class(es)"
-            )
+        if not 2 <= len(classes) <= MAX_CLASSES:
+            raise InputError(f"y has {len(classes)} class(es), and needs 2 to {MAX_CLASSES}")
         if not np.isin(labels, classes).all():
             raise InputError(f"y has classes other than {classes.tolist()}")
         values = np.full(y.shape, np.nan)
-        codes = (0.0, 1.0) if reset else self._fit.model.classes
+        codes = np.arange(len(classes)) if reset else self._fit.model.classes
         assert codes is not None
-        values[known] = np.take(codes, labels == classes[1])
+        values[known] = np.take(codes, np.searchsorted(classes, labels))
         return values, classes.tolist()
 
     def _attributes(self) -> dict[str, Any]:
         model = self._fit.model
         return super()._attributes() | {"classes": np.array(model.schema.classes or model.classes)}
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
 
 MultitaskRegressor.document()
 MultitaskClassifier.document()
+
+
+def warn_of_unknown(unknown: int, count: int) -> None:
+    if unknown:
+        log.warning(f"{unknown:,} of {count:,} examples have an unknown task; they get the mean")
 
 
 def has_gross(cells: Cells) -> bool:

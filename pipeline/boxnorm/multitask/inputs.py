@@ -19,8 +19,72 @@ from boxnorm.io.side_features import typed_series
 from boxnorm.multitask.model import TaskModel
 
 
-class TaskInputs(ABC):
+class TaskInputs:
     _fit: Fit[TaskModel]
+
+    def _separated(
+        self, X: Any, labels: Any, reset: bool = False, role: str = "task"
+    ) -> tuple[Any, Any]:
+        """The `labels` of the tasks, or of the choice sets, may name a column of X, which is then
+        no feature. Later calls need not name it."""
+        X, labels = as_pandas(X), as_pandas(labels)
+        columns = list(getattr(X, "columns", []))
+        known = None if reset else getattr(self._fit.model.schema, role)
+        if labels is None and not reset:
+            is_feature = any(name == known for name, _ in self._fit.model.schema.columns)
+            labels = known if known in columns and not is_feature else None
+        if isinstance(labels, str) and labels in columns and (reset or labels == known):
+            return X.drop(columns=labels), X[labels]
+        return X, labels
+
+    def _labels(self, task: Any, values: Floats, reset: bool) -> Any:
+        """Without labels, all the examples are of one task."""
+        if task is None:
+            if np.isnan(values).any():
+                raise InputError("Input y contains NaN, which marks a hole only among tasks")
+            task = 0 if reset else self._only_task()
+        return one_each(task, len(values))
+
+    def _only_task(self) -> Any:
+        labels = self._fit.model.ids.labels
+        if len(labels) > 1:
+            raise InputError("task is missing: the model has several, so each example needs one")
+        return labels[0]
+
+    def _schema(self, X: Any, choice_set: str | None = None) -> Schema:
+        if has_text(X):
+            validate_data(self, X, skip_check_array=True)
+            return Schema.of(columns_of(X), choice_set=choice_set)
+        array = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
+        names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(array.shape[1])])
+        columns = dict(zip(names, array.T, strict=True))
+        return Schema.of(columns, named=hasattr(self, "feature_names_in_"), choice_set=choice_set)
+
+    def _features(self, X: Any, schema: Schema | None = None) -> Floats:
+        X, schema = as_pandas(X), schema or self._fit.model.schema
+        if not any(levels for _, levels in schema.columns):
+            X = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False)
+            names = (name for name, _ in schema.columns)
+            return schema.encode(dict(zip(names, X.T, strict=True))) if schema.have_none else X
+        if not isinstance(X, pd.DataFrame):
+            raise InputError("X must be a DataFrame, since the model has categories")
+        return schema.encode(columns_of(X))
+
+    def _splits(self, cv: Any, X: Any, y: Any, samples: Any) -> Any:
+        """A splitter divides the rows of X. The search needs that in terms of examples."""
+        if isinstance(cv, int | float | str):
+            return cv
+        X, y = as_pandas(X), as_pandas(y)
+        rows = np.arange(len(np.asarray(y)))
+        splits = cv if isinstance(cv, list) else cv.split(X, y)
+        return [
+            tuple(np.flatnonzero(np.isin(samples, rows[part])) for part in split)
+            for split in splits
+        ]
+
+
+class TargetInputs(TaskInputs, ABC):
+    """For examples that each have a target."""
 
     @abstractmethod
     def _targets(self, y: Any, reset: bool) -> tuple[Floats, Any]:
@@ -56,67 +120,12 @@ class TaskInputs(ABC):
             labels, samples, values = unstacked(values, columns)
             features, weights = features[samples], None if weights is None else weights[samples]
         if reset:
-            name = name if isinstance(name := getattr(task, "name", None), str) else None
-            schema = replace(schema, task=name, classes=classes, outputs=columns)
+            schema = replace(schema, task=name_of(task), classes=classes, outputs=columns)
         return Cells.from_examples(labels, features, values, weights, schema), samples
 
-    def _separated(self, X: Any, task: Any, reset: bool = False) -> tuple[Any, Any]:
-        """`task` may name a column of X, which is then no feature. Later calls need not name it."""
-        X, task = as_pandas(X), as_pandas(task)
-        columns = list(getattr(X, "columns", []))
-        if task is None and not reset:
-            schema = self._fit.model.schema
-            is_feature = any(name == schema.task for name, _ in schema.columns)
-            task = schema.task if schema.task in columns and not is_feature else None
-        if (
-            isinstance(task, str)
-            and task in columns
-            and (reset or task == self._fit.model.schema.task)
-        ):
-            return X.drop(columns=task), X[task]
-        return X, task
 
-    def _labels(self, task: Any, values: Floats, reset: bool) -> Any:
-        """Without labels, all the examples are of one task."""
-        if task is None:
-            if np.isnan(values).any():
-                raise InputError("Input y contains NaN, which marks a hole only among tasks")
-            task = 0 if reset else self._only_task()
-        return one_each(task, len(values))
-
-    def _only_task(self) -> Any:
-        labels = self._fit.model.ids.labels
-        if len(labels) > 1:
-            raise InputError("task is missing: the model has several, so each example needs one")
-        return labels[0]
-
-    def _schema(self, X: Any) -> Schema:
-        if has_text(X):
-            validate_data(self, X, skip_check_array=True)
-            return Schema.of(columns_of(X))
-        width = validate_data(self, X, dtype=np.float64).shape[1]
-        names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(width)])
-        return Schema([[name, None] for name in names], named=hasattr(self, "feature_names_in_"))
-
-    def _features(self, X: Any, schema: Schema | None = None) -> Floats:
-        X, schema = as_pandas(X), schema or self._fit.model.schema
-        if not any(levels for _, levels in schema.columns):
-            return validate_data(self, X, dtype=np.float64, reset=False)
-        if not isinstance(X, pd.DataFrame):
-            raise InputError("X must be a DataFrame, since the model has categories")
-        return schema.encode(columns_of(X))
-
-    def _splits(self, cv: Any, X: Any, y: Any, samples: Any) -> Any:
-        """A splitter divides the rows of X. The search needs that in terms of examples."""
-        if isinstance(cv, int | float | str):
-            return cv
-        X, y = as_pandas(X), as_pandas(y)
-        rows = np.arange(len(np.asarray(y)))
-        splits = cv if isinstance(cv, list) else cv.split(X, y)
-        return [
-            tuple(np.flatnonzero(np.isin(samples, rows[part])) for part in split)
-            for split in splits
-        ]
+def name_of(labels: Any) -> str | None:
+    return name if isinstance(name := getattr(labels, "name", None), str) else None
 
 
 def unstacked(values: Floats, columns: list[Any]) -> tuple[Any, Any, Floats]:

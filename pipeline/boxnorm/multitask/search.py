@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from boxnorm.metrics.weights import weight_unit
 from boxnorm.multitask.solving.training import TaskTraining
 from boxnorm.norms import Penalty
 from boxnorm.search.choice import Choice
@@ -58,7 +57,7 @@ class TaskStrategy(Strategy):
 
 def scales_of(training: TaskTraining) -> TaskScales:
     tasks, size, stiffness = training.n_tasks, training.size, training.loss.most_curvature
-    unit = weight_unit(training.mass, training.n_observed)
+    unit = training.weight_unit
     noise, ridge = 0.5, 1.0
     if training.loss.is_quadratic:
         noise = training.spread or 1.0

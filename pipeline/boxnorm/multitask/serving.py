@@ -1,26 +1,35 @@
 """A saved multitask model at work, for the commands and for a server."""
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from boxnorm.data.cells import Floats
+from boxnorm.data.choice_sets import ChoiceSets
 from boxnorm.data.ids import IdMap, spelling
-from boxnorm.errors import InputError
+from boxnorm.errors import BoxnormError, InputError
 from boxnorm.fitting.loading import load
 from boxnorm.fitting.registry import entry_for
+from boxnorm.fitting.result import Fit
 from boxnorm.fitting.serving import Answers, Predictor, Query, Spellings
 from boxnorm.io.model_inputs import read_stored_examples
 from boxnorm.io.options import EXAMPLES, refuse_ignored
-from boxnorm.io.sources import is_store
+from boxnorm.io.sources import in_memory, is_store
 from boxnorm.io.task_tables import read_unlabelled
-from boxnorm.losses.pointwise import LOSSES
+from boxnorm.multitask import study
 from boxnorm.multitask.model import TaskModel
-from boxnorm.settings import AUTO
+from boxnorm.settings import AUTO, Layout
+from boxnorm.storage.store import open_store
+
+if TYPE_CHECKING:
+    from boxnorm.multitask.structure import TaskStructure
+
+log = logging.getLogger("boxnorm")
 
 
 class MultitaskPredictor(Predictor[TaskModel]):
@@ -31,7 +40,8 @@ class MultitaskPredictor(Predictor[TaskModel]):
         self.task = model.schema.task or "task"
         while self.task in features:
             self.task += "_"
-        self.inputs = {self.task: "1", **features}
+        sets = {model.schema.choice_set: "1"} if model.schema.choice_set else {}
+        self.inputs = {self.task: "1", **sets, **features}
         self.levels = {
             name: Spellings(IdMap.encode(levels)[0])
             for name, levels in model.schema.columns
@@ -42,7 +52,20 @@ class MultitaskPredictor(Predictor[TaskModel]):
         if model.classes:
             label = (model.schema.classes or [str(model.classes[0])])[0]
             kind = {bool: "boolean", int: "long", float: "double", str: "string"}[type(label)]
-            self.outputs = {"prediction": kind, "probability": "double"}
+            self.outputs = {"prediction": kind, **dict.fromkeys(chance_columns(model), "double")}
+        elif sets:
+            self.outputs = {"prediction": "long", "probability": "double"}
+
+    @classmethod
+    def of(cls, fit: Fit[TaskModel], with_history: bool, labels: Any) -> Self:
+        """A regression takes its intervals along, since it leaves its examples behind."""
+        model = super().of(fit, with_history, labels).model
+        try:
+            intervals = model.intervals if model.loss == "squared" else None
+        except BoxnormError as error:
+            log.warning(f"the published model will give no intervals: {error}")
+            intervals = None
+        return cls(replace(model, published_intervals=intervals))
 
     def predict(self, frame: pd.DataFrame, params: object = None) -> Floats | pd.DataFrame:
         schema = self.model.schema
@@ -52,8 +75,10 @@ class MultitaskPredictor(Predictor[TaskModel]):
             else as_numbers(frame[name])
             for name, levels in schema.columns
         }
-        found = answers(self.model, self.tasks.of(frame[self.task]), schema.encode(columns))[0]
-        return pd.DataFrame(found) if self.model.classes else found["prediction"]
+        tasks, features = self.tasks.of(frame[self.task]), schema.encode(columns)
+        sets = frame[schema.choice_set] if schema.choice_set else None
+        found = answers(self.model, tasks, features, sets)[0]
+        return pd.DataFrame(found) if len(found) > 1 else found["prediction"]
 
     @staticmethod
     def predict_file(model: TaskModel, query: Query) -> Answers:
@@ -65,41 +90,73 @@ class MultitaskPredictor(Predictor[TaskModel]):
             raise InputError("--task would be ignored with --every-task or a store; leave it out")
         if is_stored:
             tasks, features = read_stored_examples(file, schema)
+            sets = in_memory(open_store(file)).cols + 1 if schema.choice_set else None
         else:
-            tasks, features = read_unlabelled(file, layout, schema, has_tasks=not query.every_task)
-        asked = {"task": tasks}
+            tasks, sets, features = read_unlabelled(file, layout, schema, not query.every_task)
+        asked = {"task": tasks} if sets is None else {"task": tasks, "choice_set": sets}
         if query.every_task:
             whose, lines = np.indices((len(model.ids), len(features))).reshape(2, -1)
             asked, features = (
                 {"task": model.ids.labels[whose], "example": lines + 1},
                 features[lines],
             )
-        columns, unknown = answers(model, asked["task"], features)
+            sets = np.zeros(len(lines), int)  # for choices, the lines are one set
+        columns, unknown = answers(model, asked["task"], features, sets)
         return asked | columns, unknown
 
 
-def answers(model: TaskModel, tasks: Any, features: Floats) -> Answers:
-    """The prediction, and a classifier's probability of its second class; and the unknown tasks."""
+def answers(model: TaskModel, tasks: Any, features: Floats, sets: Any = None) -> Answers:
+    """The prediction and any probabilities; and the number of lines with an unknown task."""
+    if model.loss == "choice":
+        chances, unknown = model.chances(tasks, sets, features)
+        likeliest = ChoiceSets.of(*IdMap.encode(tasks), sets).likeliest(chances)
+        return {"prediction": likeliest, "probability": chances}, unknown
     scores, unknown = model.scores(tasks, features)
     if not model.classes:
         return {"prediction": scores}, unknown
-    labels = np.array(model.schema.classes or [f"{value:g}" for value in model.classes])
-    probability = LOSSES[model.loss].predict(scores)
-    return {"prediction": labels[(scores > 0) * 1], "probability": probability}, unknown
+    chances, names = model.class_chances(scores), chance_columns(model)
+    columns = dict(zip(names, chances.T[-len(names) :], strict=True))
+    return {"prediction": np.array(model.class_labels())[chances.argmax(axis=1)]} | columns, unknown
+
+
+def chance_columns(model: TaskModel) -> list[str]:
+    """Of two classes, the second's probability alone is given."""
+    labels = model.class_labels()
+    return [f"probability_{label}" for label in labels] if labels[2:] else ["probability"]
+
+
+def load_tasks(path: str) -> "TaskStructure":
+    estimator: TaskStructure = load(path)
+    if estimator._fit.model.problem != TaskModel.problem:
+        has_lists = entry_for(estimator._fit.model.problem).lists
+        advice = "; `boxnorm recommend` gives its top lists" if has_lists else ""
+        raise InputError(f"{path} was not fitted with --task and --target{advice}")
+    return estimator
 
 
 def coefficient_table(path: str, clusters: int | str | None) -> pa.Table:
     """A line for each task of a saved model. `clusters` is their number, "auto" or None."""
-    estimator = load(path)
-    if not isinstance(estimator._fit.model, TaskModel):
-        has_lists = entry_for(estimator._fit.model.problem).lists
-        advice = "; `boxnorm recommend` gives its top lists" if has_lists else ""
-        raise InputError(f"{path} was not fitted with --task and --target{advice}")
+    estimator = load_tasks(path)
     table = estimator.coefficients()
     if clusters:
-        table["(cluster)"] = estimator.task_clusters(None if clusters == AUTO else clusters)
-    columns = [table.index, *(column for _, column in table.items())]
-    return pa.table(list(map(pa.array, columns)), ["task", *table])
+        found = estimator.task_clusters(None if clusters == AUTO else int(clusters))
+        table["(cluster)"] = found.to_numpy().repeat(len(table) // len(found))
+    return as_table(table)
+
+
+def file_shares(path: str, profiles: str, layout: Layout, level: float) -> pd.DataFrame:
+    """A line for each of a file's profiles."""
+    model = load_tasks(path)._fit.model
+    refuse_ignored(layout, [(profiles, EXAMPLES)])
+    features = read_unlabelled(profiles, layout, model.schema, has_tasks=False)[2]
+    return study.shares(model, features, level)
+
+
+def as_table(frame: pd.DataFrame) -> pa.Table:
+    """With the index in front."""
+    index = [frame.index.get_level_values(n) for n in range(frame.index.nlevels)]
+    columns = [*index, *(column for _, column in frame.items())]
+    return pa.table(list(map(pa.array, columns)), [*frame.index.names, *frame])
 
 
 def changes_in_csv(label: str) -> bool:

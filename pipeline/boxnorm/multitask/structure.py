@@ -9,29 +9,81 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 from sklearn.utils.validation import check_is_fitted
 
+from boxnorm.data.frames import as_pandas
 from boxnorm.errors import InputError
-from boxnorm.fitting.result import Fit
-from boxnorm.multitask.model import TaskModel
+from boxnorm.linalg.factors import Array
+from boxnorm.multitask import study
+from boxnorm.multitask.inputs import TaskInputs
 from boxnorm.settings.fields import whole
 
 MAX_CLUSTERS = 10  # that are tried when no number is given
+REFERENCES = 10  # normal samples, which clusters have to stand out from
+LEAST_LEAD = 0.05  # in silhouette, over those
 
 
-class TaskStructure:
-    _fit: Fit[TaskModel]
+class TaskStructure(TaskInputs):
     _order: Any  # where each of `tasks_` is in the model
     tasks_: Any
 
     def coefficients(self) -> pd.DataFrame:
-        """A row for each task; a column for each feature, in its own units, and the intercept."""
+        """A row for each task; a column for each feature, in its own units, and any intercept.
+
+        With more than two classes there is a row for each task and class.
+        """
         check_is_fitted(self)
         model = self._fit.model
         if model.map.kernel:
             raise InputError("a model with a kernel has no coefficients by feature")
-        table = np.column_stack(model.coefficients())[self._order]
-        return pd.DataFrame(
-            table, pd.Index(self.tasks_, name="task"), [*model.schema.names, "(intercept)"]
-        )
+        coefficients, intercepts = (part[self._order] for part in model.coefficients())
+        index = pd.Index(self.tasks_, name="task")
+        if coefficients.ndim == 3:
+            index = pd.MultiIndex.from_product(
+                [index, model.class_labels()], names=["task", "class"]
+            )
+        table = pd.DataFrame(coefficients.reshape(len(index), -1), index, model.schema.names)
+        if model.loss != "choice":
+            table.insert(table.shape[1], study.INTERCEPT, intercepts.ravel(), allow_duplicates=True)
+        return table
+
+    def part_worths(self, by_task: bool = False) -> pd.DataFrame:
+        """Each feature's mean `part_worth`, its `std_error`, and its `std` between tasks.
+
+        With `by_task`, each task's own and their standard errors. A category's levels sum to 0.
+        """
+        check_is_fitted(self)
+        return study.part_worths(self._fit.model, by_task)
+
+    def importances(
+        self, attributes: study.Attributes | None = None, by_task: bool = False
+    ) -> pd.DataFrame:
+        """Each attribute's range of utility as a share of all the ranges: the tasks' mean
+        `importance` and its `std` or, with `by_task`, a row for each task.
+
+        An attribute is a column, or the columns that `attributes` lists under one name.
+        """
+        check_is_fitted(self)
+        return study.importance_table(self._fit.model, attributes or {}, by_task)
+
+    def shares(self, profiles: Any, level: float = 0.9) -> pd.DataFrame:
+        """Each profile's `share` of a market of just these, with an interval from `low` to `high`.
+
+        From ratings it is the share of the tasks that rate the profile highest.
+        """
+        check_is_fitted(self)
+        model, profiles = self._fit.model, as_pandas(profiles)
+        names = [name for name, _ in model.schema.columns]
+        if model.schema.named and set(names) <= set(getattr(profiles, "columns", ())):
+            profiles = profiles[names]
+        table = study.shares(model, self._features(profiles), level)
+        return table.set_axis(profiles.index) if isinstance(profiles, pd.DataFrame) else table
+
+    def segments(self, n_clusters: int | None = None) -> pd.DataFrame:
+        """For each of `task_clusters`, its number of tasks and their mean part-worths."""
+        clusters, model = self.task_clusters(n_clusters), self._fit.model
+        names, matrix = study.part_worth_map(model)
+        worths = study.own_coefficients(model)[self._order] @ matrix.T
+        groups = pd.DataFrame(worths, clusters.index, names).groupby(clusters)
+        return pd.concat([groups.size().rename("(tasks)"), groups.mean()], axis=1)
 
     def task_covariance(self, dense: bool = False) -> Any:
         """The Sigma at which the cluster norm's minimum over tr(W' Sigma^-1 W) is reached.
@@ -41,7 +93,7 @@ class TaskStructure:
         penalty has the same solution.
         """
         check_is_fitted(self)
-        model, lam = self._fit.model, self._fit.choice.lam
+        model, lam = self._fit.model, self._fit.summary()["lam"]
         left, floor = model.left[self._order], lam * model.diffuse_variance
         raised = left * (lam * model.variances - floor)
 
@@ -56,7 +108,8 @@ class TaskStructure:
     def task_clusters(self, n_clusters: int | None = None) -> pd.Series:
         """A cluster number for each task, by k-means on the standardised coefficients.
 
-        Without `n_clusters`, the number from 2 to 10 with the best silhouette is taken.
+        Without `n_clusters`, the number from 2 to 10 with the best silhouette is taken; or one
+        cluster, if normal samples of the same covariance would be divided about as well.
         """
         check_is_fitted(self)
         model = self._fit.model
@@ -69,12 +122,30 @@ class TaskStructure:
             if n_clusters
             else range(2, min(MAX_CLUSTERS, distinct - 1) + 1)
         )
-        found = [KMeans(n, n_init=10, random_state=0).fit_predict(places) for n in counts if n > 1]
-        if len(found) > 1:
-            found.sort(
-                key=lambda labels: (
-                    -silhouette_score(places, labels, sample_size=5000, random_state=0)
-                )
-            )
+        found = [clustered(places, n) for n in counts if n > 1]
+        if found and not n_clusters:
+            best = max(found, key=lambda labels: silhouette(places, labels))
+            found = [best] if stand_out(places, best) else []
         labels = pd.factorize(found[0])[0] if found else np.zeros(len(places), int)
         return pd.Series(labels, pd.Index(self.tasks_, name="task"), name="cluster")
+
+
+def clustered(places: Array, count: int) -> Array:
+    return KMeans(count, n_init=10, random_state=0).fit_predict(places)
+
+
+def silhouette(places: Array, labels: Array) -> float:
+    return float(silhouette_score(places, labels, sample_size=5000, random_state=0))
+
+
+def stand_out(places: Array, labels: Array) -> bool:
+    """Whether the clusters are clearer than those that k-means finds in one normal distribution."""
+    rng, sizes = (
+        np.random.default_rng(0),
+        np.linalg.svd(places - places.mean(axis=0), compute_uv=False),
+    )
+    samples = (
+        rng.standard_normal((min(len(places), 2000), len(sizes))) * sizes for _ in range(REFERENCES)
+    )
+    usual = [silhouette(sample, clustered(sample, labels.max() + 1)) for sample in samples]
+    return bool(silhouette(places, labels) > np.mean(usual) + max(2 * np.std(usual), LEAST_LEAD))

@@ -56,6 +56,7 @@ class Layout(Settings):
     time_column: str | None = column("times (numbers or ISO dates)")
     task: str | None = column("task labels, for multitask learning")
     target: str | None = column("the tasks' targets")
+    choice_set: str | None = column("choice sets, such as questions, in which one target is 1")
     implicit: bool | None = implicit_setting(flag=None)  # beside a model, its kind decides
     wide: bool = setting(
         False, SWITCH, "The table has a line for each row and a field for each column."
@@ -88,6 +89,8 @@ class Layout(Settings):
             raise InputError("in a wide table, `missing` must be a number")
         if bool(self.task) != bool(self.target):
             raise InputError("a multitask table needs both `task` and `target`")
+        if self.choice_set and not self.task:
+            raise InputError("`choice_set` goes with `task` and `target`")
         columns = self.row_column or self.col_column or self.value_column
         if self.task and (self.wide or columns or self.implicit is not None):
             raise InputError("`task` and `target` do not go with the options for a table of cells")

@@ -27,10 +27,15 @@ class MatrixSettings(FitSettings):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class FeatureSettings(MatrixSettings):
+class ScaledSettings(FitSettings):
     standardize: bool = setting(
         True, SWITCH, "Penalise the coefficients of features scaled to unit variance."
     )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FeatureSettings(ScaledSettings, MatrixSettings):
+    pass
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -43,7 +48,9 @@ class VectorSettings(FeatureSettings):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MultitaskSettings(FeatureSettings):
+class ChoiceSettings(ScaledSettings):
+    """Those of many tasks that have no intercepts."""
+
     problem = "multitask"
 
     center: bool = setting(
@@ -53,12 +60,6 @@ class MultitaskSettings(FeatureSettings):
         None,
         searchable(number(0)) | NONE,
         "The ridge on the mean task. None follows lam: auto if lam is, else 0.",
-    )
-    intercept_ridge: Any = setting(
-        None,
-        searchable(number(0)) | NONE,
-        "Multitask: the ridge that shrinks the tasks' intercepts towards a common one. "
-        "None follows lam: auto if lam is, else 0.",
     )
     kernel: str | None = setting(
         None,
@@ -78,10 +79,23 @@ class MultitaskSettings(FeatureSettings):
 
     def check_together(self) -> None:
         super().check_together()
-        if self.intercept_ridge and not self.fit_intercept:
-            raise InputError("intercept_ridge needs intercepts; leave it out, or fit them")
         if self.kernel_gamma and self.kernel in (None, "linear"):
             raise InputError("kernel_gamma needs a kernel other than linear")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MultitaskSettings(ChoiceSettings, MatrixSettings):
+    intercept_ridge: Any = setting(
+        None,
+        searchable(number(0)) | NONE,
+        "Multitask: the ridge that shrinks the tasks' intercepts towards a common one. "
+        "None follows lam: auto if lam is, else 0.",
+    )
+
+    def check_together(self) -> None:
+        super().check_together()
+        if self.intercept_ridge and not self.fit_intercept:
+            raise InputError("intercept_ridge needs intercepts; leave it out, or fit them")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -12,7 +12,7 @@ from boxnorm.execution import Summed
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.linalg.kernels.groups import newton_steps, row_products
 from boxnorm.losses.huber import Excess, working_values
-from boxnorm.losses.pointwise import Logistic
+from boxnorm.losses.pointwise import Squared
 from boxnorm.multitask.solving.examples import Examples
 
 MAX_HALVINGS = 30
@@ -73,7 +73,8 @@ def solve_tasks(
     ridge = np.append(examples.intercept_ridge, ridge)
     scores = shared + row_products(examples.indptr, x, at)
     residual, curvature = loss.derivatives(scores, y)
-    steps = newton_steps(examples.indptr, x, c * residual, c * curvature, ridge, at)
+    centred = loss.centred(x, curvature)
+    steps = newton_steps(examples.indptr, centred, c * residual, c * curvature, ridge, at)
     if not loss.is_quadratic:
         change, length = row_products(examples.indptr, x, steps), np.zeros(len(at))
 
@@ -132,7 +133,7 @@ def intercept_steps(
 def hessian_times(examples: Examples, state: Scored, delta: Array) -> Array:
     """The loss's Hessian in the directions, with the intercepts following, times `delta`."""
     loadings = state.loadings[:, : delta.shape[1]]
-    change = examples.scores(loadings @ delta.T)
+    change = examples.loss.centred(examples.scores(loadings @ delta.T), state.curvature)
     if not examples.loss.is_quadratic:
         change -= intercept_steps(examples, state, state.curvature * change, 0.0)[examples.task]
     return examples.per_task(state.curvature * change).T @ loadings
@@ -200,10 +201,10 @@ def excess(exact: Examples, before: Array, now: Array, delta: float) -> Excess:
 
 
 def entropy(examples: Examples, state: Scored, scale: float) -> float:
-    """The logistic loss's part of the dual value, sum c H(scale |residual| / c)."""
-    assert isinstance(examples.loss, Logistic)
-    p = np.minimum(scale * np.abs(state.residual) / examples.c, 1.0)
-    return float(examples.c @ examples.loss.entropy(p))
+    """A logistic loss's part of the dual value, sum c H(y - scale * residual / c)."""
+    loss, c = examples.loss, examples.c
+    assert not isinstance(loss, Squared)
+    return float(c @ loss.entropy(scale * state.residual / c, examples.y))
 
 
 def try_step(

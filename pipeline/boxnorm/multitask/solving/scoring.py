@@ -1,10 +1,13 @@
 """Predictions of held-out examples, worked out beside their tasks."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.execution import Sharded
 from boxnorm.linalg.factors import Array
+from boxnorm.losses.choice import ConditionalLogit
 from boxnorm.metrics.pointwise import Targets
 from boxnorm.metrics.scorer import Scorer
 from boxnorm.multitask.solving.examples import Examples
@@ -22,8 +25,8 @@ def example_scorer(training: TaskTraining, data: Dataset, validates: bool) -> Sc
     hold the whole of a task's offset, which would hide all that a search changes, and the final fit
     does train on those tasks. They count only if few others do.
     """
-    executor, reading = training.executor, (training.map, training.loss, training.classes, False)
-    held = executor.derive(load_examples, executor.scatter(data.blocks), *reading)
+    executor = training.executor
+    held = executor.derive(load_examples, executor.scatter(data.blocks), training.design, False)
     seen_cap = unseen_cap = np.inf
     if validates:
         count, of_seen_tasks = executor.total(count_examples, held, training.examples)
@@ -55,7 +58,13 @@ def block_targets(
     held: Examples, trained: Examples, seen_cap: float, unseen_cap: float, robust: bool
 ) -> Targets:
     weights = np.minimum(held.c, np.where(trained.masses > 0, seen_cap, unseen_cap)[held.task])
-    return Targets(held.y, weights, held.task, are_classes=held.loss.classifies, robust=robust)
+    return targets_of(replace(held, c=weights), robust)
+
+
+def targets_of(held: Examples, robust: bool = False) -> Targets:
+    loss = held.loss
+    sets = loss.sets if isinstance(loss, ConditionalLogit) else None
+    return Targets(held.y, held.c, held.task, are_classes=loss.classifies, robust=robust, sets=sets)
 
 
 def block_predictions(
