@@ -12,15 +12,9 @@ from numpy.typing import NDArray
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import IdMap
 from boxnorm.errors import InputError
+from boxnorm.io.column_roles import choose_columns, holds_text
 from boxnorm.io.diagnostics import warn_of_similar_ids
-from boxnorm.io.headers import (
-    choose_columns,
-    find_column,
-    find_id_column,
-    holds_text,
-    ids_beside_row_names,
-    with_id_columns,
-)
+from boxnorm.io.headers import find_column, find_id_column, ids_beside_row_names, with_id_columns
 from boxnorm.io.id_table import Vocabulary
 from boxnorm.io.missing_ids import MissingIds
 from boxnorm.io.numbers import NumberParser, blank_number, is_value, parse_numbers, parse_times

@@ -14,15 +14,8 @@ from boxnorm.data.cells import Floats
 from boxnorm.errors import InputError
 from boxnorm.io.arrays.zarr_input import open_zarr
 from boxnorm.io.cell_tables import is_matrix, long_roles, read_cells, value_parser
-from boxnorm.io.headers import (
-    NoValues,
-    choose_columns,
-    find_column,
-    find_id_column,
-    full_lines,
-    is_count_name,
-    sample,
-)
+from boxnorm.io.column_roles import NoValues, choose_columns, is_count_name, sample
+from boxnorm.io.headers import find_column, find_id_column, full_lines
 from boxnorm.io.matrices import first_entries
 from boxnorm.io.numbers import blank_number, plain_numbers
 from boxnorm.io.sources import Source, Sources, is_array, is_published, is_store, listed
@@ -101,7 +94,7 @@ def sign_of_clicks(source: Source, layout: Layout, timed: bool) -> Sign | None:
             return sign_in_long_table(source, layout, timed)
     except NoValues as lack:
         advice = "; `value_column` names a column of ratings" if lack.may_have_values else ""
-        if "times" in lack.reason and not (timed or layout.time_column):
+        if lack.has_times and not (timed or layout.time_column):
             advice += ", and `time_column` puts the times to use"
         return Sign(f"{lack.name} {lack.reason}, so it is taken for clicks{advice}")
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from boxnorm.data.cells import Cells, numbers
 from boxnorm.data.ids import IdMap
 from boxnorm.errors import InputError
-from boxnorm.io.headers import NoValues
+from boxnorm.io.column_roles import NoValues
 from boxnorm.io.unpacking import Unpacked, check_members, suffix, unpacked
 from boxnorm.storage.filesystem import Place
 
