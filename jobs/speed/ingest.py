@@ -12,6 +12,7 @@ import argparse
 import os
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,20 +27,22 @@ from jobs.harness import describe_machine, judge, timed
 BATCH = 1_000_000
 
 
-def write_ratings(path: Path, lines: int, text_ids: bool) -> None:
+def ratings(lines: int, text_ids: bool, batch: int = BATCH) -> Iterator[pa.Table]:
     rng = np.random.default_rng(0)
     sides = rng.permutation(max(lines // 200, 1)), rng.permutation(50_000)
+    for start in range(0, lines, batch):
+        count = min(batch, lines - start)
+        ids = [pa.array(side[(len(side) * rng.random(count) ** 3).astype(int)]) for side in sides]
+        if text_ids:
+            ids = [pc.binary_join_element_wise("name", one.cast("string"), "-") for one in ids]
+        yield pa.table([*ids, rng.integers(1, 11, count) / 2], ["user", "item", "rating"])
+
+
+def write_csv(path: Path, tables: Iterable[pa.Table]) -> None:
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
     with path.open("wb") as file:
         file.write(b"user,item,rating\n")
-        for start in range(0, lines, BATCH):
-            count = min(BATCH, lines - start)
-            ids = [
-                pa.array(side[(len(side) * rng.random(count) ** 3).astype(int)]) for side in sides
-            ]
-            if text_ids:
-                ids = [pc.binary_join_element_wise("name", one.cast("string"), "-") for one in ids]
-            table = pa.table([*ids, rng.integers(1, 11, count) / 2], list("abc"))
+        for table in tables:
             pyarrow.csv.write_csv(table, file, options)
         os.fsync(file)
 
@@ -78,8 +81,8 @@ def main() -> bool:
             Path(folder, "store"),
         )
         if not path.exists():
-            write_ratings(path, args.lines, args.text_ids)
-        write_ratings(small, 1000, args.text_ids)
+            write_csv(path, ratings(args.lines, args.text_ids))
+        write_csv(small, ratings(1000, args.text_ids))
         ingest(small, store)  # which compiles the loops, once for each installation
         theirs = min(timed(scan, path, args.text_ids)[0] for _ in range(2))
         ours, peak = timed(ingest, path, store)

@@ -34,7 +34,7 @@ def declare(command: Command) -> None:
         help="Cells in a block (default: up to 4 million).",
     )
     add_settings(ingest, Data, "reading files", only={*names(Layout), "implicit"})
-    add_cluster(ingest).description = "For a Zarr array."
+    add_cluster(ingest).description = "For long tables, or a Zarr array."
 
     prune = command(run_prune, "delete the earlier versions that a store keeps for their models")
     prune.add_argument("store", metavar="STORE", help="A folder from `ingest`.")
@@ -54,25 +54,16 @@ def declare(command: Command) -> None:
 
 def run_ingest(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.connections import client_for
-    from boxnorm.execution import open_workers
-    from boxnorm.io.ingest import ingest_sources
-    from boxnorm.io.sources import lone_array
-    from boxnorm.storage.filesystem import located
+    from boxnorm.fitting.ingesting import ingest_data, why_read_here
 
-    layout, places = settings_from(args, Data), []
-    if args.workers or args.scheduler:
-        if not (array := lone_array(args.files)):
-            option = "--workers" if args.workers else "--scheduler"
-            raise ignored(option, "only a Zarr array, named alone, is ingested by workers")
-        places = [str(located(array))]
+    layout = settings_from(args, Data)
+    if (args.workers or args.scheduler) and (reason := why_read_here(args.files, layout)):
+        raise ignored("--workers" if args.workers else "--scheduler", reason)
     with (
         status("reading", notes) as progress,
         client_for(args.workers, args.scheduler, args.worker_memory) as client,
-        open_workers(client, places=places) as workers,
     ):
-        facts = ingest_sources(
-            args.files, layout, args.store, args.block_cells, progress.say, workers
-        )
+        facts = ingest_data(args.files, layout, args.store, args.block_cells, client, progress.say)
     notes.show()
     text = sizes(facts, facts["n_features"])
     if facts["n_repeats"]:

@@ -24,8 +24,10 @@ class IrregularLines(Exception):
     """The lines from here on must be split one at a time."""
 
 
-def read_batches(path: Path, offset: int, delimiter: str, width: int) -> Iterator[list[pa.Array]]:
-    """Batches of trimmed columns, from the byte `offset` on. Empty lines are left out."""
+def read_batches(
+    path: Path, offset: int, end: int | None, delimiter: str, width: int, reads_ahead: bool
+) -> Iterator[list[pa.Array]]:
+    """Batches of trimmed columns, from the byte `offset` to any `end`. Empty lines are left out."""
     step = len(delimiter)  # to Arrow, a::b is three fields
     names = [str(n) for n in range(step * (width - 1) + 1)]
     options = (
@@ -35,8 +37,9 @@ def read_batches(path: Path, offset: int, delimiter: str, width: int) -> Iterato
     )
     try:
         with pa.OSFile(str(path)) as file:
-            file.seek(offset)
-            for batch in ahead(iter(pyarrow.csv.open_csv(file, *options))):
+            stream = file.get_stream(offset, max((end or file.size()) - offset, 0))
+            batches = iter(pyarrow.csv.open_csv(stream, *options))
+            for batch in ahead(batches) if reads_ahead else batches:
                 columns = batch.columns
                 if longest_line(columns) >= MAX_LINE:
                     raise IrregularLines

@@ -107,6 +107,25 @@ def value_parser(reader: TableReader, column: int, layout: Layout) -> NumberPars
     return NumberParser(reader, layout.decimal, layout.missing, hint)
 
 
+class Reading:
+    """One long table's columns, and what its lines so far mean for those below."""
+
+    def __init__(self, reader: TableReader, layout: Layout, roles: Sequence[str]) -> None:
+        self.name, self.columns = reader.name, choose_columns(reader, roles, layout)
+        self.names = [reader.names[n] if reader.names else None for n in self.columns.values()]
+        is_named = layout.row_column and layout.col_column
+        self.hint = " (or is the table `wide`?)" if reader.width > 3 and not is_named else ""
+        self.missing_ids = MissingIds(SIDES, self.hint)
+        self.parsers = {role: NumberParser(reader, layout.decimal) for role in roles[3:]}
+        if "value" in self.columns:
+            self.parsers["value"] = value_parser(reader, self.columns["value"], layout)
+
+    def check_row_ids(self, n_new: int) -> None:
+        """At the end, with the count of row ids that no earlier table had."""
+        if self.hint and n_new == self.missing_ids.lines - self.missing_ids.count > 3:
+            log.warning(f"{self.name}: every row id occurs just once{self.hint}")
+
+
 class LongTables:
     """Reads tables with a measurement on each line, in batches: they need not fit in memory.
 
@@ -119,27 +138,24 @@ class LongTables:
         self.layout = layout
         self.roles = long_roles(layout, timed)
         self.extras = self.roles[3:]
-        self.is_named = bool(layout.row_column and layout.col_column)
         self.sides = Vocabulary(), Vocabulary()
         self.names: Sequence[str | None] = ()
 
     def read(self, path: Place) -> Iterator[Batch]:
         with open_reader(path, least_width=3, encoding=self.layout.encoding) as reader:
-            found = choose_columns(reader, self.roles, self.layout)
-            columns, at = list(found.values()), {role: n for n, role in enumerate(found)}
-            self.names = self.names or [reader.names[n] if reader.names else None for n in columns]
-            hint = " (or is the table `wide`?)" if reader.width > 3 and not self.is_named else ""
-            missing_ids, before = MissingIds(SIDES, hint), len(self.sides[0])
-            parsers = {role: NumberParser(reader, self.layout.decimal) for role in self.extras}
-            if "value" in found:
-                parsers["value"] = value_parser(reader, found["value"], self.layout)
-            for table in reader.batches(columns):
-                kept = missing_ids.drop_from(table)
-                values = parsers["value"].parse(kept, [2])[0] if "value" in at else None
-                if len(kept):
-                    yield self._batch(kept, values, parsers, at)
-            if hint and len(self.sides[0]) - before == missing_ids.lines - missing_ids.count > 3:
-                log.warning(f"{reader.name}: every row id occurs just once{hint}")
+            reading, before = Reading(reader, self.layout, self.roles), len(self.sides[0])
+            self.names = self.names or reading.names
+            yield from self.batches(reader, reading)
+            reading.check_row_ids(len(self.sides[0]) - before)
+
+    def batches(self, reader: TableReader, reading: Reading) -> Iterator[Batch]:
+        """Of a table, or of a piece of one."""
+        at = {role: n for n, role in enumerate(reading.columns)}
+        for table in reader.batches(list(reading.columns.values())):
+            kept = reading.missing_ids.drop_from(table)
+            values = reading.parsers["value"].parse(kept, [2])[0] if "value" in at else None
+            if len(kept):
+                yield self._batch(kept, values, reading.parsers, at)
 
     def _batch(
         self,

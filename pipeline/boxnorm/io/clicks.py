@@ -6,6 +6,7 @@ Ratings show in their first lines. Only a file that starts with one value throug
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from boxnorm.io.headers import find_column, find_id_column, full_lines
 from boxnorm.io.matrices import first_entries
 from boxnorm.io.numbers import blank_number, plain_numbers
 from boxnorm.io.sources import Source, Sources, is_array, is_published, is_store, listed
-from boxnorm.io.table_reader import open_reader
+from boxnorm.io.table_reader import TableReader, open_reader
 from boxnorm.io.unpacking import unpacked
 from boxnorm.settings import Layout
 from boxnorm.storage.archive import Archive
@@ -38,19 +39,34 @@ class Sign:
 
     note: str | None = None
     value: float | None = None
-    count: int = 0  # of the measurements with that value
+    count: int = 0  # of the measurements with that value, or at least 2
 
 
-def with_implicit(sources: Sources, layout: L, timed: bool = False) -> L:
+@dataclass(frozen=True)
+class Look:
+    """At a long table, or a piece of one: two `values` that differ or else its first two, and the
+    name of their column if that is one for counts."""
+
+    values: Floats
+    count_name: str | None = None
+
+
+def with_implicit(
+    sources: Sources, layout: L, timed: bool = False, found: Iterable[Sign | None] | None = None
+) -> L:
     """The layout with `implicit` true or false, for sources of cells. They are clicks if all are.
 
     Call it and read the sources within `unpacking_once`, since a pipe cannot be opened again.
+    `found` gives each source's sign, where they are looked at elsewhere.
     """
     if layout.implicit is not None:
         return layout
     signs = []
-    for source in (named := listed(sources)):
-        if not (sign := sign_of_clicks(source, layout, timed)):
+    named = listed(sources)
+    if found is None:
+        found = (sign_of_clicks(source, layout, timed) for source in named)
+    for source, sign in zip(named, found, strict=True):
+        if not sign:
             if any(is_store(other) and is_marked(other) for other in named):
                 raise InputError(
                     f"{source} holds values, and goes with a store of clicks; set `implicit` if "
@@ -91,24 +107,45 @@ def sign_of_clicks(source: Source, layout: Layout, timed: bool) -> Sign | None:
         with unpacked(source, look_ahead=True):
             if is_matrix(source) or layout.wide:
                 return one_value(source, matrix_values(source, layout))
-            return sign_in_long_table(source, layout, timed)
+            with open_reader(source, least_width=3, encoding=layout.encoding) as reader:
+                return sign_in_long_table(source, [look_at(reader, layout, timed)])
     except NoValues as lack:
-        advice = "; `value_column` names a column of ratings" if lack.may_have_values else ""
-        if lack.has_times and not (timed or layout.time_column):
-            advice += ", and `time_column` puts the times to use"
-        return Sign(f"{lack.name} {lack.reason}, so it is taken for clicks{advice}")
+        return sign_of_no_values(lack, timed or bool(layout.time_column))
 
 
-def sign_in_long_table(source: Source, layout: Layout, timed: bool) -> Sign | None:
-    with open_reader(source, least_width=3, encoding=layout.encoding) as reader:
-        column = choose_columns(reader, long_roles(layout, timed), layout, quiet=True)["value"]
-        sign = None
-        if not differ(plain_numbers(sample(reader, column)), layout):
-            parser = value_parser(reader, column, layout)
-            sign = one_value(source, (parser.parse(t, [0])[0] for t in reader.batches([column])))
-        if not sign and reader.names and is_count_name(name := reader.names[column]):
-            log.info(f"{reader.name}: if {name!r} counts clicks or purchases, set `implicit`")
-        return sign
+def sign_of_no_values(lack: NoValues, uses_times: bool) -> Sign:
+    advice = "; `value_column` names a column of ratings" if lack.may_have_values else ""
+    if lack.has_times and not uses_times:
+        advice += ", and `time_column` puts the times to use"
+    return Sign(f"{lack.name} {lack.reason}, so it is taken for clicks{advice}")
+
+
+def sign_in_long_table(source: Source, looks: Iterable[Look]) -> Sign | None:
+    """From a look at each of its pieces. No more are drawn once two values differ."""
+    first = next(others := iter(looks))
+    sign = one_value(source, (look.values for look in chain([first], others)))
+    if not sign and first.count_name:
+        log.info(f"{source}: if {first.count_name!r} counts clicks or purchases, set `implicit`")
+    return sign
+
+
+def look_at(reader: TableReader, layout: Layout, timed: bool) -> Look:
+    column = choose_columns(reader, long_roles(layout, timed), layout, quiet=True)["value"]
+    name = reader.names[column] if reader.names else ""
+    batches: Iterable[Floats]
+    if differ(first := plain_numbers(sample(reader, column)), layout):
+        batches = [blank_number(np.array(first), layout.missing)]
+    else:
+        parser = value_parser(reader, column, layout)
+        batches = (parser.parse(table, [0])[0] for table in reader.batches([column]))
+    values = np.empty(0)
+    for batch in batches:
+        known = np.append(values, batch[~np.isnan(batch)])
+        if len(known) and known.min() < known.max():
+            values = np.array([known.min(), known.max()])
+            break
+        values = known[:2]
+    return Look(values, name if is_count_name(name) else None)
 
 
 def matrix_values(source: Source, layout: Layout) -> Iterator[Floats]:

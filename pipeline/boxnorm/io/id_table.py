@@ -44,6 +44,8 @@ class Vocabulary:
 
     def codes(self, texts: pa.Array) -> NDArray[np.int32]:
         """For an Arrow array of strings with no nulls."""
+        if not len(texts):  # which may have no buffers
+            return np.empty(0, np.int32)
         _, offsets, data = texts.buffers()
         offsets = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
         words = words_of(enlarged(np.frombuffer(data, np.uint8), len(data) + WORD))

@@ -1,6 +1,6 @@
 """From whatever a user may name as data to a store."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -33,6 +33,9 @@ from boxnorm.storage.external_sort import Spill, joined
 from boxnorm.storage.filesystem import Place, is_url
 from boxnorm.storage.store import Progress, ingest, store_blocks, write_store
 
+# Sorts a matrix's known cells into a store, which is of clicks or not, and returns its counts.
+MatrixSort = Callable[[Matrix, bool | None], dict[str, Any]]
+
 
 def ingest_sources(
     sources: Sources,
@@ -41,10 +44,11 @@ def ingest_sources(
     block_cells: int | None = None,
     say: Progress = lambda text: None,
     workers: Workers | None = None,
+    sort: MatrixSort | None = None,
 ) -> dict[str, Any]:
     """Write a store, and return its counts, with `implicit` for whether it holds clicks.
 
-    Only a Zarr array, named alone, is read by the `workers`.
+    Only a Zarr array, named alone, is read by the `workers`; see `ingest_matrix`.
     """
     check_options(layout, listed(sources), timed=True)
     target = check_replaceable(path, "store")
@@ -53,7 +57,8 @@ def ingest_sources(
             layout = with_implicit(sources, layout)
         if array := lone_array(sources):
             matrix = open_zarr(array, layout)
-            return ingest_matrix(matrix, layout, path, block_cells, workers or Workers.here(), say)
+            workers = workers or Workers.here()
+            return ingest_matrix(matrix, layout, path, block_cells, workers, say, sort)
         counts = write_sources(sources, layout, path, target, block_cells, say)
     return counts | {"implicit": bool(layout.implicit)}
 
@@ -79,7 +84,7 @@ def write_sources(
             say(f"reading: {spill.lines:,} lines")
         report_missing(files, spill.missing, spill.lines)
         say("sorting")
-        data = spill.dataset(tables.id_maps(), store_blocks(len(spill), 1, block_cells))
+        data = spill.dataset(tables.id_maps(), store_blocks(spill.n_cells, 1, block_cells))
         warn_of_similar_ids(data.row_ids, "row ids")
         warn_of_similar_ids(data.col_ids, "column ids")
         return write_store(data, path, say, implicit=layout.implicit)
@@ -92,9 +97,10 @@ def ingest_matrix(
     block_cells: int | None,
     workers: Workers,
     say: Progress = lambda text: None,
+    sort: MatrixSort | None = None,
 ) -> dict[str, Any]:
     """Where the blocks line up with a Zarr array's chunks, each worker writes those that it has
-    read. Otherwise the known cells come here, and are sorted on the disk."""
+    read. Otherwise the known cells are sorted: by `sort`, or else here on the disk."""
     target, form, implicit = check_replaceable(path, "store"), matrix.form, layout.implicit
     marked = {"implicit": bool(implicit)}
     if matrix.is_shared:
@@ -103,13 +109,15 @@ def ingest_matrix(
         data, reads = survey.dataset(store_blocks(survey.n_cells, 1, block_cells))
         if reads <= MOST_READS:
             return write_store(data, path, say, implicit=implicit, workers=workers) | marked
+    if sort:
+        return sort(matrix, implicit) | marked
     sides = form.ids(0), form.ids(1)
     with spilling(target) as spill:
         for batch in joined(part._asdict() for part in matrix.parts(workers)):
             spill.add(batch)
             say(f"reading: {spill.lines:,} values")
-        report(matrix, len(spill))
-        data = spill.dataset(sides, store_blocks(len(spill), 1, block_cells))
+        report(matrix, spill.n_cells)
+        data = spill.dataset(sides, store_blocks(spill.n_cells, 1, block_cells))
         return write_store(replace(data, form=form), path, say, implicit=implicit) | marked
 
 

@@ -36,9 +36,14 @@ class MissingIds:
             side = int(empty[:, position].argmax())
             column, role = list(self.roles.items())[side]
             self.first_error = partial(table.error, position, f"the {role} is missing", column)
-        if table.is_last and self.first_error:
+        if table.is_last:
+            self.report()
+        return table.filter(~lacking) if lacking.any() else table
+
+    def report(self) -> None:
+        """Once the whole table is read."""
+        if self.first_error:
             first, lines = self.first_error(), f"{self.count:,} of {self.lines:,} lines lack an id"
             if self.count > MAX_SHARE * self.lines:
                 raise InputError(f"{first}, and {lines}; is that the right column?{self.hint}")
             log.warning(f"{first}; {lines}, and are left out{self.hint}")
-        return table.filter(~lacking) if lacking.any() else table

@@ -130,9 +130,19 @@ class NumberParser:
             values[n] = stored_numbers(table, columns[n])
         if len(table) and not is_stored.all():
             values[~is_stored] = self._parsed(table, list(compress(columns, ~is_stored)))
-        if table.is_last and self.doubt and not self.is_certain:
-            raise self.doubt()
+        if table.is_last:
+            self.check_mark()
         return blank_number(values, self.missing)
+
+    @property
+    def marks(self) -> tuple[str | None, bool, bool]:
+        """What the lines so far have shown, and the lines below are held to."""
+        return self.decimal, self.is_certain, self.has_thousands
+
+    def check_mark(self) -> None:
+        """Once the whole table is read."""
+        if self.doubt and not self.is_certain:
+            raise self.doubt()
 
     def _parsed(self, table: RawTable, columns: Sequence[int]) -> Floats:
         chunks = [chunk for column in columns for chunk in table[column].chunks]
@@ -188,7 +198,8 @@ class NumberParser:
             texts = self._without_thousands(texts)
 
         marked = {mark: pc.match_substring(texts, mark) for mark in ".,"}
-        self.decimal = self.decimal or next((m for m in ".," if pc.any(marked[m]).as_py()), None)
+        firsts = {m: at for m in ".," if (at := pc.index(marked[m], True).as_py()) >= 0}
+        self.decimal = self.decimal or min(firsts, key=firsts.__getitem__, default=None)
         if mark := self.decimal:
             # 1,234 may be a thousand and more; so may 1.234 in files of decimal-comma countries.
             self.is_certain |= mark == "." and self.delimiter != ";"

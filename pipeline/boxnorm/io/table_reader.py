@@ -10,9 +10,11 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice, pairwise
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +26,7 @@ from boxnorm.io.columns import as_text, is_empty, is_numeric_type
 from boxnorm.io.escaping import escape
 from boxnorm.io.parquet_folders import is_parquet_file, refuse_within_table_format
 from boxnorm.io.text_lines import (
+    MAX_LINE,
     ParsedLine,
     find_delimiter,
     first_lines,
@@ -40,6 +43,7 @@ MAX_COLUMNS = 250_000
 SCAN_COLUMNS = 1000  # with more, a block has too few lines to pay for its columns
 BATCH_FIELDS = 1 << 20  # at a time, from Parquet or line by line
 BATCH_TEXT = 32 << 20  # or about this many characters, where lines are long
+LINE_BYTES = 16  # of a typical line of text
 
 Arrays = list[pa.Array]
 
@@ -127,6 +131,9 @@ class TableReader(ABC):
 
     `header` names the columns, and the data start at the line `first`. `headers.find_header` sets
     both, before anything is read.
+
+    A piece of a table has the whole table's head, and reads only its own lines. None of its
+    batches `is_last`, since what concerns the whole table is for whoever joins the pieces.
     """
 
     delimiter = ","
@@ -134,6 +141,10 @@ class TableReader(ABC):
     has_index = False  # whether the format says that the first column labels the rows
     lost_index = False  # whether it says that the rows had labels, and cannot give them
     header: ParsedLine | None = None
+    reads_ahead = True  # on a second thread
+    is_piece = False
+    lines_above: int | None = 0  # of data. None if not known: messages then name no line.
+    may_be_end = True  # whether its last line may be the table's
 
     def __init__(self, name: str, width: int, head: list[ParsedLine]) -> None:
         self.name, self.width, self.head, self.first = name, width, head, head[0]
@@ -156,15 +167,29 @@ class TableReader(ABC):
 
         def where(start: int, position: int, column: int | None) -> str:
             name = "" if column is None else f"column {self.column_name(columns[column])}, "
-            return f"{self.name}, {name}{self.place(start + position)}"
+            place = "a line" if self.lines_above is None else self.place(start + position)
+            return f"{self.name}, {name}{place}"
 
-        start, filled = 0, (batch for batch in self._batches(columns) if len(batch[0][0]))
+        start = self.lines_above or 0
+        filled = (batch for batch in self._batches(columns) if len(batch[0][0]))
         for batch, following in pairwise(chain(filled, [None])):
             assert batch is not None
-            chunks, is_last = [[column] for column in batch[0]], following is None
+            chunks, ends = [[column] for column in batch[0]], following is None and self.may_be_end
+            is_last = ends and not self.is_piece
             table = RawTable(self, chunks, partial(where, start), is_last, gap=batch[1])
             start += len(table)
-            yield replace(table, last_batches=[table]) if is_last and start > 1 else table
+            has_lines_above = start > 1 or self.lines_above is None
+            yield replace(table, last_batches=[table]) if ends and has_lines_above else table
+
+    def piece(self, **own: object) -> Self:
+        """A copy with these attributes, which needs no open file and can be sent to a worker."""
+        other = copy(self)
+        vars(other).update({"is_piece": True, "lines_above": None} | own)
+        return other
+
+    @abstractmethod
+    def pieces(self, lines: int) -> list[Self]:
+        """The table in pieces of about this many lines."""
 
     @abstractmethod
     def _batches(self, columns: Sequence[int]) -> Iterator[tuple[Arrays, int | None]]:
@@ -176,7 +201,14 @@ class TableReader(ABC):
 
 
 class TextReader(TableReader):
-    """Delimited text, or a spreadsheet through a copy of it as CSV."""
+    """Delimited text, or a spreadsheet through a copy of it as CSV.
+
+    A piece has the bytes from `begin` to `end`, and raises `IrregularLines` unless Arrow can split
+    them all. One with no `end` reads the rest of the file, and has to know the `lines_above`.
+    """
+
+    begin = 0
+    end: int | None = None
 
     def __init__(self, file: Unpacked, least_width: int, encoding: str | None) -> None:
         self.has_types = suffix(file.path) in SPREADSHEETS
@@ -190,8 +222,18 @@ class TextReader(TableReader):
         lines = lines_from(self.file, self.delimiter, self.first, position)
         return f"line {next(line.number for line in lines if line.filled)}"
 
+    def pieces(self, lines: int) -> list[Self]:
+        size, cuts = self.file.path.stat().st_size, [0]
+        count = -(-size // (lines * LINE_BYTES))
+        with self.file.path.open("rb") as raw:
+            for n in range(1, count):
+                raw.seek(size * n // count)
+                if raw.readline(MAX_LINE).endswith(b"\n") and cuts[-1] < raw.tell() < size:
+                    cuts.append(raw.tell())
+        return [self.piece(begin=begin, end=end) for begin, end in pairwise([*cuts, size])]
+
     def _batches(self, columns: Sequence[int]) -> Iterator[tuple[Arrays, int | None]]:
-        done, gap = 0, None
+        done, gap = self.lines_above or 0, None
 
         def kept(batch: Arrays) -> tuple[Arrays, int | None]:
             nonlocal done, gap
@@ -205,9 +247,14 @@ class TextReader(TableReader):
         # Where Arrow gives up, going on line by line either names a fault or gets past.
         if self.width <= SCAN_COLUMNS:
             with suppress(IrregularLines):
-                path, offset = self.file.path, offset_of(self.file, self.first)
-                yield from map(kept, read_batches(path, offset, self.delimiter, self.width))
+                begin = max(offset_of(self.file, self.first), self.begin)
+                batches = read_batches(
+                    self.file.path, begin, self.end, self.delimiter, self.width, self.reads_ahead
+                )
+                yield from map(kept, batches)
                 return
+        if self.end is not None:
+            raise IrregularLines
         yield from map(kept, self._split(done))
 
     def _split(self, skip: int) -> Iterator[Arrays]:
@@ -236,34 +283,45 @@ class TextReader(TableReader):
 
 @contextmanager
 def open_reader(
-    place: Place, least_width: int, encoding: str | None = None
+    place: Place, least_width: int, encoding: str | None = None, name: str | None = None
 ) -> Iterator[TableReader]:
-    """Open a table with `least_width` columns or more. `data.zip/inner.csv` names a member."""
+    """Open a table with `least_width` columns or more. `data.zip/inner.csv` names a member.
+
+    Messages call it by its place, or by another `name`.
+    """
     with unpacked(place) as file:
+        file = replace(file, name=name or file.name)
         if suffix(file.path) in MATRICES:
-            raise InputError(f"{place} holds a matrix ({file.path.name}), where a table is needed")
+            raise InputError(
+                f"{file.name} holds a matrix ({file.path.name}), where a table is needed"
+            )
         if file.path.is_dir() or is_parquet_file(file.path):
             from boxnorm.io.parquet import ParquetReader
 
             if not file.path.is_dir():  # a folder was checked before it was fetched
                 refuse_within_table_format(split_member(place)[0])
-            with unreadable(file, (pa.ArrowException, OSError), "is not readable Parquet: {}"):
-                yield ParquetReader(file)
+            with unreadable(file.name, is_text=False):
+                yield ParquetReader.of(file.name, file.path)
         else:
-            problem = f"is not {encoding or 'UTF-8'} text; save it as UTF-8, or set `encoding`"
-            with unreadable(file, (UnicodeError,), problem):
+            with unreadable(file.name, is_text=True, encoding=encoding):
                 yield TextReader(file, least_width, encoding)
 
 
 @contextmanager
-def unreadable(file: Unpacked, kinds: tuple[type[Exception], ...], problem: str) -> Iterator[None]:
+def unreadable(name: str, is_text: bool, encoding: str | None = None) -> Iterator[None]:
+    """Names the file in a failure to decode it as text, or else as Parquet."""
+    kinds = (UnicodeError,) if is_text else (pa.ArrowException, OSError)
     try:
         yield
     except kinds as error:
         if getattr(error, "errno", None) or isinstance(error, BoxnormError):  # not the file's fault
             raise
-        cause = str(error).rpartition("': ")[2].partition("\n")[0][:200]
-        raise InputError(f"{file.name} {problem.format(cause)}") from None
+        if is_text:
+            problem = f"is not {encoding or 'UTF-8'} text; save it as UTF-8, or set `encoding`"
+        else:
+            cause = str(error).rpartition("': ")[2].partition("\n")[0][:200]
+            problem = f"is not readable Parquet: {cause}"
+        raise InputError(f"{name} {problem}") from None
 
 
 def as_utf8(file: Unpacked, encoding: str | None) -> Unpacked:

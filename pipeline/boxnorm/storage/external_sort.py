@@ -2,11 +2,13 @@
 
 Each batch is written out as it is read. Once the counts tell where the blocks' edges lie, each
 batch is rearranged in place, block by block. A block is then a slice of every batch.
+
+A cluster uses the same `Tally` and `Cut`, and sends the slices between its workers.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,8 @@ from boxnorm.storage.filesystem import reaching
 BATCH_CELLS = 1_000_000
 
 Positions = NDArray[np.int32]
+Arrays = dict[str, NDArray[Any]]  # of `Cells`, by name
+SIDES = "rows", "cols"
 
 
 @dataclass
@@ -66,21 +70,66 @@ def read_slices(slices: Sequence[tuple[Batch, int, int]]) -> dict[str, NDArray[A
 
 
 @dataclass(frozen=True)
+class Cut:
+    """How a matrix is cut into blocks, as in `Dataset`. Its shorter side has `n_cols` ids."""
+
+    transposed: bool
+    edges: NDArray[np.int64]
+    n_cols: int
+
+    @classmethod
+    def of(
+        cls,
+        ids: Sequence[IdMap],
+        positions: Sequence[Positions],
+        counts: Sequence[NDArray[np.int64]],
+        n_blocks: int,
+    ) -> "Cut":
+        """From the ids, each code's position and each code's count of cells, on both sides."""
+        long = int(len(ids[1]) > len(ids[0]))
+        in_order, found = np.zeros(len(ids[long]) + 1, np.int64), counts[long]
+        in_order[positions[long][: len(found)] + 1] = found[: len(positions[long])]
+        if not in_order.any():
+            raise nothing_observed()
+        return cls(bool(long), balanced_edges(in_order.cumsum(), n_blocks), len(ids[1 - long]))
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @cached_property
+    def _block_of_row(self) -> Positions:
+        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.edges))
+
+    def by_block(
+        self, arrays: Arrays, positions: Sequence[Positions]
+    ) -> tuple[NDArray[np.int64], Arrays]:
+        """Where each block starts, and the batch in that order, with positions for its codes."""
+        sides = [gathered(own, arrays[side]) for side, own in zip(SIDES, positions, strict=True)]
+        rows, cols = sides[::-1] if self.transposed else sides
+        starts, order = grouped(gathered(self._block_of_row, rows), len(self))
+        arrays = arrays | {"rows": rows, "cols": cols}
+        return starts, {name: gathered(array, order) for name, array in arrays.items()}
+
+    def block(self, number: int, arrays: Arrays) -> Block:
+        """From its slices of all the batches, joined in order. They are used up."""
+        first, last = self.edges[number : number + 2].tolist()
+        rows = arrays.pop("rows")
+        rows -= first
+        indptr, cols, order = csr_order(rows, last - first, arrays.pop("cols"), self.n_cols)
+        measured = {name: gathered(array, order, np.float64) for name, array in arrays.items()}
+        return Block(first, indptr, cols, **measured)
+
+
+@dataclass(frozen=True)
 class SpilledBlock:
     batches: Sequence[Batch]
+    cut: Cut
     number: int
-    first_row: int
-    n_rows: int
-    n_cols: int
 
     def load(self) -> Block:
         n = self.number
-        arrays = read_slices([(one, one.starts[n], one.starts[n + 1]) for one in self.batches])
-        rows = arrays.pop("rows")
-        rows -= self.first_row
-        indptr, cols, order = csr_order(rows, self.n_rows, arrays.pop("cols"), self.n_cols)
-        measured = {name: gathered(array, order, np.float64) for name, array in arrays.items()}
-        return Block(self.first_row, indptr, cols, **measured)
+        slices = [(batch, batch.starts[n], batch.starts[n + 1]) for batch in self.batches]
+        return self.cut.block(n, read_slices(slices))
 
 
 def joined(batches: Iterable[dict[str, NDArray[Any]]]) -> Iterator[dict[str, NDArray[Any]]]:
@@ -95,59 +144,52 @@ def joined(batches: Iterable[dict[str, NDArray[Any]]]) -> Iterator[dict[str, NDA
         size += len(batch.get("values", ()))
 
 
-class Spill:
-    """Takes the batches of `LongTables`, and keeps their observed cells in a folder."""
+class Tally:
+    """Counts the lines, those whose value is `missing`, and the observed cells of each code."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.batches: list[Batch] = []
-        self.counts = {side: np.zeros(0, np.int64) for side in ("rows", "cols")}
-        self.lines = self.missing = 0
+    def __init__(self) -> None:
+        self.counts = [np.zeros(0, np.int64) for _ in SIDES]
+        self.lines = self.missing = self.n_cells = 0
 
-    def __len__(self) -> int:
-        return sum(batch.length for batch in self.batches)
-
-    def add(self, arrays: dict[str, NDArray[Any]]) -> None:
+    def observed(self, arrays: Arrays) -> Arrays:
+        """Count a batch, and return its observed cells, in the smallest types that hold them."""
         self.lines += len(arrays["values"])
         if not (known := is_observed(arrays["values"], arrays.get("weights"))).all():
             self.missing += int(np.isnan(arrays["values"]).sum())
             arrays = {name: array[known] for name, array in arrays.items()}
-        for side, counts in self.counts.items():
+        self.n_cells += len(arrays["values"])
+        for n, (side, counts) in enumerate(zip(SIDES, self.counts, strict=True)):
             if (most := int(arrays[side].max(initial=0))) >= len(counts):
-                self.counts[side] = np.pad(counts, (0, most * 5 // 4 + 1 - len(counts)))
-            tally(arrays[side], self.counts[side])
-        arrays = {name: a if name in self.counts else downcast(a) for name, a in arrays.items()}
+                self.counts[n] = np.pad(counts, (0, most * 5 // 4 + 1 - len(counts)))
+            tally(arrays[side], self.counts[n])
+        return {name: a if name in SIDES else downcast(a) for name, a in arrays.items()}
+
+
+class Spill(Tally):
+    """Takes the batches of `LongTables`, and keeps their observed cells in a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
+        self.batches: list[Batch] = []
+
+    def add(self, arrays: Arrays) -> None:
+        arrays = self.observed(arrays)
         types = {name: array.dtype for name, array in arrays.items()}
         self.batches.append(Batch(self.folder / str(len(self.batches)), len(arrays["rows"]), types))
         self.batches[-1].write(arrays)
 
     def dataset(self, sides: Sequence[tuple[IdMap, Positions]], n_blocks: int) -> Dataset:
         """What `Dataset.from_cells` would give, from each side's ids and its codes' positions."""
-        if not len(self):
-            raise nothing_observed()
-        ids = sides[0][0], sides[1][0]
-        positions = dict(zip(self.counts, (side[1] for side in sides), strict=True))
-        transposed = len(ids[1]) > len(ids[0])
-        long, short = ("cols", "rows") if transposed else ("rows", "cols")
-        counts, found = np.zeros(len(positions[long]) + 1, np.int64), self.counts[long]
-        counts[positions[long][: len(found)] + 1] = found[: len(counts) - 1]
-        edges = balanced_edges(counts.cumsum(), n_blocks)
-        block_of = np.repeat(np.arange(len(edges) - 1, dtype=np.int32), np.diff(edges))
+        ids, positions = (sides[0][0], sides[1][0]), [side[1] for side in sides]
+        cut = Cut.of(ids, positions, self.counts, n_blocks)
 
         def rearrange(batch: Batch) -> None:
-            arrays = read_slices([(batch, 0, batch.length)])
-            rows, cols = (gathered(positions[side], arrays[side]) for side in (long, short))
-            batch.starts, order = grouped(gathered(block_of, rows), len(edges) - 1)
-            arrays |= {"rows": rows, "cols": cols}
-            batch.write({name: gathered(array, order) for name, array in arrays.items()})
+            batch.starts, arrays = cut.by_block(read_slices([(batch, 0, batch.length)]), positions)
+            batch.write(arrays)
 
         list(mapped(rearrange, self.batches))
-        blocks = [
-            SpilledBlock(self.batches, n, int(edges[n]), int(height), len(positions[short]))
-            for n, height in enumerate(np.diff(edges))
-        ]
-        fingerprint, has_times = (
-            partial(content_hash, ids, blocks),
-            "times" in self.batches[0].types,
-        )
-        return Dataset(*ids, transposed, edges, blocks, fingerprint, has_times=has_times)
+        blocks = [SpilledBlock(self.batches, cut, number) for number in range(len(cut))]
+        fingerprint = partial(content_hash, ids, blocks)
+        has_times = "times" in self.batches[0].types
+        return Dataset(*ids, cut.transposed, cut.edges, blocks, fingerprint, has_times=has_times)

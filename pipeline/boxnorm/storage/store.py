@@ -2,7 +2,8 @@
 
 import logging
 import platform
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -27,7 +28,7 @@ from boxnorm.storage.archive import (
 )
 from boxnorm.storage.array_form import read_form, write_form
 from boxnorm.storage.downcast import downcast, upcast
-from boxnorm.storage.filesystem import Place, is_there, reaching, remove
+from boxnorm.storage.filesystem import Place, is_there, remove
 from boxnorm.storage.manifest import ROOT
 
 log = logging.getLogger("boxnorm")
@@ -35,6 +36,8 @@ log = logging.getLogger("boxnorm")
 STORE_SLOTS = 8  # a store is cut so that this many workers can share it evenly
 
 Progress = Callable[[str], None]
+Written = tuple[dict[str, str], int, int]  # a block's hashes, and its measurements and cells
+WriteBlock = Callable[[tuple[int, BlockSource]], Written]
 
 
 @dataclass(frozen=True)
@@ -70,35 +73,35 @@ def write_store(
     more: Mapping[str, NDArray[Any]] | None = None,
     implicit: bool | None = None,
     workers: Workers | None = None,
+    each_block: Callable[[WriteBlock], Iterator[Written]] | None = None,
 ) -> dict[str, Any]:
     """Write a store, and return its counts. `more` are further arrays to keep, and `implicit` says
     whether the cells are clicks, if that is known.
 
-    Each block is loaded just once, by the one of the `workers` that writes it. The fingerprint is
-    of what was written.
+    Each block is loaded just once, by the one of the `workers` that writes it. Where the blocks
+    are not in `data`, `each_block` calls a function with each one and its number, wherever it is.
+    The fingerprint is of what was written.
     """
+    each, n_blocks = (workers or Workers.here()).each, len(data.edges) - 1
     with writing(path, "store") as writer:
-
-        def read_back(name: str) -> Iterator[NDArray[Any]]:
-            paths = (f"blocks/{number}/{name}" for number in range(len(data.blocks)))
-            root: Any = writer.root
-            written = [path for path in paths if path in writer.digests]
-            return mapped(lambda path: upcast(name, root[path][...]), written, 1)
-
         measurements = distinct = 0
-        each, write = (workers or Workers.here()).each, partial(load_and_write, writer.apart())
-        for done, (digests, size, cells) in enumerate(each(write, list(enumerate(data.blocks))), 1):
-            say(f"writing block {done:,} of {len(data.blocks):,}")
-            writer.digests |= digests
-            measurements, distinct = measurements + size, distinct + cells
+        write = partial(load_and_write, writer.apart())
+        results = each_block(write) if each_block else each(write, list(enumerate(data.blocks)))
+        with ending(results):  # so that nobody writes to a draft that has been removed
+            for done, (digests, size, cells) in enumerate(results, 1):
+                say(f"writing block {done:,} of {n_blocks:,}")
+                writer.digests |= digests
+                measurements, distinct = measurements + size, distinct + cells
         say("checking")
         write_ids(writer, data.row_ids, data.col_ids)
         if data.form:
             write_form(writer, data.form)
         for name, array in (more or {}).items():
             writer.write(name, array)
-        with reaching(path, "write"):
-            fingerprint = fingerprint_of((data.row_ids, data.col_ids), read_back)
+        # Numbers spell the same text, and are quicker to send.
+        sides = data.row_ids, data.col_ids
+        ids = tuple(side if side.numbers is None else IdMap(side.numbers) for side in sides)
+        [fingerprint] = each(partial(written_fingerprint, writer, n_blocks), [ids])
         writer.facts["cells"] = facts_of(data, fingerprint)
         if implicit is not None:
             writer.facts["implicit"] = implicit
@@ -107,7 +110,7 @@ def write_store(
             "n_cols": len(data.col_ids),
             "n_observed": measurements,
             "n_repeats": measurements - distinct,
-            "n_blocks": len(data.blocks),
+            "n_blocks": n_blocks,
             "n_features": data.schema and len(data.schema.names),
         }
     if earlier_versions(writer.target):
@@ -115,10 +118,29 @@ def write_store(
     return counts | {"fingerprint": fingerprint}
 
 
-def load_and_write(
-    writer: ArchiveWriter, numbered: tuple[int, BlockSource]
-) -> tuple[dict[str, str], int, int]:
-    """Returns the hashes of the block's arrays, and its counts of measurements and of cells."""
+@contextmanager
+def ending(results: Iterator[Any]) -> Iterator[None]:
+    """A generator ends its work with this block, and not when it is collected."""
+    try:
+        yield
+    finally:
+        if isinstance(results, Generator):
+            results.close()
+
+
+def written_fingerprint(writer: ArchiveWriter, n_blocks: int, ids: tuple[IdMap, IdMap]) -> str:
+    """Reads the blocks back, and checks them: a worker that was given up may have written late."""
+
+    def read_back(name: str) -> Iterator[NDArray[Any]]:
+        paths = (f"blocks/{number}/{name}" for number in range(n_blocks))
+        digests, draft = writer.digests, str(writer.draft)
+        written = [ArrayRef(draft, "", path, digests[path]) for path in paths if path in digests]
+        return mapped(lambda array: upcast(name, array.read()), written, 2)
+
+    return fingerprint_of(ids, read_back)
+
+
+def load_and_write(writer: ArchiveWriter, numbered: tuple[int, BlockSource]) -> Written:
     if not is_there(writer.draft / ROOT):
         raise StorageError(
             f"{platform.node()} cannot see the folder of {writer.target}; "
