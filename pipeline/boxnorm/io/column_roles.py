@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from boxnorm.errors import InputError
-from boxnorm.io.headers import by_known_names, find_column, find_header, full_lines, role_of
+from boxnorm.io.headers import DATE, by_known_names, find_column, find_header, full_lines, role_of
 from boxnorm.io.numbers import MISSING, is_number, is_value, plain_numbers
 from boxnorm.io.table_reader import TableReader
 from boxnorm.settings import Layout
@@ -17,10 +17,6 @@ COUNTS = (
     "visits purchases events"
 )
 MAX_UNNAMED = 5  # columns; a wider table with no telling header is more likely a wide one
-DATE = re.compile(  # as in 2024-05-31, 31/05/2024 and 20240531
-    r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
-    r"|(19|20)\d\d(0[1-9]|1[012])[0-3]\d(\d{6})?$"
-)
 DATE_NAME = re.compile(r"(?i:(^|[ _.])date(_?time)?)$|[a-z]Date$")
 
 

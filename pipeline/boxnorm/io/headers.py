@@ -34,6 +34,10 @@ NAMES = {
     "value": "value rating ratings score stars val",
     "time": "time timestamp",
 }
+DATE = re.compile(  # as in 2024-05-31, 31/05/2024 and 20240531
+    r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
+    r"|(19|20)\d\d(0[1-9]|1[012])[0-3]\d(\d{6})?$"
+)
 
 # Gives the lines that head a table, if any: its names, and perhaps units or headings of groups.
 HeaderRule = Callable[[TableReader], list[ParsedLine]]

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 
 from boxnorm.data.parallel import mapped
 from boxnorm.errors import InputError
+from boxnorm.io.column_roles import choose_columns
 from boxnorm.io.columns import as_text
-from boxnorm.io.headers import choose_columns, with_id_columns
+from boxnorm.io.headers import with_id_columns
 from boxnorm.io.model_inputs import read_pairs_like
 from boxnorm.io.parquet import ParquetReader
 from boxnorm.io.parquet_folders import (
