@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from boxnorm.plurals import counted
 from boxnorm.settings.recipe import RANKING
 from boxnorm.settings.splits import HELD_OUT
 
@@ -14,10 +15,6 @@ def show(args: Namespace, result: Mapping[str, Any], text: str) -> None:
     import json  # which `--help` does without
 
     print(json.dumps(result, allow_nan=False) if args.json else text, flush=True)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def sizes(facts: Mapping[str, Any], n_features: int | None) -> str:

@@ -6,8 +6,9 @@ from typing import Any
 from boxnorm.cli.flags import Command, add_cluster, add_flags, add_settings, settings_from
 from boxnorm.cli.models import model_command
 from boxnorm.cli.notes import Notes
-from boxnorm.cli.output import aligned, counted, ranking_figures, show
+from boxnorm.cli.output import aligned, ranking_figures, show
 from boxnorm.cli.predict import answer
+from boxnorm.plurals import counted
 from boxnorm.settings.recipe import RANKING
 from boxnorm.settings.steps import RecommendSettings
 from boxnorm.settings.unused import ignored

@@ -50,7 +50,7 @@ class SingleFit:
             test = read_sources([recipe.fit.test], replace(layout, time_column=None), data.schema)
         refit = bool(self.out and recipe.fit.holdout and not recipe.fit.keep_holdout)
         test_on = test or recipe.fit.holdout
-        self.inputs = Inputs(data, *side_features(layout), test_on, refit_holdout=refit)
+        self.inputs = Inputs(data, *side_features(layout), test_on, refit, self.out)
         self.replaces = check_updates_held(self.out, data, [replaces]) if self.out else None
 
     def fingerprint(self) -> str:

@@ -6,8 +6,10 @@ from typing import Any, Self
 
 from boxnorm.errors import StorageError
 from boxnorm.execution.dask.kept import kept
-from boxnorm.fitting.persistence import load_fit, seal_at
+from boxnorm.fitting.persistence import load_fit, read_fit, seal_at
 from boxnorm.fitting.result import Fit
+from boxnorm.storage.archive import earlier_versions
+from boxnorm.storage.filesystem import located
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,9 @@ class SavedModel:
                 f"{platform.node()} cannot see the model {self.place}; use a shared path or a URL"
             )
         fit = load_fit(self.place, lasting=True)
-        if self.seal not in fit.seals.values():
-            raise StorageError(f"{self.place} has been replaced since it was loaded; start again")
-        return fit
+        if self.seal in fit.seals.values():
+            return fit
+        for version in earlier_versions(located(self.place)):  # which a large model keeps
+            if version.seal == self.seal:
+                return read_fit(version, lasting=True)
+        raise StorageError(f"{self.place} has been replaced since it was loaded; start again")

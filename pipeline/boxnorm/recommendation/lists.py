@@ -18,6 +18,7 @@ from boxnorm.linalg import sparse
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.sparse import Sparse
 from boxnorm.linalg.top_k import EMPTY, TILE_ROWS, Scores, top_k
+from boxnorm.plurals import counted
 from boxnorm.settings.fields import whole
 
 log = logging.getLogger("boxnorm")
@@ -139,7 +140,8 @@ class TopLists(Selection):
         self.n_unknown = int(np.count_nonzero(self.rows == UNKNOWN))
         if self.n_unknown:
             log.warning(
-                f"the model does not know {self.n_unknown:,} of the {len(self.rows):,} rows, "
+                f"the model does not know {self.n_unknown:,} of the "
+                f"{counted(len(self.rows), 'row')}, "
                 f"such as {self.ids[int(self.rows.argmin())].as_py()!r}, and {ranker.for_unknown}"
             )
         self.allowed = np.full(len(ranker.col_ids), request.candidates is None)

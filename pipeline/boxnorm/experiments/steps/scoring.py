@@ -22,6 +22,7 @@ from boxnorm.io.model_inputs import read_id_list, read_like, read_pairs_like
 from boxnorm.io.options import check_options
 from boxnorm.io.table_parts import Finish, Part, draft_of
 from boxnorm.io.writers import check_target, write_tables
+from boxnorm.plurals import counted
 from boxnorm.recommendation.labels import LabelFile, Labels
 from boxnorm.recommendation.list_model import list_model_of
 from boxnorm.recommendation.lists import Ranker, Request, Selection, TopLists
@@ -100,8 +101,8 @@ class Predictions(Scoring):
     def facts(self, n_lines: int, n_unknown: int) -> Facts:
         if n_unknown:
             log.warning(
-                f"{n_unknown:,} of {n_lines:,} lines have an id that the model does not know; "
-                "they get the mean, plus what is known"
+                f"{n_unknown:,} of {counted(n_lines, 'line')} {'has' if n_unknown == 1 else 'have'}"
+                " an id that the model does not know; such a line gets the mean, plus what is known"
             )
         return {"n_unknown": n_unknown}
 

@@ -80,7 +80,7 @@ def update_once(
     if recorder:
         recorder.run.tags["saved"] = str(located(out))
         recorder.run.link_to(earlier)
-    pending.settings.client = connect()
+    pending.settings.client, pending.inputs = connect(), replace(pending.inputs, out=out)
     saver = Saver(out, replaces, recorder.run if recorder else None, earlier, check)
     fit = pending.run([*listeners, saver, *filter(None, [recorder])])
     return fit.summary() | only_described(earlier, fit) | {"run_id": None, "model": out}
