@@ -124,7 +124,7 @@ def test_the_first_night_fits_and_the_next_updates(run):
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        (sequence, "ingest"),
+        (sequence, "ingest_data"),
         (sequence, "judge"),
         (single_fit, "save_fit"),
         (publishing, "log_model"),
@@ -139,7 +139,8 @@ def test_a_resumed_night_counts_clicks_once_and_publishes_once(
     clicks[share == 1].to_csv("today.csv", index=False)
     clicks[share == 0].to_csv("test.csv", index=False)
     Recommender(**FIXED_CLICKS).fit(clicks[share > 1]).save("model")
-    Path("night.toml").write_text(NIGHT.replace("0.1", "0.5") + PUBLISH)
+    night = NIGHT.replace("0.1", "0.5").replace("[ingest]", "[ingest]\nimplicit = true")
+    Path("night.toml").write_text(night + PUBLISH)
     job = interrupted(run, monkeypatch, module, name, *HERE)
     result = result_of(run, "resume", job)
     assert load("model").n_observed_ == (share > 0).sum()

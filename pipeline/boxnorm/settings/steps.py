@@ -24,7 +24,7 @@ from boxnorm.settings.shared import FitSettings
 from boxnorm.settings.unused import ignored
 
 LAYOUT = {field.name for field in Layout.declared()}
-CELL_LAYOUT = LAYOUT - {"task", "target", "time_column"}
+CELL_LAYOUT = LAYOUT - {"task", "target", "choice_set", "time_column"}
 VALUE_ERRORS = ("rmse", "mae", "nmae", "relative_error")
 UNCHANGED = ""  # stands for the value that a model was fitted with
 

@@ -20,7 +20,7 @@ from boxnorm.experiments.single_fit import JobLog, SingleFit
 from boxnorm.experiments.steps.scoring import Lists, Predictions
 from boxnorm.experiments.steps.testing import judge
 from boxnorm.experiments.steps.updating import AlreadyApplied, update_model
-from boxnorm.fitting.ingesting import ingest
+from boxnorm.fitting.ingesting import ingest_data
 from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.persistence import load_fit, seal_at
 from boxnorm.fitting.result import Fit
@@ -108,8 +108,8 @@ class Steps:
 
     def _ingest(self) -> Result:
         step = self._settings(IngestSettings)
-        options = {name: getattr(step, name) for name in step.given(*step.reading)}
-        counts = ingest(step.files, step.store, self.connect(), step.block_cells, **options)
+        where = step.store, step.block_cells, self.connect()
+        counts = ingest_data(step.files, step.layout, *where, self._say)
         return {"store": step.store, **counts}
 
     def _fit(self) -> Result:
@@ -264,7 +264,7 @@ class Steps:
 
     def _finish(self, name: str, result: Result) -> None:
         if "skipped" in result:
-            log.info(f"there is no {name}: {result['skipped']}")
+            log.info(f"the {name} is skipped, since {result['skipped']}")
         self._describe(name, result)
         self.attempt.post(self.attempt.run)
         self.attempt.finish_step(name, result)
