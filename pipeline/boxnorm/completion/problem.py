@@ -3,10 +3,11 @@
 import logging
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from boxnorm.completion.calibrating import calibrated
 from boxnorm.completion.lists import RatingLists
 from boxnorm.completion.migrations import lifted
 from boxnorm.completion.model.block_predictions import model_scorer
@@ -33,9 +34,11 @@ from boxnorm.completion.testing import (
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.sampling import sample_rows
-from boxnorm.fitting.problem import Context, Problem, stated_tails, suspect_tails
+from boxnorm.execution import open_executor
+from boxnorm.fitting.driver import stores_of
+from boxnorm.fitting.problem import Context, Inputs, Problem, stated_tails, suspect_tails
 from boxnorm.fitting.registry import Entry
-from boxnorm.fitting.result import Summary
+from boxnorm.fitting.result import Fit, Summary
 from boxnorm.linalg.factors import Array
 from boxnorm.losses.tails import Tails
 from boxnorm.metrics.scorer import Scorer
@@ -165,7 +168,7 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
             model.habits.found = model.habits.found or Habits.of(
                 model, self.n_observed, self.executor
             )
-        return model
+        return calibrated(self, choice, model) if self.settings.intervals else model
 
     def check_test(self, test: Cells) -> None:
         super().check_test(test)
@@ -229,6 +232,20 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
         return Objective(
             self._sides[key], strengths, penalty, choice.bias_ridge, choice.rank, choice.delta
         )
+
+
+def with_intervals(fit: Fit[FactoredModel], client: Any = None) -> FactoredModel:
+    """The fit's model, which is calibrated now unless it has been."""
+    model, choice = fit.model, fit.choice
+    if model.intervals:
+        return model
+    assert model.priors and isinstance(choice, CompletionChoice)
+    settings, data = CompletionSettings.parse(fit.settings), fit.cells()
+    with open_executor(client, settings.n_jobs, stores_of(data)) as executor:
+        context = Context(
+            executor, settings, Inputs(data, *model.priors().tables), fit.facts["seed"]
+        )
+        return calibrated(CompletionProblem(context, data).under_loss_of(choice), choice, model)
 
 
 def unused_settings(settings: CompletionSettings, data: Data) -> dict[str, str]:

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from boxnorm.data.cells import Floats
 from boxnorm.errors import InputError
 
-Floats = NDArray[np.floating]
 Groups = NDArray[np.integer]
 
 PROBABILITIES = np.linspace(0, 1, 401)

@@ -80,6 +80,12 @@ class CompletionSettings(RobustSettings):
         whole(1) | NONE,
         "Test the top lists too, at this length, beside the most rated columns.",
     )
+    intervals: bool = setting(
+        False,
+        SWITCH,
+        "Calibrate prediction intervals now, and save them with the model. Otherwise that is done "
+        "when they are first needed. It takes one more solve.",
+    )
 
     @property
     def searches_scale(self) -> bool:

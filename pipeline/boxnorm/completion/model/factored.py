@@ -10,6 +10,7 @@ import numpy as np
 from boxnorm.completion.model.adjustment import COLS, Adjustment
 from boxnorm.completion.model.diffuse import Diffuse
 from boxnorm.completion.model.habits import LazyHabits
+from boxnorm.completion.model.intervals import Intervals
 from boxnorm.completion.model.observed import Observed, Positions
 from boxnorm.completion.model.pairs import score_pairs
 from boxnorm.completion.model.priors import SIDES, Priors
@@ -89,6 +90,7 @@ class FactoredModel(Model):
     delta: float | None = None  # of Huber's loss
     cold_start_errors: Summary = field(default_factory=lambda: Summary())
     habits: LazyHabits | None = None
+    intervals: Intervals | None = None
 
     @property
     def facts(self) -> Summary:
@@ -151,6 +153,19 @@ class FactoredModel(Model):
             shares = [range(slot * size, count, slots * size) for slot in range(slots)]
             return scores, sum(threads.local(predict_chunks, shares))
 
+    def predict_at(self, rows: Positions, cols: Positions, out: Floats | None = None) -> Floats:
+        """Predictions, by position."""
+        out = self.scores(rows, cols, out=out)
+        return np.clip(out, *self.bounds, out=out) if np.isfinite(self.bounds).any() else out
+
+    def predict_interval(self, row_ids: Any, col_ids: Any, level: float) -> tuple[Floats, Floats]:
+        """The low and the high ends. Each interval holds its prediction, and keeps to `bounds`."""
+        assert self.intervals
+        rows, cols = self.rows.ids.positions(row_ids), self.cols.ids.positions(col_ids)
+        predictions = self.predict_at(rows, cols)
+        low, high = self.intervals.around(predictions, rows, cols, level)
+        return np.clip(low, self.bounds[0], predictions), np.clip(high, predictions, self.bounds[1])
+
     def scores(
         self, rows: Positions, cols: Positions, diffuse: bool = True, out: Floats | None = None
     ) -> Floats:
@@ -166,9 +181,9 @@ class FactoredModel(Model):
 
     def errors(self, cells: Cells) -> Errors:
         cells = cells.observed().under(self.rows.ids, self.cols.ids)
-        predictions = np.empty(len(cells))
-        self._predict_at(cells.rows, cells.cols, predictions)
-        return Targets(cells.values, weights_of(cells)).errors(predictions)
+        return Targets(cells.values, weights_of(cells)).errors(
+            self.predict_at(cells.rows, cells.cols)
+        )
 
     def factors_alone(self) -> Self:
         """It predicts the same off the training cells, and can do nothing else."""
@@ -229,7 +244,9 @@ class FactoredModel(Model):
         self, rows: SideFactors[Array], diffuse: Diffuse | None, observed: Observed | None
     ) -> Self:
         """The same columns with other rows. What was worked out for the columns is shared."""
-        model = replace(self.factors_alone(), rows=rows, diffuse=diffuse, observed=observed)
+        model = replace(
+            self.factors_alone(), rows=rows, diffuse=diffuse, observed=observed, intervals=None
+        )
         vars(model).update(unit=self.unit, right=self.right)
         return model
 
@@ -257,6 +274,8 @@ class FactoredModel(Model):
             self.adjustment.write(writer)
         if self.habits:
             self.habits.of(self).write(writer)
+        if self.intervals:
+            self.intervals.write(writer)
         diffuse_variance = self.diffuse and self.diffuse.variance
         writer.facts |= {
             "mean": self.mean,
@@ -297,6 +316,7 @@ class FactoredModel(Model):
             Adjustment.read(archive) if "adjustment" in facts else None,
             facts.get("delta"),
             habits=habits,
+            intervals=Intervals.read(archive),
         )
 
     def _has_many_blocks(self) -> bool:
@@ -304,12 +324,7 @@ class FactoredModel(Model):
 
     def _predict(self, row_ids: Any, col_ids: Any, out: Floats) -> int:
         rows, cols = self.rows.ids.positions(row_ids), self.cols.ids.positions(col_ids)
-        return self._predict_at(rows, cols, out)
-
-    def _predict_at(self, rows: Positions, cols: Positions, out: Floats) -> int:
-        self.scores(rows, cols, out=out)
-        if np.isfinite(self.bounds).any():
-            np.clip(out, *self.bounds, out=out)
+        self.predict_at(rows, cols, out)
         return int(np.count_nonzero(np.minimum(rows, cols) == UNKNOWN))
 
 
