@@ -60,6 +60,8 @@ def files(own_folder):
 
 @pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
 def test_an_example_runs_and_prints(code, files, capsys):
+    if "import pyproximal" in code:
+        pytest.importorskip("pyproximal")
     exec(code, {})
     assert capsys.readouterr().out
 
