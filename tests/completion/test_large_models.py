@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from boxnorm import MatrixCompletion, StorageError, load
 from boxnorm.completion.model import long_side
+from boxnorm.data import blocks
 from boxnorm.data.cells import Cells
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.persistence import save_fit
@@ -108,3 +110,17 @@ def test_workers_write_their_own_rows(store, all_large, client, monkeypatch):
     assert "cols/factor" in written and not any("rows/factor" in name for name in written)
     expected = MatrixCompletion(**SETTINGS).fit(store).predict(EVERY)
     assert load("model").predict(EVERY) == pytest.approx(expected, abs=0.05)
+
+
+def test_blocks_are_joined_where_the_columns_are_many(store, monkeypatch):
+    def updated():
+        model = MatrixCompletion(**SETTINGS).fit(store)
+        model.partial_fit([[0, 1], [500, 2]], [2.0, -1.0], sample_weight=[3.0, 1.0]).save("model")
+        return len(model._fit.cells().blocks), load("model").predict(EVERY)
+
+    n_blocks, expected = updated()
+    shutil.rmtree("model")
+    monkeypatch.setattr(blocks, "CELLS_PER_COLUMN", 10**9)
+    n_joined, found = updated()
+    assert n_blocks > n_joined == 1
+    assert found == pytest.approx(expected, abs=0.02)

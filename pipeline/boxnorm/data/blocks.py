@@ -22,6 +22,7 @@ from boxnorm.errors import InputError
 MAX_BLOCK_CELLS = 4_000_000
 TEXTS_AT_ONCE = 100_000
 MIN_BLOCK_CELLS = 25_000
+CELLS_PER_COLUMN = 8  # in a block, below which its sums for the columns cost more than its cells
 OPTIONAL = ("weights", "features", "times")
 MEASURED = ("values", *OPTIONAL)
 PER_CELL = ("cols", *MEASURED)
@@ -149,6 +150,31 @@ class Dataset:
         rows, cols = self.oriented(whole.rows().astype(np.int32), whole.cols.astype(np.int32))
         measured = picked(whole, slice(None), MEASURED)
         return Cells(self.row_ids, self.col_ids, rows, cols, **measured, schema=self.schema)
+
+
+@dataclass(frozen=True)
+class JoinedBlocks:
+    """Consecutive blocks as one."""
+
+    sources: Sequence[BlockSource]
+
+    def load(self) -> Block:
+        blocks = [source.load() for source in self.sources]
+        if any(block.weights is not None for block in blocks):
+            blocks = [replace(block, weights=weights_of(block)) for block in blocks]
+        return replace(stacked(blocks), first_row=blocks[0].first_row)
+
+
+def with_fewer_blocks(data: Dataset, slots: int) -> Dataset:
+    """Every block adds up a row of a factor for each column. So where those are very many, blocks
+    are joined, as long as each of the `slots` keeps its share."""
+    together = -(-CELLS_PER_COLUMN * data.shape[1] // MAX_BLOCK_CELLS)
+    count = slots * -(-len(data.blocks) // (slots * together))
+    if data.schema or count >= len(data.blocks):
+        return data
+    cuts = np.arange(count + 1) * len(data.blocks) // count
+    blocks = [JoinedBlocks(data.blocks[first:last]) for first, last in pairwise(cuts)]
+    return replace(data, edges=data.edges[cuts], blocks=blocks)
 
 
 def owners(indptr: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -9,7 +9,7 @@ from math import inf
 from time import perf_counter
 from typing import Any, cast
 
-from boxnorm.data.blocks import Dataset, block_count
+from boxnorm.data.blocks import Dataset, block_count, with_fewer_blocks
 from boxnorm.data.cells import Cells
 from boxnorm.data.splits import check_split
 from boxnorm.execution import Executor, StateLost, open_executor
@@ -126,6 +126,7 @@ class Driver:
         self.executor, self.began = executor, perf_counter() - self.progress.seconds
         if isinstance(data, Cells):
             data = Dataset.from_cells(data, block_count(data, executor.slots))
+        data = with_fewer_blocks(data, executor.slots)
         context = Context(executor, settings, inputs, self.seed)
         self.splitter = Splitter(context)
         return self._fit(partial(make, context), data, warm_start)
