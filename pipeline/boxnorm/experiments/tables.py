@@ -12,6 +12,7 @@ ERROR_NAMES = {
     "relative_error": "relative error",
     "task_rmse": "RMSE by task",
     "error_rate": "error rate",
+    "log_loss": "log loss",
     "ndcg": "NDCG",
     "recall": "recall",
     "hit_rate": "hit rate",

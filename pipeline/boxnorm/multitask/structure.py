@@ -14,6 +14,7 @@ from boxnorm.errors import InputError
 from boxnorm.linalg.factors import Array
 from boxnorm.multitask import study
 from boxnorm.multitask.inputs import TaskInputs
+from boxnorm.multitask.solving.posterior import times
 from boxnorm.settings.fields import whole
 
 MAX_CLUSTERS = 10  # that are tried when no number is given
@@ -125,7 +126,11 @@ class TaskStructure(TaskInputs):
         found = [clustered(places, n) for n in counts if n > 1]
         if found and not n_clusters:
             best = max(found, key=lambda labels: silhouette(places, labels))
-            found = [best] if stand_out(places, best) else []
+            if model.roots is not None:
+                # Posterior means need not be normal where the tasks are, but posterior draws are.
+                noise = np.random.default_rng(0).standard_normal(places.shape)
+                places = places + times(model.roots[self._order], noise) @ model.right
+            found = [best] if stand_out(places, best.max() + 1) else []
         labels = pd.factorize(found[0])[0] if found else np.zeros(len(places), int)
         return pd.Series(labels, pd.Index(self.tasks_, name="task"), name="cluster")
 
@@ -138,8 +143,8 @@ def silhouette(places: Array, labels: Array) -> float:
     return float(silhouette_score(places, labels, sample_size=5000, random_state=0))
 
 
-def stand_out(places: Array, labels: Array) -> bool:
-    """Whether the clusters are clearer than those that k-means finds in one normal distribution."""
+def stand_out(places: Array, count: int) -> bool:
+    """Whether so many clusters are clearer than those that k-means finds in a normal sample."""
     rng, sizes = (
         np.random.default_rng(0),
         np.linalg.svd(places - places.mean(axis=0), compute_uv=False),
@@ -147,5 +152,6 @@ def stand_out(places: Array, labels: Array) -> bool:
     samples = (
         rng.standard_normal((min(len(places), 2000), len(sizes))) * sizes for _ in range(REFERENCES)
     )
-    usual = [silhouette(sample, clustered(sample, labels.max() + 1)) for sample in samples]
-    return bool(silhouette(places, labels) > np.mean(usual) + max(2 * np.std(usual), LEAST_LEAD))
+    usual = [silhouette(sample, clustered(sample, count)) for sample in samples]
+    own = silhouette(places, clustered(places, count))
+    return bool(own > np.mean(usual) + max(2 * np.std(usual), LEAST_LEAD))

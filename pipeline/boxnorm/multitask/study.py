@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit, stdtrit
 
 from boxnorm.data.blocks import stacked
 from boxnorm.data.cells import Floats
@@ -20,6 +21,7 @@ from boxnorm.multitask.solving.posterior import (
     PosteriorSums,
     Prior,
     Quadratics,
+    normal_draws,
     times,
 )
 
@@ -31,21 +33,22 @@ Attributes = Mapping[str, Sequence[str]]  # the columns that make up each named 
 INTERCEPT = "(intercept)"
 MOST_FEATURES, MOST_NUMBERS = 400, 50_000_000  # of the tasks' covariances
 EM_STEPS = 40
-NOISE_SHARE = 0.02  # for ratings, the unit of the prior's variance, as a share of the noise's
-DRAWS = 1000
+DRAWS = 256  # of each task's posterior, for first choices
+BOOTSTRAP_STEPS, BOOTSTRAP_WORK = 5, 1e9  # EM steps in a replicate; tasks x features^3 in all
 MOST_PLOTTED, PLOTTED = 60, (0.1, 0.25, 0.5, 0.75, 0.9)  # features, and quantiles
 
 
 @dataclass(frozen=True)
 class Posteriors:
-    """Of the tasks that have examples, which `rows` lists, on the model's coefficients and any
-    intercept. `covariances` are for a known prior, and `mean_covariance` is that of its mean."""
+    """Of the tasks that have examples, which `rows` lists. They are in units in which the model's
+    coefficients, and then any intercept, are scale * w + shift. `unit` is as for `better_prior`."""
 
     rows: Array
+    quadratics: Quadratics
     prior: Prior
-    means: Array
-    covariances: Array
-    mean_covariance: Array
+    scale: Array
+    shift: Array
+    unit: float = 1.0
 
     @classmethod
     def of(cls, model: "TaskModel") -> "Posteriors":
@@ -57,31 +60,23 @@ class Posteriors:
             raise InputError(
                 f"{len(model.ids):,} tasks with {size:,} features are too many for standard errors"
             )
-        blocks = [source.load() for source in model.training_data().blocks]
-        rows = np.flatnonzero(np.concatenate([np.diff(block.indptr) for block in blocks]))
+        block = stacked([source.load() for source in model.training_data().blocks])
+        rows = np.flatnonzero(np.diff(block.indptr))
         if model.roots is None:
-            return fitted_posteriors(model, model.design.examples(stacked(blocks)), rows)
+            return fitted_posteriors(model, model.design.examples(block), rows)
         covariances = model.roots @ model.roots.transpose(0, 2, 1)
-        prior = Prior(model.mean, covariances[-1])
-        return cls.under(prior, rows, model.weights[rows], covariances[rows])
+        prior, precisions = Prior(model.mean, covariances[-1]), np.linalg.inv(covariances[rows])
+        slopes = times(precisions, model.weights[rows]) - prior.precision @ prior.mean
+        quadratics = Quadratics(precisions - prior.precision, slopes)
+        return cls(rows, quadratics, prior, np.ones(size), np.zeros(size))
 
-    @classmethod
-    def under(cls, prior: Prior, rows: Array, means: Array, covariances: Array) -> "Posteriors":
-        information = PosteriorSums.of(prior, means, covariances).information(prior)
-        mean_covariance = np.linalg.inv(information + MEAN_RIDGE * np.eye(len(prior.mean)))
-        return cls(rows, prior, means, covariances, mean_covariance)
-
-    def in_units(self, scale: Array, shift: Array) -> "Posteriors":
-        """Those of scale * coefficients + shift."""
-        both = np.outer(scale, scale)
-        prior = Prior(self.prior.mean * scale + shift, self.prior.covariance * both)
-        spreads = self.covariances * both, self.mean_covariance * both
-        return Posteriors(self.rows, prior, self.means * scale + shift, *spreads)
-
-    @property
-    def gains(self) -> Array:
-        """How each task's posterior mean moves with the prior's mean, C S^-1."""
-        return self.covariances @ self.prior.precision
+    def refitted(self, weights: Array) -> Prior:
+        """About the prior that tasks of these weights would give."""
+        prior = self.prior
+        for _ in range(BOOTSTRAP_STEPS):
+            sums = PosteriorSums.of(prior, *self.quadratics.posteriors(prior), weights)
+            prior = sums.better_prior(prior, MEAN_RIDGE, self.unit)
+        return prior
 
 
 def fitted_posteriors(model: "TaskModel", examples: Examples, rows: Array) -> Posteriors:
@@ -104,12 +99,13 @@ def fitted_posteriors(model: "TaskModel", examples: Examples, rows: Array) -> Po
     prior = Prior(start[rows, :size].mean(axis=0), np.eye(size) / size)
     for _ in range(EM_STEPS):
         means, covariances = Quadratics(hessians / noise, slopes / noise).posteriors(prior)
-        used, sums = prior, PosteriorSums.of(prior, means, covariances)
-        prior = sums.better_prior(prior, MEAN_RIDGE, NOISE_SHARE * noise if is_rated else 1.0)
+        sums, floor = PosteriorSums.of(prior, means, covariances), noise / size if is_rated else 1.0
+        prior = sums.better_prior(prior, MEAN_RIDGE, floor)
         if is_rated:
             misfit = c @ y**2 + np.vdot(means, times(hessians, means) - 2 * slopes)
             noise = max((misfit + np.vdot(hessians, covariances)) / len(y), 1e-8)
-    return Posteriors.under(used, rows, means, covariances).in_units(scale[:size], shift[:size])
+    quadratics = Quadratics(hessians / noise, slopes / noise)
+    return Posteriors(rows, quadratics, prior, scale[:size], shift[:size], floor)
 
 
 def column_spans(schema: Schema) -> dict[str, Array]:
@@ -153,19 +149,23 @@ def part_worths(model: "TaskModel", by_task: bool) -> pd.DataFrame:
     names, matrix = part_worth_map(model)
     known, index = model.posteriors, pd.Index(names, name="feature")
     estimates = own_coefficients(model)[known.rows] @ matrix.T
+    shift, matrix, prior = matrix @ known.shift, matrix * known.scale, known.prior
+    means, covariances = known.quadratics.posteriors(prior)
+    information = PosteriorSums.of(prior, means, covariances).information(prior)
+    of_mean = np.linalg.inv(information + MEAN_RIDGE * np.eye(len(information)))
 
     def variances(covariance: Array) -> Array:
         return np.maximum(np.sum(matrix @ covariance * matrix, axis=-1), 0.0)
 
     if by_task:
-        shared = known.gains @ known.mean_covariance @ known.gains.transpose(0, 2, 1)
-        squares = variances(known.covariances + shared) + (estimates - known.means @ matrix.T) ** 2
+        gains = covariances @ prior.precision  # how a task's posterior moves with the prior's mean
+        squares = variances(covariances + gains @ of_mean @ gains.transpose(0, 2, 1))
+        squares += (estimates - means @ matrix.T - shift) ** 2
         columns = {"part_worth": estimates.ravel(), "std_error": np.sqrt(squares).ravel()}
         tasks = pd.Index(model.ids.labels[known.rows], name="task")
         return pd.DataFrame(columns, pd.MultiIndex.from_product([tasks, index]))
-    mean = estimates.mean(axis=0)
-    squares = variances(known.mean_covariance) + (mean - matrix @ known.prior.mean) ** 2
-    spread = np.sqrt(variances(known.prior.covariance))
+    mean, spread = estimates.mean(axis=0), np.sqrt(variances(prior.covariance))
+    squares = variances(of_mean) + (mean - matrix @ prior.mean - shift) ** 2
     return pd.DataFrame({"part_worth": mean, "std_error": np.sqrt(squares), "std": spread}, index)
 
 
@@ -237,31 +237,40 @@ def portrait(model: "TaskModel") -> dict[str, object]:
 def shares(model: "TaskModel", features: Floats, level: float) -> pd.DataFrame:
     """The mean over the tasks of each profile's chance of being chosen, or of being rated highest.
 
-    The interval is for the population that the tasks are a sample of. Each draw moves the prior's
-    mean, draws every task from its posterior, and weighs the tasks as a Bayesian bootstrap does.
+    The interval is for the population that the tasks are a sample of. It comes from a Bayesian
+    bootstrap of the tasks, in which the prior is fitted again, and is normal in the log odds.
     """
     check_level(level)
     if len(features) < 2:
         raise InputError("a market needs two or more profiles")
-    known, rng, x = model.posteriors, np.random.default_rng(0), model.design.features(features)
-    choose = (
-        ConditionalLogit(np.array([0, len(x)])).predict if model.loss == "choice" else first_choices
-    )
-    (n_tasks, size), width = known.means.shape, x.shape[1]
-    own = x @ np.linalg.cholesky(known.covariances)[:, :width]
-    shared = x @ (known.gains @ np.linalg.cholesky(known.mean_covariance))[:, :width]
-    expected, drawn = known.means[:, :width] @ x.T, np.empty((DRAWS, len(x)))
-    for draw in drawn:
-        scores = expected + times(own, rng.standard_normal((n_tasks, size)))
-        scores += shared @ rng.standard_normal(size)
-        draw[:] = rng.dirichlet(np.ones(n_tasks)) @ choose(scores.T).T
-    share = drawn.mean(axis=0)
-    if model.loss == "choice":
+    known, x, is_logit = model.posteriors, model.design.features(features), model.loss == "choice"
+    n_tasks, size = known.quadratics.slopes.shape
+    if n_tasks < 2:
+        raise InputError("a market's shares need a model of two or more tasks")
+    choose = ConditionalLogit(np.array([0, len(x)])).predict if is_logit else first_choices
+    scaled = np.pad(x, ((0, 0), (0, size - x.shape[1]))) * known.scale  # an intercept cancels
+
+    def chances(prior: Prior, draws: Array) -> Array:
+        """(profiles, tasks)."""
+        means, covariances = known.quadratics.posteriors(prior)
+        scores = scaled @ (means[:, :, None] + np.linalg.cholesky(covariances) @ draws)
+        chosen = choose(scores.transpose(1, 0, 2).reshape(len(x), -1))
+        return chosen.reshape(len(x), n_tasks, -1).mean(axis=2)
+
+    if is_logit:
         sets, lines = np.arange(n_tasks + 1) * len(x), np.tile(x, (n_tasks, 1))
-        chances = model.chances_of(known.rows.repeat(len(x)), sets, lines)
-        share = chances.reshape(n_tasks, -1).mean(axis=0)
-    ends = np.quantile(drawn - drawn.mean(axis=0), [(1 - level) / 2, (1 + level) / 2], axis=0)
-    low, high = np.clip(share + ends, 0.0, 1.0)
+        own = model.chances_of(known.rows.repeat(len(x)), sets, lines)
+        share = own.reshape(n_tasks, -1).mean(axis=0)
+    else:
+        share = chances(known.prior, normal_draws(size, DRAWS)).mean(axis=1)
+    count = int(np.clip(BOOTSTRAP_WORK / (n_tasks * size**3), 30, 100))
+    replicates = [
+        chances(known.refitted(n_tasks * weights), normal_draws(size, 32)) @ weights
+        for weights in np.random.default_rng(0).dirichlet(np.ones(n_tasks), count)
+    ]
+    errors = np.std(replicates, axis=0, ddof=1) * reciprocal(share * (1 - share))
+    reach = stdtrit(min(n_tasks, count) - 1, (1 + level) / 2) * errors
+    low, high = expit(logit(share) - reach), expit(logit(share) + reach)
     index = pd.RangeIndex(1, len(x) + 1, name="profile")
     return pd.DataFrame({"share": share, "low": low, "high": high}, index)
 

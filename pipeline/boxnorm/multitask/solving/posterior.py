@@ -17,9 +17,7 @@ from boxnorm.linalg.factors import Array
 from boxnorm.losses.choice import ConditionalLogit
 from boxnorm.multitask.solving.examples import Examples
 
-# The prior's covariance is estimated as if this many more tasks had shown this variance in every
-# direction (an inverse Wishart prior). Without them its least eigenvalues would sink to 0.
-PRIOR_TASKS, PRIOR_VARIANCE = 10.0, 0.25
+LEAST_VARIANCE = 0.01  # that a covariance is shrunk towards, in units of the loss's own noise
 MEAN_RIDGE = 0.01  # a standard deviation of 10 for the mean task's coefficients
 DAMPING = 0.7  # the share of the way that a quadratic moves in one step
 
@@ -58,33 +56,40 @@ class Quadratics:
 class PosteriorSums(Summed):
     """Over the tasks that have examples, with u = m - mean."""
 
-    count: int
+    count: float
     total: Array  # of u
     scatter: Array  # of u u'
     covariance: Array  # of C
 
     @classmethod
-    def of(cls, prior: Prior, means: Array, covariances: Array) -> "PosteriorSums":
-        u = means - prior.mean
-        return cls(len(u), u.sum(axis=0), u.T @ u, covariances.sum(axis=0))
+    def of(
+        cls, prior: Prior, means: Array, covariances: Array, weights: Array | None = None
+    ) -> "PosteriorSums":
+        u, c = means - prior.mean, np.ones(len(means)) if weights is None else weights
+        return cls(float(c.sum()), c @ u, (u.T * c) @ u, np.tensordot(c, covariances, 1))
 
     def information(self, prior: Prior) -> Array:
         """The sum of (H^-1 + S)^-1, which is the precision of the mean task."""
         return self.count * prior.precision - prior.precision @ self.covariance @ prior.precision
 
     def better_prior(self, prior: Prior, mean_ridge: float | None, unit: float = 1.0) -> Prior:
-        """One step up the evidence. With no `mean_ridge`, the mean stays. `unit` is a variance.
+        """One step up the evidence. With no `mean_ridge`, the mean stays. `unit` scales the floor.
 
         The mean takes a Newton step. The covariance solves S A S = the scatter, for A the
         information. That has the fixed point of EM, and gets there in fewer steps (Zhou, Hu, Zhou
         and Lange, 2019). With A = lam^2 I it would be the trace norm's own covariance.
+
+        Alone, S would fit the noise, with eigenvalues that sink to 0. So d + 3 more tasks,
+        for d features, are taken to show one variance in every direction: an inverse Wishart prior.
+        The likeliest such variance is the harmonic mean of the eigenvalues.
         """
         mean, identity, information = prior.mean, np.eye(len(prior.mean)), self.information(prior)
         if mean_ridge is not None:
             pull = prior.precision @ self.total - mean_ridge * mean
             mean = mean + np.linalg.solve(information + mean_ridge * identity, pull)
-        scatter = self.scatter + PRIOR_TASKS * PRIOR_VARIANCE * unit * identity
-        root = np.linalg.cholesky(information + PRIOR_TASKS * prior.precision)
+        more, usual = len(mean) + 3, max(len(mean) / prior.precision.trace(), LEAST_VARIANCE * unit)
+        scatter = self.scatter + more * usual * identity
+        root = np.linalg.cholesky(information + more * prior.precision)
         values, axes = np.linalg.eigh(root.T @ scatter @ root)
         half = np.linalg.solve(root.T, axes * values**0.25)
         return Prior(mean, half @ half.T)
