@@ -3,7 +3,7 @@
 from argparse import ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING
 
-from boxnorm.cli.flags import Command, add_settings, checked, settings_from
+from boxnorm.cli.flags import Command, add_out, add_settings, checked, settings_from
 from boxnorm.cli.models import model_command
 from boxnorm.cli.notes import Notes
 from boxnorm.errors import InputError
@@ -52,6 +52,8 @@ def declare(command: Command) -> None:
         help="The level of the shares' intervals. [0.9]",
     )
     add_settings(shares, Layout, "reading files", only=("decimal", "encoding"))
+    for parser in (worths, weights, segments, shares):
+        add_out(parser)
 
 
 def attribute(text: str) -> tuple[str, list[str]]:
@@ -76,15 +78,19 @@ def run_segments(args: Namespace, notes: Notes) -> None:
 
 
 def run_shares(args: Namespace, notes: Notes) -> None:
+    from boxnorm.cli.tables import check_out
     from boxnorm.multitask.serving import file_shares
 
+    check_out(args, args.model, args.profiles)
     layout = settings_from(args, Layout)
     answer(args, notes, file_shares(args.model, args.profiles, layout, args.interval))
 
 
 def estimator(args: Namespace) -> "TaskStructure":
+    from boxnorm.cli.tables import check_out
     from boxnorm.multitask.serving import load_tasks
 
+    check_out(args, args.model)
     return load_tasks(args.model)
 
 
