@@ -74,6 +74,15 @@ def test_slips_are_refused(run, changes, flags, message):
     assert status and message in err
 
 
+def test_likely_slips_are_pointed_out(run):
+    alt = TABLE.groupby(["person", "question"]).cumcount() + 1
+    table = TABLE.assign(alt=alt, b=1 * (TABLE.b > 0.5), c=1 * (TABLE.b < -0.5))
+    table.to_csv("study.csv", index=False)
+    assert "'alt' only numbers" in run("fit", "study.csv", *COLUMNS, "--out", "model", *QUIET)[2]
+    assert "--attribute NAME=b,c" in run("importances", "model")[2]
+    assert not run("importances", "model", "--attribute", "brand=b,c")[2]
+
+
 @pytest.mark.slow
 def test_the_report_plots_a_study(run, mlflow_client):
     TABLE.to_csv("study.csv", index=False)

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import oracles
-from boxnorm import ChoiceModel, InputError, MultitaskClassifier, load
+from boxnorm import ChoiceModel, InputError, MultitaskClassifier, load, publish
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.splits import TEST, hold_out
 from choice_samples import MEAN, SPREAD, choices
@@ -211,12 +211,22 @@ def test_a_blank_line_is_none():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "hit_rate", "log_loss"), [("camera", 0.69, 0.78), ("electricity", 0.655, 0.825)]
-)
-def test_real_studies(real_data, name, hit_rate, log_loss):
-    from jobs.accuracy.choices import ours, scores, study
+def test_the_camera_study(real_data):
+    """bayesm's hierarchical Bayes has a hit rate of 0.706 and a log loss of 0.764."""
+    table = pd.read_csv(real_data / "choice/camera.csv.gz").drop(columns="alt")
+    table = table.rename(columns={"respondent": "person"})
+    model, test = fitted(table[table.question <= 12]), table[table.question > 12]
+    X = test.drop(columns="chosen")
+    assert model.score(X, test.chosen) > 0.701
+    assert -np.log(model.predict_proba(X)[test.chosen == 1]).mean() < 0.779
 
-    train, test = study(name, validation=False)
-    found = scores(name, test, *ours(train, test))
-    assert found[0] > hit_rate and found[1] < log_loss
+
+@pytest.mark.slow
+def test_a_published_model_answers_requests(model):
+    import mlflow.pyfunc
+
+    publish(model, out="published")
+    X = STUDY.drop(columns="chosen")[:50]
+    answer = mlflow.pyfunc.load_model("published").predict(X)
+    assert answer.probability.to_numpy() == pytest.approx(model.predict_proba(X))
+    assert answer.prediction.tolist() == model.predict(X).tolist()

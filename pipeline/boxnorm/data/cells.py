@@ -172,7 +172,7 @@ class Cells:
         return self if known.all() else self.take(known)
 
 
-def numbered(tasks: NDArray[np.int32]) -> NDArray[np.int32]:
+def numbered(tasks: NDArray[Any]) -> NDArray[Any]:
     """How many earlier entries have the same task."""
     counts, places = np.bincount(tasks), np.empty_like(tasks)
     starts = np.repeat(counts.cumsum() - counts, counts)

@@ -99,9 +99,11 @@ def find_studies(tracker: Tracker, names: list[str]) -> list[Study]:
     if not names:
         fits = finished(tracker.runs(kind="fit"))[:MAX_FITS]
         clicks = [run for run in fits if run.params.get("implicit") == "True"]
-        others = [run for run in fits if run not in clicks]
+        choices = [run for run in fits if run.params.get("loss") == "choice"]
+        others = [run for run in fits if run not in clicks and run not in choices]
         studies.append(single_fits("single fits", others, "rmse"))
         studies.append(single_fits("single fits to clicks", clicks, "ndcg"))
+        studies.append(single_fits("single fits to choices", choices, "log_loss"))
     return [study for study in studies if study.lines]
 
 

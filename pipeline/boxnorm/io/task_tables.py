@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import pyarrow as pa
 
-from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.cells import Cells, Floats, numbered
 from boxnorm.data.schema import MAX_CLASSES, Schema, none_lines
 from boxnorm.errors import InputError
 from boxnorm.io.diagnostics import likely_mark, warn_of_categories, warn_of_similar_ids
@@ -66,6 +66,8 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
     if missing := int(np.isnan(cells.values).sum()):
         log.warning(f"{missing:,} of {len(values):,} lines have no target, and are left out")
     warn_of_similar_ids(cells.row_ids, "tasks")
+    if schema.choice_set:
+        warn_of_positions(cells, schema)
     if mark := likely_mark(values):
         log.warning(
             f"the target {mark:.0f} lies far from the rest; if it is no answer, set `missing`"
@@ -76,6 +78,18 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
             f"tasks with no target get the mean task: {shortened(', '.join(map(str, silent)))}"
         )
     return cells
+
+
+def warn_of_positions(cells: Cells, schema: Schema) -> None:
+    """Point out a feature that only numbers the lines of each choice set."""
+    assert cells.features is not None
+    sets = np.unique(cells.rows * np.int64(len(cells.col_ids)) + cells.cols, return_inverse=True)[1]
+    offsets = cells.features - numbered(sets)[:, None]
+    if len(cells) and (found := (offsets == offsets[0]).all(axis=0)).any():
+        log.warning(
+            f"{schema.names[found.argmax()]!r} only numbers the alternatives; unless their "
+            "position is meant as an attribute, leave it out with `drop_column`"
+        )
 
 
 def read_unlabelled(

@@ -1,5 +1,6 @@
 """The answers to a conjoint study: part-worths, importances, and shares of a market."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -27,6 +28,8 @@ from boxnorm.multitask.solving.posterior import (
 
 if TYPE_CHECKING:
     from boxnorm.multitask.model import TaskModel
+
+log = logging.getLogger("boxnorm")
 
 Attributes = Mapping[str, Sequence[str]]  # the columns that make up each named attribute
 
@@ -169,6 +172,28 @@ def part_worths(model: "TaskModel", by_task: bool) -> pd.DataFrame:
     return pd.DataFrame({"part_worth": mean, "std_error": np.sqrt(squares), "std": spread}, index)
 
 
+def products(schema: Schema, lines: Floats) -> Floats:
+    """The lines other than "none", which is no level of any attribute."""
+    if not schema.choice_set:
+        return lines
+    return lines[lines[:, : len(schema.names) - schema.have_none].any(axis=1)]
+
+
+def likely_attributes(schema: Schema, lines: Floats) -> list[list[str]]:
+    """Runs of columns of 0 and 1, of which no line has two: one attribute's levels, it seems."""
+    runs: list[list[str]] = [[]]
+    taken = np.zeros(len(lines), bool)
+    for name, span in column_spans(schema).items():
+        column = lines[:, span[0]]
+        is_flag = len(span) == 1 and column.any() and np.isin(column, (0, 1)).all()
+        if not is_flag or column[taken].any():
+            runs, taken = [*runs, []], np.zeros(len(lines), bool)
+        if is_flag:
+            runs[-1].append(name)
+            taken |= column == 1
+    return [run for run in runs if len(run) > 1]
+
+
 def attribute_levels(
     schema: Schema, lines: Floats, attributes: Attributes
 ) -> dict[str, tuple[Array, Array]]:
@@ -184,8 +209,7 @@ def attribute_levels(
                 cause = "is in two attributes" if column in owner else "is not one of the model's"
                 raise InputError(f"the column {column!r} {cause}")
             owner[column] = name
-    if schema.choice_set:  # "none" is no level of any attribute
-        lines = lines[lines[:, : len(schema.names) - schema.have_none].any(axis=1)]
+    lines = products(schema, lines)
     features: dict[str, list[int]] = {}
     for column, span in spans.items():
         features.setdefault(owner.get(column, column), []).extend(span)
@@ -209,8 +233,14 @@ def importances(model: "TaskModel", lines: Floats, attributes: Attributes) -> pd
 def importance_table(model: "TaskModel", attributes: Attributes, by_task: bool) -> pd.DataFrame:
     cells = model.training_data().cells()
     assert cells.features is not None
-    table = importances(model, model.design.fill(cells.features), attributes)
-    table = table.iloc[np.unique(cells.rows)]
+    lines = model.design.fill(cells.features)
+    table = importances(model, lines, attributes).iloc[np.unique(cells.rows)]
+    for run in likely_attributes(model.schema, lines):
+        if set(run) <= set(table.columns) - set(attributes):
+            log.warning(
+                f"{', '.join(run)} each count as an attribute; if they are the levels of one, pass "
+                f"--attribute NAME={','.join(run)} (in Python, `attributes`)"
+            )
     if by_task:
         return table
     return pd.DataFrame({"importance": table.mean(), "std": table.std(ddof=0)}).rename_axis(
@@ -227,7 +257,8 @@ def portrait(model: "TaskModel") -> dict[str, object]:
     tables = {"part_worths": worths.iloc[:, : len(model.schema.names)]}
     lines = model.training_data().blocks[0].load().features
     if lines is not None and len(lines := lines[~np.isnan(lines).any(axis=1)]) and lines.any():
-        tables["importances"] = importances(model, lines, {})
+        grouped = {" / ".join(run): run for run in likely_attributes(model.schema, lines)}
+        tables["importances"] = importances(model, lines, grouped)
     return {
         name: {column: np.quantile(table[column], PLOTTED).tolist() for column in table}
         for name, table in tables.items()
