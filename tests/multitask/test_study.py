@@ -71,6 +71,7 @@ def test_shares_from_ratings_are_first_choices(study):
     assert ((shares.low < expected) & (expected < shares.high)).all()
     assert (shares.high - shares.low).max() < 0.35
     assert study[0].shares(market.iloc[[0, 0]]).share.tolist() == pytest.approx([0.5, 0.5])
+    assert study[0].shares(market.iloc[[0, 1]] * [1, 9, 0]).high.min() > 0.01
 
 
 def test_segments_are_one_unless_they_stand_out(study):

@@ -301,7 +301,9 @@ def shares(model: "TaskModel", features: Floats, level: float) -> pd.DataFrame:
     ]
     errors = np.std(replicates, axis=0, ddof=1) * reciprocal(share * (1 - share))
     reach = stdtrit(min(n_tasks, count) - 1, (1 + level) / 2) * errors
-    low, high = expit(logit(share) - reach), expit(logit(share) + reach)
+    unmet = 1 - ((1 - level) / 2) ** (1 / n_tasks)  # a share that a sample may well miss entirely
+    low = np.minimum(expit(logit(share) - reach), 1 - unmet)
+    high = np.maximum(expit(logit(share) + reach), unmet)
     index = pd.RangeIndex(1, len(x) + 1, name="profile")
     return pd.DataFrame({"share": share, "low": low, "high": high}, index)
 
