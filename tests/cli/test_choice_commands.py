@@ -64,6 +64,7 @@ def test_a_holdout_counts_sets(run, flags):
     [
         ({"chosen": 0}, [], "set '0' of task '0' has no chosen line"),
         ({"chosen": TABLE.chosen.map({1: "picked", 0: "rejected"})}, [], "mark the chosen line"),
+        ({"b": np.nan}, [], "'b' has no values"),
         ({}, ["--no-fit-intercept"], "choices have no intercepts"),
         ({}, ["--cv", 3], "learnt with no search"),
     ],

@@ -61,6 +61,8 @@ class Schema:
                         f"the column {name!r} has {len(levels):,} different texts, such as "
                         f"{levels[-1][:30]!r}, too many for a category; make it numbers or drop it"
                     )
+            elif len(column) and np.isnan(column).all():
+                raise InputError(f"the column {name!r} has no values; leave it out")
             described.append([name, levels])
         return cls(described, have_none=have_none, **rest)
 

@@ -256,7 +256,8 @@ def portrait(model: "TaskModel") -> dict[str, object]:
     worths = pd.DataFrame(own_coefficients(model) @ matrix.T, columns=names)
     tables = {"part_worths": worths.iloc[:, : len(model.schema.names)]}
     lines = model.training_data().blocks[0].load().features
-    if lines is not None and len(lines := lines[~np.isnan(lines).any(axis=1)]) and lines.any():
+    assert lines is not None
+    if len(lines := products(model.schema, lines[~np.isnan(lines).any(axis=1)])):
         grouped = {" / ".join(run): run for run in likely_attributes(model.schema, lines)}
         tables["importances"] = importances(model, lines, grouped)
     return {
@@ -274,6 +275,9 @@ def shares(model: "TaskModel", features: Floats, level: float) -> pd.DataFrame:
     check_level(level)
     if len(features) < 2:
         raise InputError("a market needs two or more profiles")
+    for line, feature in np.argwhere(np.isnan(features))[:1]:
+        name = model.schema.names[feature]
+        log.warning(f"profile {line + 1} lacks {name!r}, which is filled from its other features")
     known, x, is_logit = model.posteriors, model.design.features(features), model.loss == "choice"
     n_tasks, size = known.quadratics.slopes.shape
     if n_tasks < 2:
