@@ -110,9 +110,10 @@ def ingest_on_cluster(
         check_options(layout, paths, timed=True)
     elif not matrix:
         check_object_options(layout, "a frame", APPLICABLE[LONG] - {"decimal"})
-    check_replaceable(store, "store")
+    folders = check_replaceable(store, "store").parents
+    places: list[Place] = [] if is_url(store) else [next(filter(Path.is_dir, folders))]
     # A file that is nowhere is for the reader to name.
-    places = matrix.places if matrix else filter(is_there, map(outermost, paths[:1]))
+    places += matrix.places if matrix else filter(is_there, map(outermost, paths[:1]))
     with open_tasks(client, list(map(str, places))) as tasks:
         sort = partial(on_cluster.sort_matrix, tasks, target)
         if matrix:

@@ -3,6 +3,7 @@
 import logging
 import platform
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -23,12 +24,13 @@ from boxnorm.storage.archive import (
     ArchiveWriter,
     ArrayRef,
     earlier_versions,
+    flush,
     remove_version,
     writing,
 )
 from boxnorm.storage.array_form import read_form, write_form
 from boxnorm.storage.downcast import downcast, upcast
-from boxnorm.storage.filesystem import Place, is_there, remove
+from boxnorm.storage.filesystem import Place, is_there, is_url, reaching, remove
 from boxnorm.storage.manifest import ROOT
 
 log = logging.getLogger("boxnorm")
@@ -93,15 +95,14 @@ def write_store(
                 writer.digests |= digests
                 measurements, distinct = measurements + size, distinct + cells
         say("checking")
-        write_ids(writer, data.row_ids, data.col_ids)
-        if data.form:
-            write_form(writer, data.form)
-        for name, array in (more or {}).items():
-            writer.write(name, array)
+        hashing = partial(written_fingerprint, str(writer.draft), dict(writer.digests), n_blocks)
         # Numbers spell the same text, and are quicker to send.
         sides = data.row_ids, data.col_ids
         ids = tuple(side if side.numbers is None else IdMap(side.numbers) for side in sides)
-        [fingerprint] = each(partial(written_fingerprint, writer, n_blocks), [ids])
+        with ThreadPoolExecutor(1) as meanwhile:  # since one thread has to hash it all
+            rest = meanwhile.submit(write_all_but_blocks, writer, data, more or {})
+            [fingerprint] = each(hashing, [ids])
+        rest.result()
         writer.facts["cells"] = facts_of(data, fingerprint)
         if implicit is not None:
             writer.facts["implicit"] = implicit
@@ -128,12 +129,27 @@ def ending(results: Iterator[Any]) -> Iterator[None]:
             results.close()
 
 
-def written_fingerprint(writer: ArchiveWriter, n_blocks: int, ids: tuple[IdMap, IdMap]) -> str:
+def write_all_but_blocks(
+    writer: ArchiveWriter, data: Dataset, more: Mapping[str, NDArray[Any]]
+) -> None:
+    """And put the blocks on the disk, which publishing would otherwise wait for."""
+    write_ids(writer, data.row_ids, data.col_ids)
+    if data.form:
+        write_form(writer, data.form)
+    for name, array in more.items():
+        writer.write(name, array)
+    if not is_url(writer.draft):
+        with reaching(writer.target, "write"):
+            flush(writer.draft)
+
+
+def written_fingerprint(
+    draft: str, digests: Mapping[str, str], n_blocks: int, ids: tuple[IdMap, IdMap]
+) -> str:
     """Reads the blocks back, and checks them: a worker that was given up may have written late."""
 
     def read_back(name: str) -> Iterator[NDArray[Any]]:
         paths = (f"blocks/{number}/{name}" for number in range(n_blocks))
-        digests, draft = writer.digests, str(writer.draft)
         written = [ArrayRef(draft, "", path, digests[path]) for path in paths if path in digests]
         return mapped(lambda array: upcast(name, array.read()), written, 2)
 

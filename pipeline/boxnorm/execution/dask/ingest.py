@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from distributed import Future
 
 from boxnorm.data.ids import IdMap
-from boxnorm.execution.dask.shuffle import Shuffle, Target
+from boxnorm.execution.dask.shuffle import Shuffle, Started, Target, start_reading
 from boxnorm.execution.dask.tasks import Tasks
 from boxnorm.io import table_pieces
 from boxnorm.io.arrays.cells import report as report_holes
@@ -43,13 +42,6 @@ class Table(NamedTuple):
     file: TableFile | None = None
 
 
-class Started(NamedTuple):
-    """The futures of what `read_piece` returns, and of its report alone."""
-
-    whole: Future
-    report: Future
-
-
 def tables_in_files(tasks: Tasks, sources: Sequence[Place], layout: Layout) -> list[Table]:
     files = [TableFile.of(source, layout) for source in sources]
     cuts = tasks.start(tasks.lazy(table_pieces.pieces_of, file, PIECE_LINES) for file in files)
@@ -74,22 +66,22 @@ def ingest_tables(
     names = [table.name for table in tables]
     layout = with_implicit(names, layout, found=signs_of_clicks(tasks, tables, layout))
     tasks.release()
-    pieces = chain.from_iterable(table.pieces for table in tables)
-    started = iter(start(tasks, [tasks.lazy(read_piece, piece, layout) for piece in pieces]))
-    futures, sizes, ends = [], [], []
+    readings = [tasks.lazy(read_piece, p, layout) for table in tables for p in table.pieces]
+    started = iter(start_reading(tasks, readings))
+    accepted, sizes, ends = [], [], []
     lines = missing = 0
     for table in tables:
         own = list(islice(started, len(table.pieces)))
-        for future, report in read_in_order(tasks, table, own, layout):
-            futures.append(future)
+        for piece, report in read_in_order(tasks, table, own, layout):
+            accepted.append(piece)
             sizes.append(report.counts.cells)
             lines, missing = lines + report.counts.lines, missing + report.counts.missing
             target.say(f"reading: {lines:,} lines")
         assert report.reading
-        ends.append((report.reading, len(futures) - 1))
+        ends.append((report.reading, len(accepted) - 1))
 
     target.say("sorting")
-    shuffle, before = Shuffle(tasks, futures, sizes), 0
+    shuffle, before = Shuffle(tasks, accepted, sizes), 0
     for reading, last in ends:
         reading.check_row_ids(shuffle.ids[0].ends[last] - before)
         before = shuffle.ids[0].ends[last]
@@ -100,46 +92,36 @@ def ingest_tables(
     return shuffle.write(sides, target, layout.implicit) | {"implicit": bool(layout.implicit)}
 
 
-def start(tasks: Tasks, readings: Sequence[Any]) -> list[Started]:
-    wholes = tasks.start(readings)
-    reports = tasks.start((tasks.lazy(report_of, whole) for whole in wholes), priority=1)
-    return list(map(Started, wholes, reports))
-
-
-def report_of(piece: tuple[Any, CodedCells | None]) -> Any:
-    return piece[0]
-
-
 def read_in_order(
     tasks: Tasks, table: Table, started: Sequence[Started], layout: Layout
-) -> Iterator[tuple[Future, Report]]:
+) -> Iterator[tuple[Started, Report]]:
     """Each piece as one reader from top to bottom would find it, with that reader's remarks and
     faults. A report's `reading` is that of the table down to the piece's end."""
     above: Reading | None = None
 
-    def read_again(number: int, **known: object) -> tuple[Future, Report]:
+    def read_again(number: int, **known: object) -> tuple[Started, Report]:
         known["lines_above"] = above.missing_ids.lines if above else 0
-        [again] = start(
+        [again] = start_reading(
             tasks, [tasks.lazy(read_piece, table.pieces[number], layout, above, **known)]
         )
-        return again.whole, tasks.result(again.report)
+        return again, tasks.result(again.report)
 
-    for number, (future, reported) in enumerate(started):
-        report: Report = tasks.result(reported)
+    for number, piece in enumerate(started):
+        report: Report = tasks.result(piece.report)
         if report.is_piece and not report.is_irregular:
             report = replace(report, reading=table_pieces.continued(above, report))
             if not report.reading:
                 below = (tasks.result(other.report).is_empty for other in started[number + 1 :])
-                future, report = read_again(number, may_be_end=not report.error or all(below))
+                piece, report = read_again(number, may_be_end=not report.error or all(below))
         if reads_rest := report.is_irregular:  # the cuts below may then lie within quotes
-            future, report = read_again(number, end=None)
+            piece, report = read_again(number, end=None)
         if not above:
             for level, message in report.remarks:
                 log.log(level, message)
         if report.error:
             raise report.error
         above = report.reading
-        yield future, report
+        yield piece, report
         if reads_rest:
             break
     if above and report.is_piece:
@@ -179,13 +161,13 @@ def sort_matrix(
     else:
         runs = matrix.tasks(tasks.workers.slots)
         readings = [tasks.lazy(read_stored_chunks, matrix.reader, tiles) for tiles in runs]
-    started, sizes, total = start(tasks, readings), [], 0
+    started, sizes, total = start_reading(tasks, readings), [], 0
     for size in tasks.results(one.report for one in started):
         sizes.append(size)
         target.say(f"reading: {(total := total + size):,} values")
     if not matrix.is_shared:  # a Zarr array has been counted before
         report_holes(matrix, total)
-    shuffle = Shuffle(tasks, [one.whole for one in started], sizes)
+    shuffle = Shuffle(tasks, started, sizes)
     sides = []
     for axis, found in enumerate(shuffle.ids):
         ids, positions = matrix.form.ids(axis)

@@ -7,10 +7,11 @@ and not for each cell, so that Dask moves bytes and sorts next to nothing.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
+from dask.delayed import Delayed
 from distributed import Future
 
 from boxnorm.data.array_form import ArrayForm
@@ -20,6 +21,7 @@ from boxnorm.execution.base import identity
 from boxnorm.execution.dask.tasks import Tasks
 from boxnorm.io.coded_cells import (
     SLICES,
+    CodedCells,
     CountedIds,
     IdPositions,
     ReceivedBlock,
@@ -42,17 +44,37 @@ class Target:
     say: Progress
 
 
-class Shuffle:
-    """Each of the `pieces` is the future of a pair: anything, and `CodedCells`. `sizes` has their
-    counts of cells, and `ids` gets those of all their rows and of all their columns."""
+class Started(NamedTuple):
+    """The futures of a piece's reading. `whole` is a pair: a report, and `CodedCells` unless it has
+    failed. The others are parts of that, which can be fetched without the cells."""
 
-    def __init__(self, tasks: Tasks, pieces: Sequence[Future], sizes: Sequence[int]) -> None:
-        self.tasks, self.pieces, self.sizes = tasks, pieces, sizes
-        parts = [tasks.lazy(ids_of, piece) for piece in pieces]
-        while len(parts) > 1:
+    whole: Future
+    report: Future
+    ids: Future
+
+
+def start_reading(tasks: Tasks, readings: Sequence[Delayed]) -> list[Started]:
+    wholes = tasks.start(readings)
+    parts = (
+        tasks.start((tasks.lazy(part, whole) for whole in wholes), priority=1)
+        for part in (report_of, ids_of)
+    )
+    return list(map(Started, wholes, *parts))
+
+
+class Shuffle:
+    """`sizes` has the pieces' counts of cells. `ids` are those of all their rows, and columns."""
+
+    def __init__(self, tasks: Tasks, pieces: Sequence[Started], sizes: Sequence[int]) -> None:
+        self.tasks, self.pieces, self.sizes = tasks, [piece.whole for piece in pieces], sizes
+        parts: list[Any] = [piece.ids for piece in pieces]
+        while isinstance(parts[0], Future) or len(parts) > 1:
             groups = (parts[n : n + FAN] for n in range(0, len(parts), FAN))
             parts = [tasks.lazy(merge_ids, *group) for group in groups]
         self.ids: Sequence[CountedIds] = next(tasks.results(tasks.start(parts)))
+        for piece in pieces:
+            piece.ids.release()
+            piece.report.release()
 
     def write(
         self,
@@ -100,18 +122,21 @@ class Shuffle:
             yield from tasks.results(written)
 
 
-def ids_of(piece: tuple[Any, Any]) -> Sequence[CountedIds]:
-    if piece[1] is None:  # it was lost with its worker, and could not be read again
-        raise changed()
-    ids: Sequence[CountedIds] = piece[1].ids
-    return ids
+def report_of(piece: tuple[Any, CodedCells | None]) -> Any:
+    return piece[0]
+
+
+def ids_of(piece: tuple[Any, CodedCells | None]) -> Sequence[CountedIds]:
+    return piece[1].ids if piece[1] else ()
 
 
 def merge_ids(*parts: Sequence[CountedIds]) -> list[CountedIds]:
+    if not all(parts):  # one was lost with its worker, and has failed when it was read again
+        raise changed()
     return [CountedIds.merged(*side) for side in zip(*parts, strict=True)]
 
 
-def sort_by_block(piece: tuple[Any, Any], *args: Any) -> pd.DataFrame:
+def sort_by_block(piece: tuple[Any, CodedCells | None], *args: Any) -> pd.DataFrame:
     return as_frame(slices_of(piece[1], *args))
 
 

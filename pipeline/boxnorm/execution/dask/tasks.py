@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import count
 from time import monotonic, sleep
 from typing import Any, cast
 from uuid import uuid4
 
+import pyarrow as pa
 from dask.delayed import Delayed, delayed
-from distributed import Future, KilledWorker
+from distributed import Future, KilledWorker, Status, Worker, get_worker
 from distributed.client import FutureCancelledError
+from distributed.compatibility import PeriodicCallback
 
 from boxnorm.data.parallel import Workers
 from boxnorm.errors import ClusterError
 from boxnorm.execution import open_executor
-from boxnorm.execution.dask.allocator import reuse_memory
+from boxnorm.execution.dask.allocator import reuse_memory, trim
 from boxnorm.execution.dask.executor import Cluster, task_name
 from boxnorm.execution.dask.waiting import patience, result_of, start_call
 from boxnorm.execution.dask.worker import Opaque
@@ -26,7 +29,8 @@ class Tasks:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.client = cluster, cluster.client
-        self.token, self.numbers = uuid4().hex, count()
+        # Of equal tasks Dask starts with the greatest key, and the first results are wanted first.
+        self.token, self.numbers = uuid4().hex, count(999_999_999, -1)
         self.futures: list[Future] = []
 
     @property
@@ -111,9 +115,34 @@ def open_tasks(client: Any, places: Sequence[str]) -> Iterator[Tasks]:
 
 
 def run(function: Opaque, options: Opaque, *args: Any) -> Any:
-    reuse_memory()
+    manage_memory(get_worker())
     values = (arg.value if isinstance(arg, Opaque) else arg for arg in args)
-    return function.value(*values, **options.value)
+    try:
+        return function.value(*values, **options.value)
+    finally:
+        give_back_memory(get_worker(), 0.5)
+
+
+@cache
+def manage_memory(worker: Worker) -> None:
+    """Freed memory is kept for the next task. Dask counts it, so a worker that it has paused for
+    want of memory would stay paused, unless that is given back."""
+
+    def if_paused() -> None:
+        if worker.status == Status.paused:
+            give_back_memory(worker, 0)
+
+    reuse_memory()
+    watch = worker.periodic_callbacks["boxnorm-memory"] = PeriodicCallback(if_paused, 200)
+    worker.loop.add_callback(watch.start)
+
+
+def give_back_memory(worker: Worker, share: float) -> None:
+    """If the worker takes over this share of its limit."""
+    limit = worker.memory_manager.memory_limit
+    if limit and worker.monitor.get_process_memory() > share * limit:
+        pa.default_memory_pool().release_unused()
+        trim()
 
 
 def has_work(token: str, dask_worker: Any) -> bool:
