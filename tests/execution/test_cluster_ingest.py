@@ -62,6 +62,7 @@ def both(client, caplog, monkeypatch):
     def compared(source, **options):
         here = outcome(caplog, source, "local", None, **options)
         with monkeypatch.context() as patch:
+            patch.setattr(dd.DataFrame, "compute", None)
             patch.setattr("boxnorm.io.table_reader.TableReader.batches", None)
             patch.setattr("boxnorm.storage.store.upcast", None)
             patch.setattr("boxnorm.storage.external_sort.Spill.add", None)
@@ -142,23 +143,22 @@ def test_an_id_that_spells_total_may_end_a_piece(both):
 
 
 @slow
-def test_a_dask_frame_is_not_computed_here(client, monkeypatch):
-    table, options = ratings(), {"weight_column": "w", "time_column": "day"}
+def test_a_dask_frame(both, client):
+    table = ratings()
     frame = dd.from_pandas(table, npartitions=7)
-    here = boxnorm.ingest(table[200:], "local", **options)
-    monkeypatch.setattr(dd.DataFrame, "compute", None)
     late = frame.map_partitions(lambda part: part[part.index >= 200])  # an empty first partition
-    assert boxnorm.ingest(late, "cluster", client, **options) == here
-
-    clicks = boxnorm.ingest(table[["user", "item"]], "local")
-    assert clicks["implicit"]
-    assert boxnorm.ingest(frame[["user", "item"]], "cluster", client) == clicks
-
-    table.loc[1000, "rating"] = np.inf
-    with pytest.raises(InputError, match="the frame, column 'rating', row 1001: 'inf' is infinite"):
-        boxnorm.ingest(dd.from_pandas(table, npartitions=7), "cluster", client)
+    assert both(late, weight_column="w", time_column="day")[0]["n_repeats"]
+    assert both(frame[["user", "item"]])[0]["implicit"]
     with pytest.raises(InputError, match="would be ignored"):
-        boxnorm.ingest(frame, "cluster", client, encoding="cp1252")
+        boxnorm.ingest(frame, "other", client, encoding="cp1252")
+
+
+@slow
+def test_a_fault_in_a_dask_frame_has_its_row_in_the_whole(both):
+    table = ratings()
+    table.loc[1000, "rating"] = np.inf
+    error = both(dd.from_pandas(table, npartitions=7))[0]
+    assert error == "the frame, column 'rating', row 1001: 'inf' is infinite"
 
 
 @slow

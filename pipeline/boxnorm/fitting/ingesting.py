@@ -19,6 +19,7 @@ from boxnorm.io.arrays.objects import DaskMatrix, as_matrix, library_of
 from boxnorm.io.cell_tables import is_matrix
 from boxnorm.io.ingest import ingest_matrix, ingest_sources
 from boxnorm.io.options import APPLICABLE, LONG, check_object_options, check_options
+from boxnorm.io.remarks import diverted
 from boxnorm.io.sources import is_published, is_zarr, listed, lone_array, outermost
 from boxnorm.settings import Layout
 from boxnorm.settings.fields import NONE, refuse_unknown, whole
@@ -72,14 +73,28 @@ def ingest_data(
         return counts | {"implicit": bool(layout.implicit)}
     if frames.column_names(source) is None:
         raise InputError(f"cannot ingest a {type(source).__name__}; give a path, array or frame")
+    return ingest_frame(source, layout, store, block_cells, say)
+
+
+def ingest_frame(
+    frame: Any, layout: Layout, store: Place, block_cells: int | None, say: Progress
+) -> dict[str, Any]:
+    """By way of a file, for the reader that finds its columns. No message names that file."""
     import pyarrow.parquet  # slow to import, and text does not need it
 
-    from boxnorm.io.table_pieces import arrow_table
+    from boxnorm.io.table_pieces import FRAME, arrow_table
 
-    with TemporaryDirectory(prefix="boxnorm-") as scratch:  # for the reader that finds its columns
-        table, file = arrow_table(frames.as_pandas(source), layout.wide), Path(scratch, "frame")
-        pyarrow.parquet.write_table(table, file)
-        return ingest_sources(file, layout, store, block_cells, say)
+    with TemporaryDirectory(prefix="boxnorm-") as scratch:
+        file = str(Path(scratch, "frame"))
+        pyarrow.parquet.write_table(arrow_table(frames.as_pandas(frame), layout.wide), file)
+        try:
+            with diverted() as remarks:
+                counts = ingest_sources(file, layout, store, block_cells, say)
+        except InputError as error:
+            raise InputError(str(error).replace(file, FRAME)) from None
+    for level, message in remarks:
+        log.log(level, message.replace(file, FRAME))
+    return counts
 
 
 def why_read_here(source: Any, layout: Layout) -> str | None:

@@ -163,7 +163,7 @@ class ParquetReader(TableReader):
         runs: list[list[ParquetPart]] = [[]]
         height = 0
         for group in chain.from_iterable(part.by_group() for part in self.parts):
-            if height >= lines:
+            if height >= lines and group.height:
                 runs.append([])
                 height = 0
             runs[-1].append(group)

@@ -7,6 +7,7 @@ and not for each cell, so that Dask moves bytes and sorts next to nothing.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -59,7 +60,9 @@ def start_reading(tasks: Tasks, readings: Sequence[Delayed]) -> list[Started]:
         tasks.start((tasks.lazy(part, whole) for whole in wholes), priority=1)
         for part in (report_of, ids_of)
     )
-    return list(map(Started, wholes, *parts))
+    started = list(map(Started, wholes, *parts))
+    import_module("dask.dataframe")  # which is slow, while there is only waiting to do
+    return started
 
 
 class Shuffle:
@@ -101,7 +104,7 @@ class Shuffle:
     def _each_block(
         self, cut: Cut, lookups: Sequence[IdPositions], write: WriteBlock
     ) -> Iterator[Written]:
-        import dask.dataframe  # slow to import
+        import dask.dataframe
 
         tasks = self.tasks
         shared = [tasks.lazy(identity, one) for one in (cut, *lookups)]
