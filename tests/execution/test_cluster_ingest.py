@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -44,6 +45,7 @@ def ratings(users=90, items=12, lines=1200):
 def outcome(caplog, source, store, client, **options):
     """The counts, the blocks' edges and the names of the ids, or the error; and the remarks."""
     caplog.clear()
+    shutil.rmtree(store, ignore_errors=True)
     with caplog.at_level(logging.INFO, "boxnorm"):
         try:
             counts = boxnorm.ingest(source, store, client, 200, **options)

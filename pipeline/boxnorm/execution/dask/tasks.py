@@ -12,7 +12,7 @@ import pyarrow as pa
 from dask.delayed import Delayed, delayed
 from distributed import Future, KilledWorker, Status, Worker, get_worker
 from distributed.client import FutureCancelledError
-from distributed.compatibility import PeriodicCallback
+from tornado.ioloop import PeriodicCallback
 
 from boxnorm.data.parallel import Workers
 from boxnorm.errors import ClusterError
