@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from boxnorm import Imputer
-from boxnorm.cli.impute import remark
+from boxnorm.imputation.report import verdict
 
 QUICK = ["--norm", "trace", "--lam", "1", "--rank", "3", "--cv", "0.2"]
 RNG = np.random.default_rng(0)
@@ -134,7 +134,7 @@ def test_signs_and_words_are_filled_in_their_own_spelling(impute):
 
 
 def test_a_detection_limit_holds(impute):
-    text = "x,y\n" + "".join(f"{n},{n if n > 3 else '<3.5'}\n" for n in range(20, 0, -1))
+    text = "x,y\n" + "".join(f"{n},{n + 9.5 if n > 3 else '<3.5'}\n" for n in range(20, 0, -1))
     assert impute(text, "--missing", "<3.5")[1].endswith("\n3,3.5\n2,3.5\n1,3.5\n")
 
 
@@ -182,7 +182,8 @@ def test_parquet_keeps_its_types_and_index(impute, run, expected):
     assert run("impute", "in.parquet", "--out", "out.parquet", *QUICK)[0] == 0
     assert pq.read_schema("out.parquet") == pq.read_schema("in.parquet")
     assert pd.read_parquet("out.parquet").index.equals(frame.index)
-    printed = pd.read_csv(io.StringIO(run("impute", "in.parquet", *QUICK)[1]))
+    untimed = *QUICK, "--time-column", "none"
+    printed = pd.read_csv(io.StringIO(run("impute", "in.parquet", *untimed)[1]))
     assert printed[["a", "b", "c"]].to_numpy() == pytest.approx(expected, abs=1e-3)
 
 
@@ -199,7 +200,7 @@ def test_parquet_keeps_its_types_and_index(impute, run, expected):
         (table(hole="-999"), [], "-999 lies far from the rest of column 'a'"),
         ("id,x,y\nA,n.d.,n.d.\nB,1,2\nC,2,3\n", [], "line 2: 'n.d.' is not a number"),
         ("x,y\n<0.1,<0.1\n1,2\n2,3\n", [], "line 2: '<0.1' is not a number"),
-        ("a,b\nx,y\nz,w\n", [], "no column of numbers"),
+        ("a,b\nx,y\nz,w\n", [], "no numbers, and no categories"),
     ],
     ids=range(11),
 )
@@ -230,7 +231,7 @@ def test_a_column_of_numbers_and_many_words_is_text(impute):
     ],
 )
 def test_the_words_match_the_errors(rmse, words):
-    assert remark({"filled": True, "rmse": rmse, "mean_rmse": 1.0}) == words
+    assert verdict(rmse, 1.0, "the mean") == words
 
 
 @pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
@@ -255,3 +256,68 @@ def test_a_column_of_flags_and_its_mean_are_both_rounded(impute):
     rows = "".join(f"{rng.normal():.2f},{rng.random() < 0.2}\n" for _ in range(300))
     flags = json.loads(impute(f"x,flag\n{rows}", "--json")[1])["columns"][1]
     assert flags["rmse"] == pytest.approx(flags["mean_rmse"])
+
+
+LABELS = ['say "no", twice', "=1+1", "none"]
+SORTED = "x,kind\n" + "".join(
+    '{},"{}"\n'.format(n / 2, LABELS[n // 20].replace('"', '""')) for n in range(60)
+)
+
+
+def test_labels_are_filled_quoted_and_escaped(impute):
+    status, out, err = impute(f"{SORTED}0.2,\n29.2,NA\n")
+    assert out == f'{SORTED}0.2,"say ""no"", twice"\n29.2,none\n'
+    assert (status, "category" in err) == (0, True)
+    assert impute("a,b\n" + "=1+1,u\nz,v\n" * 9 + ",u\n")[1].endswith("\n'=1+1,u\n")
+    impute(f"{SORTED}29.2,\n", "--out", "out.parquet")
+    assert pd.read_parquet("out.parquet").kind.tolist()[-2:] == ["none", "none"]
+
+
+def test_codes_can_be_categories(impute):
+    text = "x,zip\n" + "".join(f"{n / 2},{'007' if n < 20 else '010'}\n" for n in range(40))
+    assert impute(f"{text}1.2,\n", "--categories", "zip")[1].endswith("\n1.2,007\n")
+
+
+def test_draws_and_intervals_are_stacked_in_the_files_own_form(impute):
+    text = f"A title\n{table(';', ',')}".rstrip()
+    drawn = pd.read_csv(io.StringIO(impute(text, "--draws", 3)[1]), sep=";", decimal=",", header=1)
+    assert drawn.draw.tolist() == [1] * 40 + [2] * 40 + [3] * 40
+    assert np.array_equal(drawn.groupby("id")[["a", "b", "c"]].nunique() == 3, np.isnan(HOLES))
+    assert impute(text, "--interval", 0.9, "--out", "out.parquet")[0] == 0
+    copies = pd.read_parquet("out.parquet").set_index("fill")[["a", "b", "c"]]
+    assert np.array_equal(copies.loc["low"].values < copies.loc["high"].values, np.isnan(HOLES))
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y"])
+def test_a_column_of_times_is_noticed(impute, form):
+    days = pd.date_range("2024-01-01", periods=70).strftime(form)
+    text = "when,x\n" + "".join(f"{day},{'' if n == 30 else n**2}\n" for n, day in enumerate(days))
+    _, out, err = impute(text)
+    assert float(out.splitlines()[31].split(",")[1]) == pytest.approx(900, abs=30)
+    assert "time order: by 'when'" in err
+    assert "time order" not in impute(text, "--time-column", "none")[2]
+    assert "--period would be ignored" in impute(table(), "--period", 7)[2]
+
+
+def test_dates_in_no_order_are_not_taken_for_times(impute):
+    days = pd.Timestamp("1950") + pd.to_timedelta(
+        np.random.default_rng(0).permutation(9999)[:40], "D"
+    )
+    text = pd.DataFrame(HOLES, columns=list("abc")).assign(born=days).to_csv(index=False)
+    assert json.loads(impute(text, "--json")[1])["time_column"] is None
+
+
+@pytest.mark.slow
+def test_the_page_keeps_text_as_text_and_replaces_only_a_page(impute):
+    text = SORTED.replace("x,kind", "$\\x$,<b>kind</b>") + "0.2,\n,none\n"
+    for _ in range(2):
+        assert impute(text, "--page", "holes.html")[0] == 0
+    page = Path("holes.html").read_text()
+    assert (page.count("data:image/png"), "<b>" in page, "&lt;b&gt;kind" in page) == (
+        3,
+        False,
+        True,
+    )
+    Path("mine.html").write_text("mine")
+    assert "not a boxnorm page" in impute(text, "--page", "mine.html")[2]
+    assert Path("mine.html").read_text() == "mine"

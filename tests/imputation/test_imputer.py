@@ -1,3 +1,4 @@
+import json
 from decimal import Decimal
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from boxnorm import Imputer, InputError, MatrixCompletion, load
-from boxnorm.imputation.fitting import cells_of, implied
+from boxnorm.storage.archive import Archive
 
 QUICK = {"norm": "trace", "lam": 2.0, "rank": 5}
 
@@ -71,15 +72,19 @@ def test_it_is_as_accurate_as_iterative_imputer(names):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"norm": "trace", "lam": 3}, {"norm": "box", "lam": 0.1, "k": 1.5, "a": 0.05}]
+    "settings", [{"norm": "trace", "lam": 5}, {"norm": "box", "lam": 0.2, "k": 1.5, "a": 0.05}]
 )
-def test_the_implied_covariance_predicts_as_the_completion_does(settings):
+def test_at_full_shrinkage_it_fills_as_a_completion_does(settings):
+    """Each row is there with both signs, so that the columns' offsets are 0."""
+    holes = np.vstack([HOLES, -HOLES]) / np.sqrt(np.nanmean(HOLES**2, axis=0))
+    known = ~np.isnan(holes)
     plain = {"center": "none", "weighting": 0, "pattern": 0, "rank": None, "clip": False}
-    cells = cells_of(HOLES)
     completion = MatrixCompletion(**settings, **plain, tol=1e-8)
-    fit = completion.fit(np.column_stack([cells.rows, cells.cols]), cells.values)._fit
-    filled = implied(fit.model, fit.choice).fill(HOLES)
-    assert filled[~KNOWN] == pytest.approx(completion.predict(np.argwhere(~KNOWN)), abs=1e-3)
+    completion.fit(np.argwhere(known), holes[known])
+    imputer = Imputer(**settings, rank=None, shrinkage=1, nonlinear=False, clip=False)
+    expected = completion.predict(np.argwhere(~known))
+    assert imputer.fit_transform(holes)[~known] == pytest.approx(expected, abs=0.02)
+    assert imputer.singular_values_ == pytest.approx(completion.singular_values_[:2], rel=0.01)
 
 
 def test_units_do_not_matter_and_known_cells_come_back():
@@ -238,7 +243,7 @@ def test_a_pandas_frame_keeps_all_but_its_holes():
     assert filled.index.identical(frame.index)
     for name, known in frame.notna().items():
         assert filled[name][known].tolist() == frame[name][known].tolist()
-    assert filled.columns[filled.isna().any()].tolist() == ["note", "group"]
+    assert filled.columns[filled.isna().any()].tolist() == ["note"]
     assert set(map(type, filled.words)) == {bool}
     assert (filled.flag == (TABLE[:, 3] > 0)).mean() > 0.95
     assert imputer.get_feature_names_out().tolist() == imputer.report_.index.tolist() == [*frame]
@@ -303,9 +308,14 @@ def test_a_saved_imputer_is_the_same_and_holds_no_cells():
     pd.testing.assert_frame_equal(loaded.transform(frame), imputer.transform(frame))
     pd.testing.assert_frame_equal(loaded.report_, imputer.report_)
     assert loaded.get_params() == imputer.get_params()
-    assert {path.name for path in Path("model").iterdir()} == {
-        *("zarr.json", "scales", "scores", "normal", "spectrum")
-    }
+    for ours, theirs in zip(loaded.intervals(frame), imputer.intervals(frame), strict=True):
+        pd.testing.assert_frame_equal(ours, theirs)
+    pd.testing.assert_frame_equal(loaded.sample(frame, 1)[0], imputer.sample(frame, 1)[0])
+    shapes = [
+        json.loads(path.read_text()).get("shape") for path in Path("model").rglob("zarr.json")
+    ]
+    assert all(len(frame) not in shape for shape in shapes if shape and len(shape) > 1)
+    assert not {"cells", "store"} & Archive.open("model", "model").facts.keys()
     with pytest.raises(ValueError, match="feature names"):
         loaded.transform(frame.iloc[:, ::-1])
 

@@ -1,4 +1,4 @@
-"""The bounds that an imputer keeps its estimates within, when `clip` is "auto".
+"""The bounds that an imputer keeps its estimates within.
 
 Bounds are an array of shape (2, columns): the lower ones, and the upper. Infinity is no bound.
 """
@@ -7,29 +7,29 @@ import numpy as np
 import pyarrow as pa
 
 from boxnorm.data.cells import Floats
+from boxnorm.imputation.columns import Mask
 from boxnorm.imputation.tables import ArrowTable, PandasTable, Table
 
 UNBOUNDED = np.array([[-np.inf], [np.inf]])
-LEAST_OF_EACH = 3  # cells, to show that a column has only two values
 ENOUGH_CLIPPED = 5  # held-out cells, to decide on a bound whatever the other columns show
 
 
-def evident_bounds(values: Floats, extremes: Floats) -> Floats:
+def evident_bounds(extremes: Floats, is_flag: Mask) -> Floats:
     """Zero, for a column that never changes its sign; and the values of one that has only two."""
     low, high = extremes
-    signs = np.where([low >= 0, high <= 0], 0.0, UNBOUNDED)
-    at_extremes = (values == extremes[:, None]).sum(axis=1)
-    two_values = at_extremes.sum(axis=0) == (~np.isnan(values)).sum(axis=0)
-    return np.where(two_values & (at_extremes.max(axis=0) >= LEAST_OF_EACH), extremes, signs)
+    return np.where(is_flag, extremes, np.where([low >= 0, high <= 0], 0.0, UNBOUNDED))
 
 
-def supported(gains: Floats, clipped: Floats) -> np.ndarray:
+def supported(estimates: Floats, clipped: Floats, truth: Floats, unit: Floats) -> Mask:
     """Which of the columns' extremes are bounds, as far as held-out cells show.
 
-    Each extreme `clipped` that many estimates, which saved `gains` in squared error. A few cells
-    can gain by luck, so then clipping must also pay in the table as a whole.
+    `clipped` is (2, rows, columns): the `estimates` of those cells, held to the least and to the
+    greatest value that their fold saw. A few cells can gain by luck, so then clipping must also pay
+    in the table as a whole, where a column's errors count in its `unit`.
     """
-    return (gains > 0) & ((clipped >= ENOUGH_CLIPPED) | (gains.sum() > 0))
+    gains = np.nansum(((estimates - truth) * unit) ** 2 - ((clipped - truth) * unit) ** 2, axis=1)
+    counts = np.sum(np.abs(clipped - estimates) > 0, axis=1)
+    return (gains > 0) & ((counts >= ENOUGH_CLIPPED) | (gains.sum() > 0))
 
 
 def type_bounds(table: Table, extremes: Floats) -> Floats:

@@ -1,8 +1,9 @@
-"""Tables with holes, in memory: their numbers as one matrix, and the way back to their own kind."""
+"""Tables with holes, in memory: their numbers and labels, and the way back to their own kind."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,35 @@ from numpy.typing import NDArray
 
 from boxnorm.data.cells import LARGEST, Floats
 from boxnorm.errors import InputError
+from boxnorm.imputation.labels import with_labels
 from boxnorm.io.columns import is_numeric_type
 from boxnorm.io.diagnostics import likely_mark
 
-log = logging.getLogger("boxnorm")
-
 NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
+
+
+@dataclass(frozen=True)
+class Fills:
+    """What to write into a table: `numbers` of the table's shape, and some columns' `labels`.
+
+    Both are missing in every cell that stays as it is.
+    """
+
+    numbers: Floats
+    labels: dict[int, pd.Categorical] = field(default_factory=dict)
+
+    def given(self) -> NDArray[np.bool_]:
+        given = ~np.isnan(self.numbers)
+        for n, labels in self.labels.items():
+            given[:, n] = labels.codes >= 0
+        return given
 
 
 class Table(ABC):
     """`values` has NaN in each hole, and all down a column that is not `numeric`.
 
-    A `whole` column has a type that holds no fractions: integers or booleans.
+    A `whole` column has a type that holds no fractions: integers or booleans. `left_out` has the
+    reason for each column that its file, or the user, keeps out of the fit.
     """
 
     def __init__(
@@ -34,8 +52,9 @@ class Table(ABC):
         self.names = list(names) if names and all(isinstance(n, str) for n in names) else None
         self.numeric = np.array([column is not None for column in columns], bool)
         self.whole = np.array(whole, bool)
-        self.left_out = {n: "text" for n, column in enumerate(columns) if column is None}
-        self.values: Floats = np.full((height, len(columns)), np.nan)
+        self.left_out: dict[int, str] = {}
+        self.keys = list(names)
+        self.values: Floats = np.full((height, len(columns)), np.nan, order="F")
         for n in np.flatnonzero(self.numeric).tolist():
             self.values[:, n] = columns[n]
         if (too_large := np.abs(self.values) > LARGEST).any():
@@ -46,12 +65,40 @@ class Table(ABC):
             )
 
     @abstractmethod
-    def filled(self, estimates: Floats) -> Any:
-        """A copy of the table as it came, with the estimates that are not NaN in their cells."""
+    def filled(self, fills: Fills) -> Any:
+        """A copy of the table as it came, with the fills in their cells."""
 
     @abstractmethod
-    def blank_counts(self) -> Sequence[int]:
-        """Each column's empty cells, be it one of numbers or not."""
+    def entries(self, n: int) -> pd.Series:
+        """Column n as the table holds it. Its holes are missing values."""
+
+    def position(self, key: str | int) -> int:
+        """Of a column, by its name or else its number: from 0, or as a flag's text from 1."""
+        if key in self.keys:
+            return self.keys.index(key)
+        if isinstance(key, int) and key < len(self.numeric):
+            return key
+        if isinstance(key, str) and key.isdigit() and 0 < int(key) <= len(self.numeric):
+            return int(key) - 1
+        raise InputError(f"the table has no column {key!r}")
+
+    def name(self, key: str | int) -> str:
+        """How a report names a column."""
+        if isinstance(key, str):
+            return key
+        return self.names[key] if self.names else f"column {key + 1}"
+
+    def title(self, n: int) -> str:
+        """How a message names a column."""
+        return repr(self.names[n]) if self.names else str(n + 1)
+
+    def index_named(self, name: str | int) -> pd.Series | None:
+        """The rows' labels, if they go by a name that no column has."""
+        return None
+
+    def times(self, key: str | int) -> pd.Series:
+        index = self.index_named(key)
+        return self.entries(self.position(key)) if index is None else index
 
     def within_limits(self, estimates: Floats) -> Floats:
         """Held to what a hole's own mark says of it, as <0.01 does."""
@@ -62,14 +109,11 @@ class Table(ABC):
         self.values[:, list(reasons)], self.numeric[list(reasons)] = np.nan, False
         self.left_out |= reasons
 
-    def count_holes(self) -> NDArray[np.int64]:
-        return np.where(self.numeric, np.isnan(self.values).sum(axis=0), self.blank_counts())
-
     def likely_mark(self) -> str | None:
         """Tells of a value such as -999 that lies far from the rest of its column."""
         for n in np.flatnonzero(self.numeric).tolist():
             if mark := likely_mark(self.values[:, n]):
-                name = repr(self.names[n]) if self.names else n + 1
+                name = self.title(n)
                 return f"{mark:.0f} lies far from the rest of column {name}, as a hole's mark would"
         return None
 
@@ -82,12 +126,17 @@ class ArrayTable(Table):
         columns = list(array.T if array.dtype.kind in "biuf" else map(object_numbers, array.T))
         super().__init__([], len(array), columns, [False] * len(columns))
 
-    def blank_counts(self) -> Sequence[int]:
-        return pd.isna(self.array).sum(axis=0).tolist()
+    def entries(self, n: int) -> pd.Series:
+        return pd.Series(
+            self.array[:, n], dtype=None if self.array.dtype.kind in "biuf" else object
+        )
 
-    def filled(self, estimates: Floats) -> NDArray[Any]:
-        copy, given = self.array.copy(), ~np.isnan(estimates)
-        copy[given] = estimates[given]
+    def filled(self, fills: Fills) -> NDArray[Any]:
+        copy = self.array.astype(object if fills.labels else self.array.dtype)
+        given = ~np.isnan(fills.numbers)
+        copy[given] = fills.numbers[given]
+        for n, labels in fills.labels.items():
+            copy[:, n] = with_labels(self.entries(n), labels)
         return copy
 
 
@@ -98,12 +147,18 @@ class PandasTable(Table):
         whole = [column.dtype.kind in "biu" or is_object_flags(column) for column in series]
         super().__init__(list(frame.columns), len(frame), list(map(series_numbers, series)), whole)
 
-    def blank_counts(self) -> Sequence[int]:
-        return self.frame.isna().sum().tolist()
+    def entries(self, n: int) -> pd.Series:
+        return self.frame.iloc[:, n]
 
-    def filled(self, estimates: Floats) -> pd.DataFrame:
-        copy = self.frame.copy()
-        for n in np.flatnonzero(~np.isnan(estimates).all(axis=0)):
+    def index_named(self, name: str | int) -> pd.Series | None:
+        is_index = name in self.frame.index.names and name not in self.keys
+        return self.frame.index.get_level_values(name).to_series() if is_index else None
+
+    def filled(self, fills: Fills) -> pd.DataFrame:
+        copy, estimates = self.frame.copy(), fills.numbers
+        for n, labels in fills.labels.items():
+            copy.isetitem(n, with_labels(self.entries(n), labels))
+        for n in np.flatnonzero(~np.isnan(estimates).all(axis=0)).tolist():
             column, given = copy.iloc[:, n], ~np.isnan(estimates[:, n])
             new = estimates[given, n]
             if column.dtype.kind == "b" or is_object_flags(column):
@@ -122,17 +177,20 @@ class ArrowTable(Table):
         columns = list(map(arrow_numbers, table.columns))
         super().__init__(table.column_names, len(table), columns, whole)
 
-    def blank_counts(self) -> Sequence[int]:
-        return [column.null_count for column in self.table.columns]
+    def entries(self, n: int) -> pd.Series:
+        return self.table.column(n).to_pandas()
 
-    def filled(self, estimates: Floats) -> Any:
+    def filled(self, fills: Fills) -> Any:
         table = self.table
-        for n, column in self._filled_columns(estimates).items():
+        for n, column in self._filled_columns(fills).items():
             table = table.set_column(n, table.field(n).with_type(column.type), column)
         return table
 
-    def _filled_columns(self, estimates: Floats) -> dict[int, pa.ChunkedArray]:
-        columns = {}
+    def _filled_columns(self, fills: Fills) -> dict[int, pa.ChunkedArray]:
+        columns, estimates = {}, fills.numbers
+        for n, labels in fills.labels.items():
+            new = pa.chunked_array([pa.array(with_labels(self.entries(n), labels))])
+            columns[n] = new if self.numeric[n] else new.cast(self.table.field(n).type)
         for n in np.flatnonzero(~np.isnan(estimates).all(axis=0)).tolist():
             column, new = self.table.column(n), pa.array(estimates[:, n], from_pandas=True)
             if pa.types.is_null(column.type):
@@ -146,10 +204,13 @@ class PolarsTable(ArrowTable):
         self.frame = frame
         super().__init__(frame.to_arrow())
 
-    def filled(self, estimates: Floats) -> Any:
-        series = type(self.frame.to_series())
-        columns = self._filled_columns(estimates).items()
-        return self.frame.with_columns(series(self.frame.columns[n], new) for n, new in columns)
+    def filled(self, fills: Fills) -> Any:
+        def series(n: int, new: pa.ChunkedArray) -> Any:
+            old = self.frame.to_series(n)
+            made = type(old)(old.name, new)
+            return made if self.numeric[n] else made.cast(str).cast(old.dtype)
+
+        return self.frame.with_columns(starmap(series, self._filled_columns(fills).items()))
 
 
 def frame_table(source: Any) -> Table | None:
@@ -166,14 +227,7 @@ def frame_table(source: Any) -> Table | None:
 def series_numbers(column: pd.Series) -> Floats | None:
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan)
-    numbers = object_numbers(column.to_numpy()) if column.dtype == object else None
-    if numbers is None and column.dtype.kind == "O" and column.hasnans:
-        parsed = pd.to_numeric(column.dropna()[:100].astype(str), errors="coerce")
-        if parsed.notna().mean() > 0.5:
-            log.warning(
-                f"the column {column.name!r} holds its numbers as text, so it is not filled"
-            )
-    return numbers
+    return object_numbers(column.to_numpy()) if column.dtype == object else None
 
 
 def object_numbers(column: NDArray[Any]) -> Floats | None:

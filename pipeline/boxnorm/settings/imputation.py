@@ -8,9 +8,11 @@ from boxnorm.settings.completion import CompletionSettings
 from boxnorm.settings.fields import (
     AUTO,
     FRACTION,
+    NONE,
     POSITIVE,
     SWITCH,
     TEXT,
+    Kind,
     Settings,
     listing,
     one_of,
@@ -20,19 +22,13 @@ from boxnorm.settings.fields import (
     whole,
 )
 from boxnorm.settings.layout import Layout
+from boxnorm.settings.shared import FitSettings
 
 SHARE = satisfying("a number above 0 and up to 1", lambda x: x <= 1, POSITIVE.parse)
 
-# Columns in standard units need no offsets, and a table's holes say nothing of its values. The
-# covariance has settled long before the gap is small.
-FIXED = {
-    "loss": "squared",
-    "center": "none",
-    "weighting": 0,
-    "pattern": 0,
-    "clip": False,
-    "tol": 1e-2,
-}
+COLUMN = Kind("a column's name or number", (TEXT | whole(0)).parse)
+SWITCH_OR_AUTO = SWITCH | one_of(AUTO)
+INDEX = "index"  # the `time` of rows that are in order, at even steps
 
 
 def borrowed(settings: type[Settings], name: str, doc: str | None = None) -> Any:
@@ -43,13 +39,11 @@ def borrowed(settings: type[Settings], name: str, doc: str | None = None) -> Any
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ImputeSettings(Settings):
-    norm: str = borrowed(CompletionSettings, "norm")
-    lam: Any = borrowed(
-        CompletionSettings, "lam", "The penalty's weight, on columns in standard units."
-    )
-    k: Any = borrowed(CompletionSettings, "k")
-    a: Any = borrowed(CompletionSettings, "a")
+class CovarianceSettings(FitSettings):
+    """What the driver searches and solves by. `ImputeSettings` has those that users give."""
+
+    problem = "imputer"
+
     rank: Any = borrowed(CompletionSettings, "rank", "A cap on the rank of the completion.")
     shrinkage: Any = setting(
         AUTO,
@@ -57,29 +51,75 @@ class ImputeSettings(Settings):
         "The share of the columns' covariance that comes from the completion, and not from the "
         "rows themselves.",
     )
+    nonlinear: bool | str = setting(
+        AUTO,
+        SWITCH_OR_AUTO,
+        "Learn curved relations and interactions between columns. auto does so where that helps on "
+        "held-out cells.",
+    )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ImputeSettings(Settings):
+    time: str | int | None = setting(
+        None,
+        NONE | COLUMN,
+        f"The column of times, as numbers or dates, or {INDEX} for rows in order at even steps.",
+        flag="NAME",
+    )
+    series: Any = setting(
+        AUTO,
+        one_of(AUTO) | NONE | listing(COLUMN),
+        "With times, the columns that tell several series apart in one long table.",
+        flag="NAMES",
+    )
+    period: int | str | None = setting(
+        AUTO,
+        one_of(AUTO) | NONE | whole(2),
+        "With times, the number of steps after which the values repeat, such as 24 for hours.",
+    )
+    categories: Any = setting(
+        None,
+        NONE | listing(COLUMN),
+        "Columns to take as categories, though they hold numbers or look like ids or text.",
+        flag="NAMES",
+    )
+    round_counts: bool = setting(
+        True, SWITCH, "Fill a column that holds only whole numbers with whole numbers."
+    )
     clip: bool | str = setting(
         AUTO,
-        SWITCH | one_of(AUTO),
+        SWITCH_OR_AUTO,
         "Keep each column within the range of its known values. auto does so where that helps on "
         "held-out cells, and keeps a column's sign if it never changes.",
     )
+    norm: str = borrowed(CovarianceSettings, "norm")
+    lam: Any = borrowed(
+        CovarianceSettings, "lam", "The penalty's weight, on columns in standard units."
+    )
+    k: Any = borrowed(CovarianceSettings, "k")
+    a: Any = borrowed(CovarianceSettings, "a")
+    rank: Any = borrowed(CovarianceSettings, "rank")
+    shrinkage: Any = borrowed(CovarianceSettings, "shrinkage")
+    nonlinear: bool | str = borrowed(CovarianceSettings, "nonlinear")
     cv: Any = setting(
         AUTO,
         FRACTION | whole(2) | one_of(AUTO),
-        "The known cells to hold out: a fraction, or a number of folds. auto holds out a tenth, "
-        "or up to five tenths in turn if the cells are few.",
+        "The known cells to hold out: a fraction, or a number of folds. auto takes five or ten "
+        "folds, and uses as many of them as it needs.",
     )
-    random_state: int | None = borrowed(CompletionSettings, "random_state")
-    n_jobs: int | None = borrowed(CompletionSettings, "n_jobs")
-    verbose: bool = borrowed(CompletionSettings, "verbose")
+    random_state: int | None = borrowed(
+        CovarianceSettings, "random_state", "The seed of the folds and of the draws."
+    )
+    n_jobs: int | None = borrowed(CovarianceSettings, "n_jobs")
+    verbose: bool = borrowed(CovarianceSettings, "verbose")
 
-    def completion(self) -> CompletionSettings:
-        """The settings of the completion that the imputer starts from."""
-        shared = {name: value for name, value in self.values().items() if name != "shrinkage"}
-        return CompletionSettings.parse(shared | FIXED)
+    def covariance(self) -> CovarianceSettings:
+        shared = {field.name for field in fields(CovarianceSettings)}
+        return CovarianceSettings.parse({n: x for n, x in self.values().items() if n in shared})
 
     def check_together(self) -> None:
-        self.completion()
+        self.covariance()
 
 
 @dataclass(eq=False, repr=False)
