@@ -102,12 +102,12 @@ class Blend:
         for situation in np.unique(situations) if n_views else ():
             inside = (situations == situation) & ~np.isnan(misses[0])
             own = np.where(inside, misses, 0.0).transpose(2, 0, 1)
-            products = own @ own.swapaxes(1, 2)
-            # In units of the best view's error, so that situations and features can be added up.
-            squares = np.einsum("jvv->jv", products)
-            least = np.maximum(squares.min(axis=1), 1e-9 * squares.max(axis=1))
-            counts[situation] = inside.sum(axis=0) / CELLS_ALIKE[situation]
-            grams[situation] = products * (counts[situation] * reciprocal(least))[:, None, None]
+            counts[situation], grams[situation] = inside.sum(axis=0), own @ own.swapaxes(1, 2)
+        if n_views:
+            grams *= (reciprocal(least_errors(grams, counts)) / CELLS_ALIKE[:, None])[
+                ..., None, None
+            ]
+        counts /= CELLS_ALIKE[:, None]
         weights = np.zeros((N_SITUATIONS, width, len(candidates)))
         weights[..., 0] = 1
         for situation, closeness in enumerate(closenesses()):
@@ -142,6 +142,16 @@ def row_residuals(main: Floats, filled: Floats, normal: Normal) -> Floats:
     width = main.shape[1]
     precision = np.linalg.inv(normal.covariance[:width, :width])
     return (filled - normal.mean[:width]) @ precision / np.diag(precision) + 0 * main
+
+
+def least_errors(grams: Floats, counts: Floats) -> Floats:
+    """The best view's mean squared error for each situation and feature, in which unit those can be
+    added up. A few cells may be hit by luck, so it leans on what is usual for both."""
+    squares = np.einsum("sjvv->sjv", grams)
+    least = np.maximum(squares.min(axis=2), 1e-9 * squares.max(axis=2))
+    of_feature = least.sum(axis=0) * reciprocal(counts.sum(axis=0))
+    of_situation = (least @ reciprocal(of_feature) + BORROWED) / (counts.sum(axis=1) + BORROWED)
+    return (least + BORROWED * np.outer(of_situation, of_feature)) / (counts + BORROWED)
 
 
 def closenesses() -> Floats:

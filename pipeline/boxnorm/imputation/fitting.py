@@ -23,6 +23,9 @@ from boxnorm.imputation.sample import Sample
 from boxnorm.imputation.tables import Table
 from boxnorm.settings.imputation import ImputeSettings
 
+MAX_STEPS = 300
+CRAWL = 10 * TOL  # EM may still move this much after those steps, and no fill would show it
+
 
 def fit_imputer(
     settings: ImputeSettings, table: Table, listeners: Sequence[Listener] = ()
@@ -35,11 +38,14 @@ def fit_imputer(
     cells = Cells(row_ids, col_ids, i, j, sample.cells[i, j])
     held = (sample.folds.of_cell[i, j] == fold for fold in range(sample.folds.n_searched))
     splits = [(~marks, marks) for marks in held if marks.any()]
-    solving = replace(settings.covariance(), cv=splits, random_state=seed, tol=TOL)
+    solving = replace(
+        settings.covariance(), cv=splits, random_state=seed, tol=TOL, max_iter=MAX_STEPS
+    )
 
     def run() -> Fit[TableModel]:
         fit = Driver(solving, Inputs(cells), listeners).run(partial(TableProblem, sample, settings))
         fit.settings, fit.facts["gap"] = settings.values() | {"tol": TOL}, None
+        fit.facts["converged"] = fit.facts["objective"] <= CRAWL
         return fit
 
     return reporting_end(run, listeners)
