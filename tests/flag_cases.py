@@ -8,6 +8,7 @@ CLICKS = (
     "--rank 4 --row-weighting 0.2 --col-weighting 0.2 --popularity 0 --count-power 0"
 )
 TASKS = "fit tasks.csv --no-tracking --task shop --target y --holdout 0.2 --norm trace --lam 3"
+CHOICES = "--task person --target chosen"
 IMPUTE = "impute holes.csv --norm box --lam 0.1 --k 2 --a 0.01 --rank 3 --shrinkage 1"
 UPDATE = "update model test.csv --no-tracking"
 COMPLETE = "complete model --out new.zarr"
@@ -127,6 +128,14 @@ CHANGES = [
     *each("predict model ebcdic.csv", "--encoding cp037"),
     *each("predict tasks examples.csv", "--decimal ,"),
     *each("predict tasks tasks.csv", "--task g", "--every-task"),
+    *each(f"ingest choices.csv s {CHOICES}", "--choice-set question"),
+    *each(f"fit choices.csv --no-tracking {CHOICES} --norm trace --lam 3", "--choice-set question"),
+    *each("partworths tasks", "--by-task", "--json", "--out new.csv"),
+    *each("importances tasks", "--by-task", "--attribute x=x0,x1", "--json", "--out new.csv"),
+    *each("segments tasks", "--clusters 5", "--json", "--out new.csv"),
+    *each("shares tasks tasks.csv", "--interval 0.5", "--json", "--out new.csv"),
+    *each("shares tasks examples.csv", "--decimal ,"),
+    *each("shares tasks ebcdic-tasks.csv", "--encoding cp037"),
     *each("coefficients tasks", "--clusters 2", "--json"),
     *each(
         "recommend model", "--top 1", "--row 1", "--rows ids.txt", "--new new.csv", "--similar 1"

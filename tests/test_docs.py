@@ -15,6 +15,7 @@ from array_samples import labelled, with_holes, write_group
 from boxnorm import MatrixCompletion
 from boxnorm.cli.parser import build_parser
 from boxnorm.norms import box
+from choice_samples import choices
 from samples import FIXED, planted, planted_clicks, related_tasks, write_ratings
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +54,7 @@ def files(own_folder):
     table = pd.DataFrame(X, columns=list("abcd"))
     table.assign(shop=task, sales=y).to_csv("table.csv", index=False)
     table.assign(respondent=task, profile=1, rating=y).to_csv("survey.csv", index=False)
+    choices(20, 8)[0].rename(columns={"person": "respondent"}).to_csv("choices.csv", index=False)
     table[:3].to_csv("profiles.csv", index=False)
     table.mask(X < -1).assign(batch=task).to_csv("samples.csv", index=False)
     shutil.copytree(ROOT / "conf", "conf")

@@ -27,6 +27,7 @@ from boxnorm.cli.parser import build_parser
 from boxnorm.experiments.recipes import GROUPS, RUN_BY_THE_SWEEP
 from boxnorm.settings import PROBLEMS
 from boxnorm.storage.store import open_store
+from choice_samples import choices
 from flag_cases import CHANGES, DATA, RECIPE_CHANGES, RECIPE_REFUSALS, REFUSALS, TASKS, TRACE
 from samples import planted, related_tasks
 
@@ -104,6 +105,7 @@ def write_files():
         ),
         "ones": train.assign(rating=1),
         "tasks": tasks,
+        "choices": choices(6, 8)[0],
         "holes": cells.pivot(index="user", columns="item", values="rating").add_prefix("c"),
         "line": pd.DataFrame({"x": line, "y": np.where(line < 38, 2 * line, np.nan)}),
         "sides": pd.DataFrame({"id": range(30), "x": rng.normal(size=30)}),
@@ -118,6 +120,7 @@ def write_files():
     write_array("test.zarr", matrix)
     write_array("gaps.zarr", np.vstack([matrix[:16], np.zeros((14, 20))]), fill_value=0)
     test.to_csv("ebcdic.csv", index=False, encoding="cp037")
+    tasks[:3].to_csv("ebcdic-tasks.csv", index=False, encoding="cp037")
     Path("ebcdic-titles.csv").write_text("item,title\n2,Up\n", "cp037")
     in_doubt = {"sep": ";", "decimal": ",", "float_format": "%.3f", "index": False}  # as in 1,250
     test.assign(rating=rng.uniform(1, 9, len(test))).to_csv("commas.csv", **in_doubt)

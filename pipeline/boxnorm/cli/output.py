@@ -21,7 +21,8 @@ def sizes(facts: Mapping[str, Any], n_features: int | None) -> str:
     count, rows, cols = facts["n_observed"], facts["n_rows"], facts["n_cols"]
     if n_features:
         tasks, features = counted(rows, "task"), counted(n_features, "feature")
-        return f"{counted(count, 'example')} of {tasks}, with {features}"
+        lines = "alternative" if facts.get("loss") == "choice" else "example"
+        return f"{counted(count, lines)} of {tasks}, with {features}"
     if facts.get("implicit"):
         return f"{counted(count, 'event')} of {counted(rows, 'row')} and {counted(cols, 'column')}"
     return f"{counted(count, 'value')} of a {rows:,} x {cols:,} matrix"
@@ -158,6 +159,8 @@ def click_lines(result: dict[str, Any]) -> dict[str, str | None]:
 def describe_objective(result: dict[str, Any]) -> str:
     if not result["converged"]:
         outcome = f"not converged ({result['stop_reason']})"
+    elif result["stop_reason"] == "stationary":
+        outcome = "a bound on minus the log evidence, with the tasks' covariance learnt"
     elif result["gap"] is None:
         outcome = f"stationary at the rank cap of {result['rank_cap']}"
         if not result.get("implicit"):  # where it would take a dense matrix
@@ -194,7 +197,10 @@ def value_lines(result: dict[str, Any]) -> dict[str, str | None]:
         for side, name in (("rows", "rows"), ("cols", "columns"))
         if (key := f"validation_rmse_new_{side}") in result
     ]
-    errors = ("error_rate", "RMSE") if result.get("loss") == "logistic" else ("RMSE", "MAE", "NMAE")
+    by_loss = {"logistic": ("error_rate", "log_loss", "RMSE"), "choice": ("hit_rate", "log_loss")}
+    errors, unit = by_loss.get(result.get("loss", ""), ("RMSE", "MAE", "NMAE")), "value"
+    if result.get("loss") == "choice" and result.get("n_test"):
+        result, unit = result | {"test_hit_rate": 1 - result["test_error_rate"]}, "choice set"
     is_completion = "pattern" in result
     shape = listing(result, "lam", "k", "a", "gamma", "rank", "pattern")
     huber = result.get("loss") == "huber" and f"Huber's loss with {listing(result, 'delta')}"
@@ -208,5 +214,5 @@ def value_lines(result: dict[str, Any]) -> dict[str, str | None]:
         "features": f"RMSE {', '.join(new_ids)}, by leaving out whole ids" if new_ids else None,
         "holdout": describe_holdout(result),
         "test": result.get("n_test")
-        and f"{tested}, on {counted(result['n_test'], 'value')}{unknown_note(result)}",
+        and f"{tested}, on {counted(result['n_test'], unit)}{unknown_note(result)}",
     }

@@ -172,7 +172,7 @@ def with_fewer_blocks(data: Dataset, slots: int) -> Dataset:
     count = slots * -(-len(data.blocks) // (slots * together))
     if data.schema or count >= len(data.blocks):
         return data
-    cuts = np.arange(count + 1) * len(data.blocks) // count
+    cuts = [n * len(data.blocks) // count for n in range(count + 1)]
     blocks = [JoinedBlocks(data.blocks[first:last]) for first, last in pairwise(cuts)]
     return replace(data, edges=data.edges[cuts], blocks=blocks)
 

@@ -283,7 +283,7 @@ def before_ingest(data: Data, ingest: StepSettings | None) -> Data:
 
 
 def check_error(error: str, kind: type[FitSettings]) -> None:
-    if error in ("task_rmse", "error_rate") and kind is not TaskSettings:
+    if error in ("task_rmse", "error_rate", "log_loss") and kind is not TaskSettings:
         raise InputError(f"the error {error} is for multitask data")
     if error in RANKING and kind is TaskSettings:
         raise InputError(f"the error {error} judges top lists, which multitask data do not have")

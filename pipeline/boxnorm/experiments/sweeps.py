@@ -60,10 +60,11 @@ class Sweep:
         for model in recipe.models:
             check_split(recipe.split_by(model), sample)
         losses = {model.settings.values().get("loss") for model in recipe.models}
-        has_classes = sample.schema and sample.schema.classes
+        has_classes = sample.schema and (sample.schema.classes or sample.schema.choice_set)
         classifying = {"logistic", AUTO} if has_classes else {"logistic"}
-        if sweep.error == "error_rate" and losses - classifying:
-            raise InputError('the error rate is a classifier\'s; set loss = "logistic"')
+        if sweep.error in ("error_rate", "log_loss") and losses - classifying:
+            name = sweep.error.replace("_", " ")
+            raise InputError(f'the {name} is a classifier\'s; set loss = "logistic"')
         folds = range(split.folds if split.by == "folds" else 1)
         models = [
             replace(model, settings=replace(model.settings, split_by=recipe.split_by(model)))

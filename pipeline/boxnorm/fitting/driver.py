@@ -179,7 +179,7 @@ class Driver:
             trials=len(progress.trials),
             objective=float(solution.objective),
             gap=None if solution.gap is None else float(solution.gap),
-            converged=solution.stop_reason in ("gap", "rank_cap"),
+            converged=solution.stop_reason in ("gap", "rank_cap", "stationary"),
             stop_reason=solution.stop_reason,
             rounds=solution.rounds,
             seconds=perf_counter() - self.began,

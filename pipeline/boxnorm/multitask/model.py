@@ -126,7 +126,7 @@ class TaskModel(Model):
         b, low, high = self.origin.settings["b"], self.variances.min(), self.variances.max()
         k = np.sum(self.variances - low) / (high - low) if high > low else 1.0
         box = {"lam": float(b / high), "k": float(k), "a": float(b * low / high)}
-        return cast(Summary, box | {"rank_cap": self.rank})
+        return cast(Summary, box)
 
     @property
     def estimator(self) -> str:

@@ -20,7 +20,7 @@ from boxnorm.settings.fields import (
 from boxnorm.settings.layout import Layout, implicit_setting
 from boxnorm.settings.splits import HELD_OUT
 
-ERRORS = ("rmse", "mae", "nmae", "relative_error", "task_rmse", "error_rate")
+ERRORS = ("rmse", "mae", "nmae", "relative_error", "task_rmse", "error_rate", "log_loss")
 RANKING = ("ndcg", "recall", "hit_rate", "coverage")  # for these, higher is better
 
 

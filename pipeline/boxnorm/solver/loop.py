@@ -12,7 +12,7 @@ from boxnorm.errors import InputError
 from boxnorm.solver.descent import Descent
 from boxnorm.solver.optimizer import Inspection, Optimizer, Outline, P
 
-StopReason = Literal["gap", "rank_cap", "max_iter", "max_time", "stalled"]
+StopReason = Literal["gap", "rank_cap", "stationary", "max_iter", "max_time", "stalled"]
 
 # Rounds in a row that lower neither the objective nor the gap, after which rounding is to blame.
 SINGLE_PATIENCE, DOUBLE_PATIENCE = 8, 100
@@ -47,7 +47,7 @@ class Round:
 
 @dataclass(frozen=True)
 class Solution(Generic[P]):
-    """`gap` is certified, or None under a rank cap that binds.
+    """`gap` is certified, or None under a rank cap that binds or if the problem is not convex.
 
     `optimizer` is the one that the point belongs to, which may have more precision than was given.
     """
@@ -107,7 +107,8 @@ def solve(
         if converged or spent:
             seen, gap = verified(descent.optimizer, seen, limits.tol)
             if converged and (gap is None or gap <= limits.tol):
-                return finish(seen, gap, "rank_cap" if gap is None else "gap")
+                uncertified: StopReason = "rank_cap" if seen.capped else "stationary"
+                return finish(seen, gap, uncertified if gap is None else "gap")
             if spent:
                 return finish(seen, gap, spent)
         report(seen, gap)
@@ -158,7 +159,8 @@ def verified(
         if not error <= tol / 10:
             raise FloatingPointError
         seen = replace(seen, objective=objective)
-    return seen, None if seen.capped else optimizer.certify(seen, tol - error) + error
+    gap = None if seen.capped else optimizer.certify(seen, tol - error)
+    return seen, None if gap is None else gap + error
 
 
 def approach(optimizer: Optimizer[P], warm: P | Outline | None, enough: Callable[[P], bool]) -> P:

@@ -79,8 +79,11 @@ class Optimizer(Protocol[P]):
     def inspect(self, point: P, careful: bool = False) -> Inspection[P]:
         """If a certificate is near, it pays to be `careful` in looking for missed components."""
 
-    def certify(self, inspection: Inspection[P], tol: float) -> float:
-        """A gap that is never too low. It is tightened until it passes `tol`, if it can."""
+    def certify(self, inspection: Inspection[P], tol: float) -> float | None:
+        """A gap that is never too low. It is tightened until it passes `tol`, if it can.
+
+        None if the problem is not convex. The inspection's `gap` is then the length of a step.
+        """
 
     def can_grow(self, point: P) -> bool:
         """Whether the point's rank is below the cap."""

@@ -65,7 +65,7 @@ class EvidenceOptimizer:
         return self._under(Prior(outline.directions[:, 0], half @ half.T))
 
     def inspect(self, point: EvidencePoint, careful: bool = False) -> Inspection[EvidencePoint]:
-        return Inspection(point, point.bound, point.change, point.rank, True, None)
+        return Inspection(point, point.bound, point.change, point.rank, False, None)
 
     def refine(self, point: EvidencePoint) -> EvidencePoint:
         old = point.prior
@@ -80,8 +80,8 @@ class EvidenceOptimizer:
     def prox_step(self, inspection: Inspection[EvidencePoint], alone: bool) -> EvidencePoint:
         return self.refine(inspection.point)
 
-    def certify(self, inspection: Inspection[EvidencePoint], tol: float) -> float:
-        return np.inf
+    def certify(self, inspection: Inspection[EvidencePoint], tol: float) -> None:
+        """There is no certificate."""
 
     def can_grow(self, point: EvidencePoint) -> bool:
         return False
