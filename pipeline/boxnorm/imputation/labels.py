@@ -1,5 +1,6 @@
 """The labels of a column of categories, as text, so that any two tables can be matched by them."""
 
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from boxnorm.data.ids import spelling
 
 def label_of(entry: object) -> str:
     """Empty for a hole."""
-    return (spelling(entry) or "").strip()
+    return unicodedata.normalize("NFC", spelling(entry) or "").strip()
 
 
 def labels_of(column: pd.Series) -> pd.Categorical:

@@ -79,8 +79,7 @@ def folded(timeline: Timeline, values: Floats) -> Floats:
     """By the same phase of other periods, and the phases next to it.
 
     The matrix that is completed has a row for each feature, series, window and phase. Its columns
-    are the window's periods at that phase, at the one before and at the one after. The
-    features share that matrix in units of their noise.
+    are the window's periods at that phase, at the one before and at the one after.
     """
     period = timeline.period
     assert period
@@ -93,22 +92,12 @@ def folded(timeline: Timeline, values: Floats) -> Floats:
     for layer, column in zip(grid, values.T, strict=True):
         known = ~np.isnan(column)
         layer[group[known], slot[known] + 1] = column[known]
-    noise = noise_levels(grid, period)
-    grid /= noise[:, None, None]
     shape = (*grid.shape[:2], n_periods, period)
     lagged = [part.reshape(shape) for part in (grid[..., 1:-1], grid[..., :-2], grid[..., 2:])]
     matrix = np.empty((*grid.shape[:2], period, 3 * n_periods))
     np.concatenate(lagged, axis=2, out=matrix.swapaxes(2, 3))
     filled = completed(matrix.reshape(-1, 3 * n_periods)).reshape(matrix.shape)
-    return filled[:, group, slot % period, slot // period].T * noise
-
-
-def noise_levels(grid: Floats, period: int) -> Floats:
-    """How much each feature's steps differ from those a period before, beside the others'."""
-    changes = np.abs(np.diff(grid[..., period:] - grid[..., :-period])).reshape(len(grid), -1)
-    sizes = np.nansum(changes, axis=1) * reciprocal(np.sum(~np.isnan(changes), axis=1))
-    usual = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
-    return np.clip(np.where(sizes > 0, sizes / usual, 1.0), 0.2, 5.0)
+    return filled[:, group, slot % period, slot // period].T
 
 
 def across_series(timeline: Timeline, values: Floats) -> Floats:
@@ -131,7 +120,7 @@ def transposed(values: Floats) -> Floats:
 
 
 def completed(matrix: Floats) -> Floats:
-    """In place, with the usual regulariser for its shape. An empty row or column stays empty."""
+    """In place, with a regulariser for its shape. An empty row or column stays empty."""
     known = ~np.isnan(matrix)
     rows, columns = np.flatnonzero(known.any(axis=1)), np.flatnonzero(known.any(axis=0))
     if not len(rows):
@@ -139,7 +128,9 @@ def completed(matrix: Floats) -> Floats:
     mean = matrix.sum(axis=0, where=known)[columns] / known.sum(axis=0)[columns]
     sample = matrix[np.ix_(np.random.default_rng(0).permutation(rows)[:MAX_ROWS], columns)] - mean
     level = LEVEL * noise_edge(sample) * (float(np.nanstd(sample)) or 1.0)
-    regularizer = Regularizer(Trace(level), None, usual_shrinkage(sample.shape))
+    share = usual_shrinkage(sample.shape)
+    share *= min(5 * share, 1)  # a tall matrix of such alike columns needs far less than is usual
+    regularizer = Regularizer(Trace(level), None, share)
     normal = CovarianceOptimizer(sample, regularizer).settled(None, TRIAL_TOL, MAX_STEPS).normal
     for part in np.split(rows, range(MAX_ROWS, len(rows), MAX_ROWS)):
         cells = np.ix_(part, columns)
