@@ -61,6 +61,7 @@ CHANGES = [
     *each("ingest r.csv s", "--block-cells 100", "--json"),
     *each("ingest tasks.csv s", "--task shop --target y", "--target y --task shop"),
     *(f"{start} {end}" for start in ("ingest test.zarr s", COMPLETE) for end in CLUSTER),
+    *(f"ingest r.csv s {end}" for end in CLUSTER),
     *each(COMPLETE, "--json", "--out other.zarr"),
     *each("complete model --out test.zarr", "--overwrite"),
     *each(IMPUTE.replace("holes.csv", "gaps.zarr"), "--absent missing"),
@@ -208,7 +209,7 @@ REFUSALS = {
             FIT, "--col-feature-strength 1", "--row-pattern-strength 1", "--col-pattern-strength 1"
         ),
         *each(FIT, "--split-by row", "--absent missing"),
-        *each("ingest r.csv s", "--workers 2", "--scheduler there"),
+        *each("ingest wide.csv s --wide", "--workers 2", "--scheduler there"),
         *each(IMPUTE, "--overwrite", "--absent missing"),
         *each(f"fit r.csv --no-tracking {TRACE}", "--top 3"),
         *each(CLICKS, "--refine 0", "--col-feature-strength 1"),

@@ -136,7 +136,7 @@ def test_workers_write_the_lines_of_one_machine(run, model, client):
         assert run(*command.split(), "--json", "--out", "t.parquet", *there) == here, command
         pd.testing.assert_frame_equal(pd.read_parquet("t.parquet"), expected, check_exact=True)
     assert not list(Path().glob(".*"))
-    for source, kind in {"days": StoredPairs, "text.pq": StoredPairs, "items": SentPairs}.items():
+    for source, kind in {"days": StoredPairs, "items": StoredPairs, "pairs.csv": SentPairs}.items():
         parts = pair_parts(source, Layout(), ["user", "item"], 2)
         assert len(parts) > 1 and {type(part) for part in parts} == {kind}
 

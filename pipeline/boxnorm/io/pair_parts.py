@@ -1,34 +1,22 @@
 """Pairs of ids in parts. Workers read those of a Parquet table for themselves."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Protocol
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from boxnorm.data.parallel import mapped
-from boxnorm.errors import InputError
 from boxnorm.io.column_roles import choose_columns
-from boxnorm.io.columns import as_text
 from boxnorm.io.headers import with_id_columns
 from boxnorm.io.model_inputs import read_pairs_like
 from boxnorm.io.parquet import ParquetReader
-from boxnorm.io.parquet_folders import (
-    SUFFIXES,
-    holds_parquet,
-    parquet_parts,
-    refuse_within_table_format,
-)
-from boxnorm.io.table_reader import open_reader
-from boxnorm.io.text_lines import HEAD
+from boxnorm.io.parquet_folders import SUFFIXES, holds_parquet, refuse_within_table_format
+from boxnorm.io.table_pieces import opened
+from boxnorm.io.table_reader import RawTable, unreadable
 from boxnorm.settings import Layout
 from boxnorm.storage.filesystem import Place, located, reaching
 
-PART_LINES = 1 << 21  # at most, unless one row group of a file has more
+PART_LINES = 1 << 21  # or as many more as complete a row group
 
 Pairs = tuple[pa.ChunkedArray, pa.ChunkedArray]
 
@@ -47,17 +35,15 @@ class SentPairs:
 
 @dataclass(frozen=True)
 class StoredPairs:
-    """Two columns of some row groups of a Parquet file."""
+    """Two columns of a piece of a Parquet table."""
 
-    file: str
-    groups: list[int]
-    columns: list[str]
+    piece: ParquetReader
+    columns: list[int]
 
     def load(self) -> Pairs:
-        with opened(self.file) as file:
-            table = file.read_row_groups(self.groups, list(set(self.columns)), use_threads=False)
-        rows, cols = (as_ids(table[name]) for name in self.columns)
-        return rows, cols
+        with opened(self.piece) as reader:
+            table = reader.read(self.columns)
+        return as_ids(table, 0), as_ids(table, 1)
 
 
 def pair_parts(
@@ -81,86 +67,25 @@ def part_lines(total: int, slots: int) -> int:
 def stored_pairs(
     source: Place, layout: Layout, names: Sequence[str | None], slots: int
 ) -> list[StoredPairs]:
-    """None unless the source is Parquet, with the two columns in all of its files."""
+    """None unless the source is Parquet, and has lines."""
     root = located(source)
     with reaching(source, "read"):
-        if root.is_file():
-            files = [root] if root.suffix.lower() in SUFFIXES else []
-        else:
-            files = parquet_parts(root) if root.is_dir() and holds_parquet(root) else []
-    if files:
-        refuse_within_table_format(source)
-    footers = zip(files, mapped(footer_of, files), strict=True)
-    filled = {str(file): own for file, own in footers if sum(own[1])}
-    if not filled or any(has_noted_ids(schema) for schema, _ in filled.values()):
+        is_folder = not root.is_file() and root.is_dir() and holds_parquet(root)
+        if not (is_folder or (root.is_file() and root.suffix.lower() in SUFFIXES)):
+            return []
+    refuse_within_table_format(source)
+    with unreadable(str(source), is_text=False):
+        reader = ParquetReader.of(str(source), root)
+    if not (total := sum(part.height for part in reader.parts)):
         return []
-    columns = id_fields(source, next(iter(filled)), layout, names)
-    if not all(set(columns) <= set(schema.names) for schema, _ in filled.values()):
-        return []
-    size = part_lines(sum(sum(heights) for _, heights in filled.values()), slots)
-    return [
-        StoredPairs(file, groups, columns)
-        for file, (_, heights) in filled.items()
-        for groups in runs_of(heights, size)
-    ]
+    found = choose_columns(reader, ("row", "col"), with_id_columns(layout, reader, names))
+    pieces = reader.pieces(part_lines(total, slots))
+    return [StoredPairs(piece, list(found.values())) for piece in pieces]
 
 
-def runs_of(heights: Sequence[int], size: int) -> list[list[int]]:
-    """The numbers of the row groups that have lines, in runs of up to about `size` lines."""
-    runs: list[list[int]] = []
-    lines = size
-    for number, height in enumerate(heights):
-        if height and lines + height > size:
-            runs.append([])
-            lines = 0
-        if height:
-            runs[-1].append(number)
-            lines += height
-    return runs
-
-
-@contextmanager
-def opened(place: Place) -> Iterator[pq.ParquetFile]:
-    with reaching(place, "read"), located(place).open("rb") as raw:
-        try:
-            yield pq.ParquetFile(raw)
-        except pa.ArrowException as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise InputError(f"{place} is not readable Parquet: {cause}") from None
-
-
-def footer_of(place: Place) -> tuple[pa.Schema, list[int]]:
-    """A file's schema, and the height of each row group."""
-    with opened(place) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        return file.schema_arrow, [group.num_rows for group in groups]
-
-
-def has_noted_ids(schema: pa.Schema) -> bool:
-    """Whether pandas has noted a range as the index, which may be ids, and has not stored it."""
-    notes = (schema.pandas_metadata or {}).get("index_columns", [])
-    return any(
-        isinstance(n, dict) and (n["name"], n["start"], n["step"]) != (None, 0, 1) for n in notes
-    )
-
-
-def id_fields(source: Place, first: str, layout: Layout, names: Sequence[str | None]) -> list[str]:
-    """The columns that the one reader of tables chooses, from a copy of the first lines."""
-    with TemporaryDirectory(prefix="boxnorm-") as scratch, opened(first) as file:
-        keys = first.removeprefix(str(located(source))).split("/")[:-1]  # such as year=2024
-        folder = Path(scratch, *(key for key in keys if "=" in key))
-        folder.mkdir(parents=True, exist_ok=True)
-        head = pa.table(next(batch for batch in file.iter_batches(HEAD) if len(batch)))
-        pq.write_table(head.replace_schema_metadata(file.schema_arrow.metadata), folder / "0.pq")
-        with open_reader(scratch, least_width=2) as reader:
-            assert isinstance(reader, ParquetReader)
-            reader.name = str(source)
-            found = choose_columns(reader, ("row", "col"), with_id_columns(layout, reader, names))
-            return [reader.fields[found[role]] for role in ("row", "col")]
-
-
-def as_ids(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_ids(table: RawTable, n: int) -> pa.ChunkedArray:
     """As the reader of tables spells them. Whole numbers are spared the trip through text."""
-    if pa.types.is_signed_integer(column.type) and not column.null_count:
-        return column
-    return pa.chunked_array(list(map(as_text, column.chunks)), pa.string())
+    chunks = table.chunks[n]
+    if all(pa.types.is_signed_integer(c.type) and not c.null_count for c in chunks):
+        return pa.chunked_array([chunk.cast(pa.int64()) for chunk in chunks])
+    return table[n]
