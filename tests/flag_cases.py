@@ -33,6 +33,7 @@ READERS = [
     f"fit {{}} --no-tracking {TRACE}",
     "update model {} --no-tracking",
     "recommend model --test {}",
+    "test model {}",
 ]
 CLUSTER = ["<--workers 2>", "--workers 2 <--worker-memory 1GB>", "<--scheduler there>"]
 TRACKING = ["<--experiment other>", "<--no-tracking>"]
@@ -126,6 +127,36 @@ CHANGES = [
         "--col-column w",
         "--json",
     ),
+    *(
+        f"{start} <--out table.csv>"
+        for start in (
+            "predict model test.csv",
+            "recommend model",
+            "explain model 1 2",
+            "coefficients tasks",
+            "partworths tasks",
+            "importances tasks",
+            "segments tasks",
+            "shares tasks tasks.csv",
+            "test model test.csv",
+            "demo --no-tracking",
+            "jobs",
+            SWEEP,
+        )
+    ),
+    *(
+        f"{start} {end}"
+        for start in (
+            "predict model test.csv --out table.csv",
+            "recommend model --out table.csv",
+            "submit fit.toml --no-tracking --here",
+        )
+        for end in CLUSTER
+    ),
+    *each("submit fit.toml --no-tracking --scheduler here", "--here"),
+    *each("test model test.csv", "--top 3", "--error ndcg", "--baseline sided", "--json"),
+    *each("test model test.csv --threshold 0", "--threshold 99"),
+    *each("test sided test.csv --baseline model --max-worsening 0", "--max-worsening 9"),
     *each("predict model ebcdic.csv", "--encoding cp037"),
     *each("predict tasks examples.csv", "--decimal ,"),
     *each("predict tasks tasks.csv", "--task g", "--every-task"),
@@ -222,6 +253,10 @@ REFUSALS = {
         *each("publish tasks --out new", "--with-history", "--labels sides.csv"),
         *each("publish model --run RUN", "--landmarks", "--experiment other"),
         *each(UPDATE, "--jobs elsewhere"),
+        *each("test model test.csv", "--max-worsening 0"),
+        *each("recommend model --new new.csv --out new.parquet", "--workers 2"),
+        *each("recommend model --out table.csv --workers 2", "--n-jobs 1"),
+        *each("sweep fit.toml", "--out table.csv"),
         *each(SWEEP, "--fresh"),
         *each(f"{SWEEP} --workers 2", "--n-jobs 1"),
         *each("sweep fit.toml", "--fresh", "--repeats 1"),

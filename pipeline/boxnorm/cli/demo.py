@@ -5,6 +5,7 @@ from typing import Any
 
 from boxnorm.cli.flags import (
     Command,
+    add_out,
     add_tracking,
 )
 from boxnorm.cli.notes import Notes, status
@@ -54,11 +55,13 @@ def declare(command: Command) -> None:
     demo = command(
         run_demo, "compare the norms on made-up ratings and clicks, through Zarr, Dask and MLflow"
     )
+    add_out(demo)
     add_tracking(demo, optional=True)
 
 
 def run_demo(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.connections import client_for, fit_tracker
+    from boxnorm.cli.tables import also_write, check_out
     from boxnorm.datasets.simulated import niche_clicks, star_ratings
     from boxnorm.fitting.driver import fit_model
     from boxnorm.fitting.listeners import Listener
@@ -77,6 +80,7 @@ def run_demo(args: Namespace, notes: Notes) -> None:
             results[label] = fit.summary() | {"run_id": tracked and tracked.id}
         return results
 
+    check_out(args)
     with status("writing the stores") as progress:
         rated = ingest(star_ratings(users=1500, items=400, per_user=50, seed=0), STORE, None)
         log = niche_clicks(users=3000, items=2000, per_user=24, seed=0)
@@ -102,6 +106,12 @@ def run_demo(args: Namespace, notes: Notes) -> None:
         ),
         "\n" + NEXT,
     ]
+    lines = [
+        own | {"data": data, "model": label}
+        for data, results in (("ratings", fits), ("clicks", lists))
+        for label, own in results.items()
+    ]
+    also_write(args, ["data", "model", "test_rmse", "test_ndcg", *shape, "gap"], lines)
     show(args, {"store": STORE, "fits": fits, "clicks": CLICKS, "lists": lists}, "\n".join(text))
 
 

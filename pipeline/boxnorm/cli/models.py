@@ -2,10 +2,7 @@
 
 from argparse import ArgumentParser
 
-from boxnorm.cli.flags import Command, Group, Handler, names
-from boxnorm.settings import Layout
-
-CELL_LAYOUT = names(Layout) - {"task", "target", "choice_set", "time_column", "implicit"}
+from boxnorm.cli.flags import Command, Group, Handler
 
 
 def model_command(command: Command, run: Handler, summary: str) -> ArgumentParser:

@@ -5,17 +5,15 @@ from argparse import Namespace
 from boxnorm.cli.flags import (
     Command,
     add_cluster,
+    add_flags,
+    add_positional,
     add_settings,
-    checked,
-    names,
     settings_from,
 )
 from boxnorm.cli.notes import Notes, status
 from boxnorm.cli.output import show, sizes
-from boxnorm.settings import Layout
-from boxnorm.settings.fields import whole
 from boxnorm.settings.planted import PlantedSettings
-from boxnorm.settings.recipe import Data
+from boxnorm.settings.steps import IngestSettings
 from boxnorm.settings.unused import ignored
 
 STORE = "The folder to write. Only a store is replaced."
@@ -23,17 +21,10 @@ STORE = "The folder to write. Only a store is replaced."
 
 def declare(command: Command) -> None:
     ingest = command(run_ingest, "write a table or an array to a store of row blocks")
-    ingest.add_argument(
-        "files", nargs="+", metavar="FILE", help="A file, a Zarr array, or a data set's name."
-    )
-    ingest.add_argument("store", metavar="STORE", help=STORE)
-    ingest.add_argument(
-        "--block-cells",
-        type=checked(whole(1)),
-        metavar="N",
-        help="Cells in a block (default: up to 4 million).",
-    )
-    add_settings(ingest, Data, "reading files", only={*names(Layout), "implicit"})
+    add_positional(ingest, IngestSettings, "files").nargs = "+"
+    add_positional(ingest, IngestSettings, "store")
+    add_flags(ingest, IngestSettings, "block_cells")
+    add_settings(ingest, IngestSettings, "reading files", only=IngestSettings.reading)
     add_cluster(ingest).description = "For long tables, or a Zarr array."
 
     prune = command(run_prune, "delete the earlier versions that a store keeps for their models")
@@ -56,14 +47,15 @@ def run_ingest(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.connections import client_for
     from boxnorm.fitting.ingesting import ingest_data, why_read_here
 
-    layout = settings_from(args, Data)
+    settings = settings_from(args, IngestSettings)
+    layout, block_cells = settings.layout, settings.block_cells
     if (args.workers or args.scheduler) and (reason := why_read_here(args.files, layout)):
         raise ignored("--workers" if args.workers else "--scheduler", reason)
     with (
         status("reading", notes) as progress,
         client_for(args.workers, args.scheduler, args.worker_memory) as client,
     ):
-        facts = ingest_data(args.files, layout, args.store, args.block_cells, client, progress.say)
+        facts = ingest_data(args.files, layout, args.store, block_cells, client, progress.say)
     notes.show()
     text = sizes(facts, facts["n_features"])
     if facts["n_repeats"]:

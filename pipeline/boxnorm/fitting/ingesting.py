@@ -41,7 +41,7 @@ def ingest(
     The workers of a `client` read long tables in files or in a Dask frame, and arrays of Zarr or
     Dask, and write the same store as this process would. All else is read here.
     """
-    refuse_unknown(options, [field.name for field in Layout.declared()])
+    refuse_unknown(options, ["implicit", *(field.name for field in Layout.declared())])
     block_cells = (whole(1) | NONE).check("block_cells", block_cells)
     return ingest_data(source, Layout.parse(options), store, block_cells, client)
 
