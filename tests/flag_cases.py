@@ -157,6 +157,8 @@ CHANGES = [
     *each("test model test.csv", "--top 3", "--error ndcg", "--baseline sided", "--json"),
     *each("test model test.csv --threshold 0", "--threshold 99"),
     *each("test sided test.csv --baseline model --max-worsening 0", "--max-worsening 9"),
+    *each("predict model test.csv", "--interval 0.9"),
+    *each(f"{FIT} --out new", "--intervals"),
     *each("predict model ebcdic.csv", "--encoding cp037"),
     *each("predict tasks examples.csv", "--decimal ,"),
     *each("predict tasks tasks.csv", "--task g", "--every-task"),

@@ -44,7 +44,7 @@ def main() -> bool:
 
         def submit() -> None:
             job = command("submit", "fit.toml", "--no-tracking", "--jobs", "jobs", *cluster)["job"]
-            while (status := command("status", job, "--jobs", "jobs")["status"]) != "finished":
+            while (status := command("logs", job, "--jobs", "jobs")["status"]) != "finished":
                 assert status in ("queued", "running"), status
                 sleep(0.1)
 

@@ -74,16 +74,17 @@ def test_only_the_parts_that_are_asked_for_are_read(store, all_large, monkeypatc
         model.predict(EVERY)
 
 
-def test_updates_match_and_do_not_disturb_a_running_program(store, all_large):
+def test_updates_match_and_do_not_disturb_a_running_program(store, all_large, run):
     expected = MatrixCompletion(**SETTINGS).fit(store)
     before = expected.predict(EVERY)
     all_large()
-    save_fit(fitted(store, "model"), "model")
+    MatrixCompletion(**SETTINGS).fit(store, out="model")
     running = load("model")
     for more in ([[200, 1], [7, 3]], [[-5, 2], [8, 50]]):
         load("model").partial_fit(more, [2.0, -1.0]).save("model")
         expected.partial_fit(more, [2.0, -1.0])
     assert np.array_equal(running.predict(EVERY), before)
+    assert "removed 2 of 2 earlier versions" in run("prune", "model")[1]
     assert load("model").predict(EVERY) == pytest.approx(expected.predict(EVERY), abs=1e-4)
 
 

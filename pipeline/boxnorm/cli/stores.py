@@ -27,8 +27,14 @@ def declare(command: Command) -> None:
     add_settings(ingest, IngestSettings, "reading files", only=IngestSettings.reading)
     add_cluster(ingest).description = "For long tables, or a Zarr array."
 
-    prune = command(run_prune, "delete the earlier versions that a store keeps for their models")
-    prune.add_argument("store", metavar="STORE", help="A folder from `ingest`.")
+    prune = command(
+        run_prune, "delete the earlier versions that a store, or a large model, has kept"
+    )
+    prune.add_argument(
+        "store",
+        metavar="STORE",
+        help="A folder from `ingest`, or a model that no running program has open.",
+    )
     prune.add_argument(
         "--keep",
         nargs="+",
@@ -68,8 +74,13 @@ def run_prune(args: Namespace, notes: Notes) -> None:
     from rich.filesize import decimal
 
     from boxnorm.storage.archive import Archive
+    from boxnorm.storage.filesystem import located
+    from boxnorm.storage.manifest import read_manifest
     from boxnorm.storage.store import prune
 
+    is_model = read_manifest(located(args.store)).get("kind") == "model"
+    if is_model and args.keep:
+        raise ignored("--keep", f"{args.store} is a model, and no other model needs it")
     models = [Archive.open(model, "model").facts for model in args.keep]
     result = prune(args.store, [facts["store"] for facts in models if "store" in facts])
     n_earlier = result["n_removed"] + result["n_kept"]
@@ -79,7 +90,7 @@ def run_prune(args: Namespace, notes: Notes) -> None:
             f"{args.store}: removed {result['n_removed']:,} of {n_earlier:,} earlier versions, "
             f"and freed {decimal(result['bytes'])}"
         )
-    if result["n_removed"]:
+    if result["n_removed"] and not is_model:
         text += (
             "\nA model that was fitted to a removed version needs it to recommend, to be updated "
             "and, with a > 0, to predict: fit it again."

@@ -1,23 +1,29 @@
 """The scikit-learn estimator."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from boxnorm.completion.model.factored import FactoredModel
+from boxnorm.completion.problem import with_intervals
 from boxnorm.completion.update import CompletionUpdate
 from boxnorm.data.cells import Floats, id_columns
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import is_dask_frame
 from boxnorm.fitting.problem import Inputs
 from boxnorm.io.side_features import tables_of
+from boxnorm.linalg.factors import Array
+from boxnorm.metrics.intervals import check_level
 from boxnorm.recommendation.list_methods import ListEstimator
 from boxnorm.settings import CompletionSettings
 from boxnorm.settings.splits import BY_TIME
+from boxnorm.storage.archive import check_replaceable
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -64,6 +70,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
         row_features: Any = None,
         col_features: Any = None,
         times: Any = None,
+        out: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Fit to pairs of ids `X` with values `y`, or to a matrix, a file or a store.
 
@@ -71,12 +78,17 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
         NaN is missing, and a stored zero is observed. A cell given twice is two measurements.
         The features are DataFrames indexed by id, or files whose first column holds the ids.
         `times`, a number or date for each pair, are for a `split_by` of "time" or "latest". A file
-        or a store brings its own.
+        or a store brings its own. With `out` the model is saved there, and the rows of a large one
+        are written by the workers that hold them.
         """
         settings = CompletionSettings.parse(self.values())
         data = self._data(X, y, sample_weight, times=times, timed=settings.split_by in BY_TIME)
-        inputs = Inputs(data, *tables_of(row_features, col_features))
-        return self._run(partial(fit_model, settings, inputs))
+        place = None if out is None else str(check_replaceable(out, "model"))
+        inputs = Inputs(data, *tables_of(row_features, col_features), out=place)
+        self._run(partial(fit_model, settings, inputs))
+        if place:
+            self.save(place)
+        return self
 
     def partial_fit(
         self,
@@ -108,6 +120,21 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
         if is_dask_frame(X):
             return self._lazily(X, MatrixCompletion._predictions)
         return self._predict(X)[0]
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The low and high ends, between which about this share of new values will lie.
+
+        Unless the fit had `intervals`, the first call calibrates them, by one more solve.
+        """
+        check_is_fitted(self)
+        check_level(level)
+        model = self._fit.model = with_intervals(self._fit, self.client)
+        return model.predict_interval(*id_columns(X, model.id_names), level)
+
+    @property
+    def row_factors_(self) -> Array:
+        """Those of a large saved model are read from its folder now."""
+        return np.asarray(self._model().rows.factor)
 
     def complete(self) -> Any:
         """Every cell, as a lazy Dask array: the known values, and predictions in the holes.
@@ -145,12 +172,11 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
 
     def _attributes(self) -> dict[str, Any]:
         model = self._fit.model
-        attributes: dict[str, Any] = {"mean": model.mean}
+        attributes: dict[str, Any] = {"mean": model.mean, "col_factors": model.cols.factor}
         for side, fitted in (("row", model.rows), ("col", model.cols)):
             attributes |= {
                 f"{side}_ids": fitted.ids.labels,
                 f"{side}_offsets": fitted.offsets,
-                f"{side}_factors": fitted.factor,
             }
         return attributes
 

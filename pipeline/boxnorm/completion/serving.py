@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,13 @@ import pyarrow as pa
 
 from boxnorm.completion.lists import RatingLists
 from boxnorm.completion.model.factored import FactoredModel
+from boxnorm.completion.model.intervals import Intervals
+from boxnorm.completion.problem import with_intervals
 from boxnorm.data.cells import Floats
 from boxnorm.data.ids import IdMap, as_counts
 from boxnorm.errors import InputError, StorageError
-from boxnorm.fitting.serving import Answers, Query, Spellings
+from boxnorm.fitting.result import Fit
+from boxnorm.fitting.serving import Answers, Query, Spellings, level_in
 from boxnorm.io.model_inputs import read_pairs_like
 from boxnorm.io.options import check_options
 from boxnorm.io.pair_parts import Pairs, PairSource, pair_parts
@@ -45,6 +49,14 @@ class CompletionPredictor(ListPredictor[FactoredModel]):
             log.warning(f"{error}; so the published model will predict, and give no top lists")
             return model.factors_alone()
 
+    @staticmethod
+    def calibrated(fit: Fit[FactoredModel]) -> FactoredModel:
+        return with_intervals(fit)
+
+    @property
+    def gives_intervals(self) -> bool:
+        return self.model.intervals is not None
+
     @property
     def gives_lists(self) -> bool:
         return self.model.habits is not None
@@ -58,11 +70,15 @@ class CompletionPredictor(ListPredictor[FactoredModel]):
             self.predict(pd.DataFrame([dict.fromkeys(self.inputs, one)]))
         super().warm_up()
 
-    def predict(self, frame: pd.DataFrame, params: object = None) -> Floats:
+    def predict(self, frame: pd.DataFrame, params: object = None) -> Floats | pd.DataFrame:
         rows, cols = (
             side.of(frame[name]) for side, name in zip(self.sides, self.inputs, strict=True)
         )
-        return self.model.predict(rows, cols)[0]
+        predictions = self.model.predict(rows, cols)[0]
+        if not (level := level_in(params)):
+            return predictions
+        low, high = self.model.predict_interval(rows, cols, level)
+        return pd.DataFrame({"prediction": predictions, "low": low, "high": high})
 
     @staticmethod
     def predict_file(model: FactoredModel, query: Query) -> Answers:
@@ -76,7 +92,8 @@ class CompletionPredictor(ListPredictor[FactoredModel]):
     ) -> Sequence[Callable[[FactoredModel], Answers]]:
         check_query(query)
         parts = pair_parts(query.file, query.layout, model.id_names, slots)
-        return [partial(answers_to_part, query, part) for part in parts]
+        intervals = model.intervals if query.interval else None  # a saved model may lack them
+        return [partial(answers_to_part, query, part, intervals) for part in parts]
 
 
 def check_query(query: Query) -> None:
@@ -85,15 +102,22 @@ def check_query(query: Query) -> None:
     check_options(query.layout, pairs=[query.file])
 
 
-def answers_to_part(query: Query, part: PairSource, model: FactoredModel) -> Answers:
-    return answers(model, query, part.load(), n_jobs=1)
+def answers_to_part(
+    query: Query, part: PairSource, intervals: Intervals | None, model: FactoredModel
+) -> Answers:
+    return answers(
+        replace(model, intervals=intervals) if intervals else model, query, part.load(), n_jobs=1
+    )
 
 
 def answers(model: FactoredModel, query: Query, pairs: Pairs, n_jobs: int) -> Answers:
     """All the columns of `boxnorm predict`, for a whole file or for a part of one."""
     rows, cols = map(in_type_of, (model.rows.ids, model.cols.ids), pairs)
     predictions, unknown = model.predict(rows, cols, n_jobs)
-    return {"row": rows, "col": cols, "prediction": predictions}, unknown
+    columns = {"row": rows, "col": cols, "prediction": predictions}
+    if query.interval:
+        columns["low"], columns["high"] = model.predict_interval(rows, cols, query.interval)
+    return columns, unknown
 
 
 def in_type_of(side: IdMap, ids: pa.ChunkedArray) -> pa.Array:

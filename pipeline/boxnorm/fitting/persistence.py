@@ -70,7 +70,7 @@ def save_fit(
 
     check_replaceable(path, "model")
     check()
-    with writing(path, "model", check, getattr(fit.model, "draft", None)) as writer:
+    with writing(path, "model", check, fit.model.draft) as writer:
         fit.model.write(writer)
         if cells:
             write_training_cells(writer, cells)

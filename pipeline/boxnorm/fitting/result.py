@@ -87,6 +87,11 @@ class Model(Protocol):
     def read(cls, archive: Archive, cells: Callable[[], Dataset] | None) -> Self:
         """`cells` opens the training data, which a published model lacks."""
 
+    @property
+    def draft(self) -> ArchiveWriter | None:
+        """The draft of its folder, if workers have written part of the model there."""
+        return None
+
     def portrait(self) -> dict[str, Any] | None:
         """Coefficients for a report's heat map, if it has any to show."""
         return None

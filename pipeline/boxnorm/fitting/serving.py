@@ -1,7 +1,7 @@
 """What a problem provides to answer requests: those of `boxnorm predict`, and a server's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Self
@@ -16,6 +16,7 @@ from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit, M
 from boxnorm.io.sources import is_published
 from boxnorm.settings import Layout
+from boxnorm.settings.fields import FRACTION
 from boxnorm.settings.unused import ignored
 from boxnorm.storage.archive import Archive, ArchiveWriter
 from boxnorm.storage.filesystem import located
@@ -32,6 +33,7 @@ class Query:
     layout: Layout
     task_column: str | None
     every_task: bool
+    interval: float | None = None  # its level
 
 
 class Predictor(ABC, Generic[M]):
@@ -57,6 +59,15 @@ class Predictor(ABC, Generic[M]):
             name = "--with-history (`with_history`)" if with_history else "--labels (`labels`)"
             raise ignored(name, f"a {fit.model.problem} model gives no top lists")
         return cls(fit.model)
+
+    @staticmethod
+    def calibrated(fit: Fit[M]) -> M:
+        """The fit's model, ready to give intervals."""
+        return fit.model
+
+    @property
+    def gives_intervals(self) -> bool:
+        return False
 
     def write(self, writer: ArchiveWriter) -> None:
         self.model.write(writer)
@@ -90,6 +101,12 @@ class Predictor(ABC, Generic[M]):
         """
         file = query.file if is_published(query.file) else str(located(query.file))
         return [partial(cls.predict_file, query=replace(query, file=file))]
+
+
+def level_in(params: object) -> float | None:
+    """The level of interval that a request asks for. MLflow fills in a 0 where it has none."""
+    level = params.get("interval") if isinstance(params, Mapping) else None
+    return FRACTION.check("interval", level) if level else None
 
 
 class Spellings:

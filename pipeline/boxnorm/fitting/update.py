@@ -24,6 +24,7 @@ SEARCH_AGAIN = 1.5  # times the measurements that the settings were chosen on
 # These say how a problem is solved or tested, and not which it is.
 SOLVER_SETTINGS = (
     "top",
+    "intervals",
     "tol",
     "refine",
     "max_iter",

@@ -16,7 +16,7 @@ from boxnorm.errors import BoxnormError, InputError
 from boxnorm.fitting.loading import load
 from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit
-from boxnorm.fitting.serving import Answers, Predictor, Query, Spellings
+from boxnorm.fitting.serving import Answers, Predictor, Query, Spellings, level_in
 from boxnorm.io.model_inputs import read_stored_examples
 from boxnorm.io.options import EXAMPLES, refuse_ignored
 from boxnorm.io.sources import in_memory, is_store
@@ -67,6 +67,10 @@ class MultitaskPredictor(Predictor[TaskModel]):
             intervals = None
         return cls(replace(model, published_intervals=intervals))
 
+    @property
+    def gives_intervals(self) -> bool:
+        return self.model.published_intervals is not None
+
     def predict(self, frame: pd.DataFrame, params: object = None) -> Floats | pd.DataFrame:
         schema = self.model.schema
         columns = {
@@ -77,7 +81,7 @@ class MultitaskPredictor(Predictor[TaskModel]):
         }
         tasks, features = self.tasks.of(frame[self.task]), schema.encode(columns)
         sets = frame[schema.choice_set] if schema.choice_set else None
-        found = answers(self.model, tasks, features, sets)[0]
+        found = answers(self.model, tasks, features, sets, level_in(params))[0]
         return pd.DataFrame(found) if len(found) > 1 else found["prediction"]
 
     @staticmethod
@@ -101,12 +105,19 @@ class MultitaskPredictor(Predictor[TaskModel]):
                 features[lines],
             )
             sets = np.zeros(len(lines), int)  # for choices, the lines are one set
-        columns, unknown = answers(model, asked["task"], features, sets)
+        columns, unknown = answers(model, asked["task"], features, sets, query.interval)
         return asked | columns, unknown
 
 
-def answers(model: TaskModel, tasks: Any, features: Floats, sets: Any = None) -> Answers:
-    """The prediction and any probabilities; and the number of lines with an unknown task."""
+def answers(
+    model: TaskModel, tasks: Any, features: Floats, sets: Any = None, level: float | None = None
+) -> Answers:
+    """The prediction, with any probabilities or interval of this `level`; and the number of lines
+    with an unknown task."""
+    if level:
+        low, high = model.interval(tasks, features, level)
+        scores, unknown = model.scores(tasks, features)
+        return {"prediction": scores, "low": low, "high": high}, unknown
     if model.loss == "choice":
         chances, unknown = model.chances(tasks, sets, features)
         likeliest = ChoiceSets.of(*IdMap.encode(tasks), sets).likeliest(chances)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
+    FRACTION,
     NONE,
     SWITCH,
     TEXT,
@@ -226,6 +227,12 @@ class PredictSettings(StepSettings):
     )
     every_task: bool = setting(
         False, SWITCH, "The table has features alone: predict each of its lines for every task."
+    )
+    interval: float | None = setting(
+        None,
+        FRACTION | NONE,
+        "Add the columns low and high, between which this share of values should lie.",
+        "LEVEL",
     )
 
 

@@ -30,8 +30,8 @@ from boxnorm.storage.archive import (
 )
 from boxnorm.storage.array_form import read_form, write_form
 from boxnorm.storage.downcast import downcast, upcast
-from boxnorm.storage.filesystem import Place, is_there, is_url, reaching, remove
-from boxnorm.storage.manifest import ROOT
+from boxnorm.storage.filesystem import Place, is_there, is_url, located, reaching, remove
+from boxnorm.storage.manifest import ROOT, read_manifest
 
 log = logging.getLogger("boxnorm")
 
@@ -214,8 +214,12 @@ def part_of(data: Dataset, parts: Sequence[dict[str, Any]]) -> Dataset:
 
 
 def prune(path: Place, needed: Sequence[dict[str, Any]] = ()) -> dict[str, int]:
-    """Delete a store's earlier versions, but for those `needed`: each a model's `facts.store`."""
-    present = Archive.open(path, "store")
+    """Delete a store's earlier versions, but for those `needed`: each a model's `facts.store`.
+
+    Of a model, delete all of them.
+    """
+    is_model = read_manifest(located(path)).get("kind") == "model"
+    present = Archive.open(path, "model" if is_model else "store")
     versions = earlier_versions(present.folder)
     unwanted = list(versions)
     for need in needed:

@@ -257,7 +257,8 @@ def signature(server: Predictor) -> "ModelSignature":
         types.Schema([types.ColSpec(kind or untyped, name) for name, kind in columns.items()])
         for columns in (kinds, server.outputs)
     )
-    return mlflow.models.ModelSignature(inputs, outputs)
+    params = types.ParamSchema([types.ParamSpec("interval", "double", 0.0)])
+    return mlflow.models.ModelSignature(inputs, outputs, params if server.gives_intervals else None)
 
 
 def requirements() -> list[str]:

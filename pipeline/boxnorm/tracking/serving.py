@@ -18,6 +18,7 @@ from mlflow.pyfunc import PyFuncModel, scoring_server
 from boxnorm.errors import InputError
 from boxnorm.fitting.registry import predictor_for
 from boxnorm.fitting.serving import Predictor
+from boxnorm.settings.fields import FRACTION
 from boxnorm.storage.archive import Archive
 
 BODY_KEYS = {"inputs", "instances", "dataframe_records", "dataframe_split", "params"}
@@ -54,9 +55,18 @@ def checking_params(predict: Callable[..., Any]) -> Callable[..., Any]:
         try:
             if server.asks_for_lists(data):
                 return server.top_lists(data, params)
-            if params:
-                raise InputError(f"a request for predictions takes no params; got {params!r}")
-            return predict(self, data)
+            if not params:
+                return predict(self, data)
+            if not isinstance(params, dict) or params.keys() != {"interval"}:
+                raise InputError(
+                    f"a request for predictions takes no params but 'interval'; got {params!r}"
+                )
+            if not server.gives_intervals:
+                raise InputError(
+                    "this model was published without intervals; a regression of tasks has them, "
+                    "and so has a completion that was fitted with --intervals (`intervals`)"
+                )
+            return predict(self, data, {"interval": FRACTION.check("interval", params["interval"])})
         except InputError as error:
             raise BadRequest(str(error)) from None
 

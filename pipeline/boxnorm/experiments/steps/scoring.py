@@ -86,16 +86,22 @@ class Predictions(Scoring):
             raise InputError(f"{model} is a model of the kind {problem!r}; load it in Python")
         self.predictor = predictor
         self.query = Query(
-            model, settings.pairs, settings.layout, settings.task, settings.every_task
+            model,
+            settings.pairs,
+            settings.layout,
+            settings.task,
+            settings.every_task,
+            settings.interval,
         )
+        self.model = predictor.calibrated(self.fit) if settings.interval else self.fit.model
 
     def tables(self) -> tuple[Iterable[pa.Table], Facts]:
-        columns, n_unknown = self.predictor.predict_file(self.fit.model, self.query)
+        columns, n_unknown = self.predictor.predict_file(self.model, self.query)
         table = pa.table(columns)
         return [table], self.facts(len(table), n_unknown)
 
     def parts(self, slots: int) -> Sequence[Callable[[], Part]]:
-        parts = self.predictor.file_parts(self.fit.model, self.query, slots)
+        parts = self.predictor.file_parts(self.model, self.query, slots)
         return [partial(predicted, self.saved, part) for part in parts]
 
     def facts(self, n_lines: int, n_unknown: int) -> Facts:
