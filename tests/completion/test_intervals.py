@@ -63,7 +63,7 @@ def test_a_saved_model_is_calibrated_when_needed_with_the_same_result(model, run
     assert load("plain").predict_interval(TEST[:50], 0.8) == pytest.approx(expected)
     pd.DataFrame(TEST[:50], columns=["user", "item"]).to_csv("pairs.csv", index=False)
     table = pd.read_csv(io.StringIO(run("predict", "plain", "pairs.csv", "--interval", 0.8)[1]))
-    assert table[["low", "high"]].to_numpy().T == pytest.approx(expected, abs=1e-3)
+    assert pytest.approx(expected, abs=1e-3) == table[["low", "high"]].to_numpy().T
 
 
 def test_a_percentage_and_too_few_values_are_refused(model):
@@ -91,8 +91,9 @@ def test_published_models_return_them_on_request(model):
     frame = pd.DataFrame(TEST[:9], columns=["row", "col"]).astype(str)
     server = served(model, "with")
     answer = server.predict(frame, params={"interval": 0.8})
-    assert answer[["low", "high"]].to_numpy().T == pytest.approx(
-        np.array(model.predict_interval(TEST[:9], 0.8))
+    assert (
+        pytest.approx(np.array(model.predict_interval(TEST[:9], 0.8)))
+        == answer[["low", "high"]].to_numpy().T
     )
     assert server.predict(frame) == pytest.approx(answer.prediction.to_numpy())
     plain = served(MatrixCompletion(**SETTINGS).fit(TRAIN, values(TRAIN)), "without")
@@ -102,6 +103,7 @@ def test_published_models_return_them_on_request(model):
     X, task = pd.DataFrame(MATRIX[:, :2], columns=["x", "z"]), np.arange(400) % 10
     tasks = MultitaskRegressor(norm="trace", lam=1).fit(X, MATRIX[:, 2], task=task)
     answer = served(tasks, "tasks").predict(X[:5].assign(task="3"), params={"interval": 0.9})
-    assert answer[["low", "high"]].to_numpy().T == pytest.approx(
-        np.array(tasks.predict_interval(X[:5], task=3))
+    assert (
+        pytest.approx(np.array(tasks.predict_interval(X[:5], task=3)))
+        == answer[["low", "high"]].to_numpy().T
     )

@@ -375,6 +375,8 @@ def unused_in(settings: FitSettings, data: Data, fit: SingleFitSettings | None) 
         reasons["split_by"] = "there is no holdout, and nothing is searched"
     if isinstance(settings, CompletionSettings) and fit and not (fit.holdout or fit.test):
         reasons["top"] = "it sets the lists of a test, and there is none"
+    if isinstance(settings, CompletionSettings) and not fit:
+        reasons["intervals"] = "a sweep keeps no model"
     return reasons
 
 

@@ -19,6 +19,7 @@ from boxnorm.fitting.result import Fit
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 from boxnorm.storage.archive import (
+    PARTS,
     Archive,
     ArchiveWriter,
     check_replaceable,
@@ -74,6 +75,8 @@ def save_fit(
         fit.model.write(writer)
         if cells:
             write_training_cells(writer, cells)
+            if "store" not in writer.facts and fit.facts["n_observed"] > MOST_READ_AHEAD:
+                writer.facts.setdefault(PARTS, {})  # its cells are read on demand
         writer.facts |= {
             "problem": fit.model.problem,
             "settings": fit.settings,

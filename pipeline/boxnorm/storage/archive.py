@@ -47,7 +47,7 @@ from boxnorm.storage.migrations import lifted_facts
 from boxnorm.version import __version__
 
 EARLIER = "earlier"  # the subfolder for the manifests of earlier versions
-PARTS = "parts"  # the fact that lists the arrays which are read on demand
+PARTS = "parts"  # a model with this fact is read on demand; it lists the arrays that are in parts
 VERSION = re.compile(r"arrays-[0-9a-f]{8}")
 OWN_FILE = re.compile(
     rf"(.*/)?(zarr\.json|c(/\d+)*|\.DS_Store|\.[0-9a-f]{{8}}\.new|\.nfs\w+)|\{LOCK}|{EARLIER}/.*json"
