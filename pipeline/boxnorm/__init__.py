@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from boxnorm.fitting.ingesting import ingest
     from boxnorm.fitting.loading import load
     from boxnorm.imputation.estimator import Imputer
+    from boxnorm.imputation.pooling import pool
     from boxnorm.multitask.choice_model import ChoiceModel
     from boxnorm.multitask.estimators import MultitaskClassifier, MultitaskRegressor
     from boxnorm.norms import Box, KSupport, Ordered
@@ -33,6 +34,7 @@ _HOMES = {
     "MatrixCompletion": "completion.estimator",
     "Recommender": "recommendation.estimator",
     "Imputer": "imputation.estimator",
+    "pool": "imputation.pooling",
     "MultitaskRegressor": "multitask.estimators",
     "MultitaskClassifier": "multitask.estimators",
     "ChoiceModel": "multitask.choice_model",
@@ -73,6 +75,7 @@ __all__ = [
     "ingest",
     "load",
     "local_cluster",
+    "pool",
     "publish",
     "simulate",
     "true_factors",

@@ -44,7 +44,7 @@ def fit_imputer(
 
     def run() -> Fit[TableModel]:
         fit = Driver(solving, Inputs(cells), listeners).run(partial(TableProblem, sample, settings))
-        fit.settings, fit.facts["gap"] = settings.values() | {"tol": TOL}, None
+        fit.settings = settings.values() | {"tol": TOL}
         fit.facts["converged"] = fit.facts["objective"] <= CRAWL
         return fit
 

@@ -154,8 +154,8 @@ class CovarianceOptimizer(Optimizer[Estimate]):
         new = self.step(point)
         return Inspection(new, new.move, new.move, new.rank, capped=False, gradient=None)
 
-    def certify(self, inspection: Inspection[Estimate], tol: float) -> float:
-        return inspection.gap
+    def certify(self, inspection: Inspection[Estimate], tol: float) -> None:
+        """There is no certificate."""
 
     def can_grow(self, point: Estimate) -> bool:
         """A search's trial takes steps for as long as this holds."""
