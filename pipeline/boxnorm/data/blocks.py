@@ -11,9 +11,10 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from boxnorm.data.array_form import ArrayForm
-from boxnorm.data.cells import Cells, Floats, concatenate_columns
+from boxnorm.data.cells import Cells, Features, Floats, concatenate_columns
 from boxnorm.data.csr import csr_order, merge_repeats, select
 from boxnorm.data.ids import IdMap
 from boxnorm.data.schema import Schema
@@ -26,7 +27,9 @@ CELLS_PER_COLUMN = 8  # in a block, below which its sums for the columns cost mo
 OPTIONAL = ("weights", "features", "times")
 MEASURED = ("values", *OPTIONAL)
 PER_CELL = ("cols", *MEASURED)
+SPARSE = ("feature_counts", "feature_cols", "feature_values")  # in place of dense features
 ARRAYS = ("indptr", *PER_CELL)
+STORED = (*ARRAYS, *SPARSE, "feature_width")
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,32 @@ class Block:
     cols: NDArray[np.uint32]
     values: Floats
     weights: Floats | None = None
-    features: Floats | None = None
+    features: Features | None = None
     times: Floats | None = None
 
     def load(self) -> "Block":
         return self
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Those of `STORED` that it has, all dense. The parts of sparse features are floats."""
+        arrays = {name: getattr(self, name) for name in ARRAYS}
+        if isinstance(x := self.features, csr_array):
+            parts = np.diff(x.indptr), x.indices, x.data
+            arrays |= {n: np.asarray(part, float) for n, part in zip(SPARSE, parts, strict=True)}
+            arrays["feature_width"] = np.array([float(x.shape[1])])
+            del arrays["features"]
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    @classmethod
+    def of_arrays(cls, first_row: int, arrays: dict[str, Any]) -> "Block":
+        """The inverse of `arrays`."""
+        own = {name: arrays.get(name) for name in PER_CELL}
+        if "feature_width" in arrays:
+            counts, cols, values = (arrays[name] for name in SPARSE)
+            indptr = np.append(0, counts.cumsum()).astype(np.int64)
+            shape = len(counts), int(arrays["feature_width"][0])
+            own["features"] = csr_array((values, cols.astype(np.int64), indptr), shape)
+        return cls(first_row, arrays["indptr"], **own)  # type: ignore[arg-type]
 
     def rows(self) -> NDArray[np.int64]:
         """The row of each cell, counted from the block's first."""
@@ -237,7 +261,14 @@ def cut(whole: Block, edges: NDArray[np.int64]) -> list[Block]:
 
 
 def content_hash(ids: tuple[IdMap, IdMap], blocks: Sequence[BlockSource]) -> str:
-    return fingerprint_of(ids, lambda name: (getattr(block.load(), name) for block in blocks))
+    def arrays(name: str) -> Iterable[Any]:
+        """Once a block lacks a part of sparse features, the others need not be loaded."""
+        for block in blocks:
+            if (array := block.load().arrays().get(name)) is None and name in SPARSE:
+                return
+            yield array
+
+    return fingerprint_of(ids, arrays)
 
 
 def fingerprint_of(ids: tuple[IdMap, IdMap], arrays: Callable[[str], Iterable[Any]]) -> str:
@@ -248,7 +279,7 @@ def fingerprint_of(ids: tuple[IdMap, IdMap], arrays: Callable[[str], Iterable[An
     digest = hashlib.sha256()
     for side in ids:
         hash_texts(digest, side.text, pa.Array.to_pylist)
-    for name in ARRAYS:
+    for name in (*ARRAYS, *SPARSE):
         for array in arrays(name):
             if array is not None:
                 digest.update((np.diff(array) if name == "indptr" else array).data)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, issparse, vstack
 
 from boxnorm.data import frames
 from boxnorm.data.choice_sets import ChoiceSets
@@ -16,6 +17,7 @@ from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
 
 Floats = NDArray[np.float64]
+Features: TypeAlias = Floats | csr_array  # a row for each example
 
 LARGEST = 1e100  # far above any measurement, and low enough for sums of squares to stay finite
 
@@ -38,7 +40,7 @@ class Cells:
     values: Floats
     weights: Floats | None = None
     times: Floats | None = None
-    features: Floats | None = None
+    features: Features | None = None
     schema: Schema | None = None
 
     @classmethod
@@ -70,7 +72,7 @@ class Cells:
     def from_examples(
         cls,
         tasks: Any,
-        features: Floats,
+        features: Features,
         values: Any,
         weights: Any,
         schema: Schema,
@@ -129,7 +131,7 @@ class Cells:
     @property
     def width(self) -> int:
         """How many numbers each measurement brings."""
-        return 1 if self.features is None else self.features.shape[1]
+        return 1 if self.features is None else max(self.features.size // max(len(self), 1), 1)
 
     @property
     def has_times(self) -> bool:
@@ -183,7 +185,14 @@ def numbered(tasks: NDArray[Any]) -> NDArray[Any]:
 def concatenate_columns(parts: Sequence[dict[str, NDArray[Any]]]) -> dict[str, Any]:
     """End to end, each array that all the parts have."""
     shared = [name for name in parts[0] if all(name in part for part in parts)]
-    return {name: np.concatenate([part[name] for part in parts]) for name in shared}
+    return {name: concatenate([part[name] for part in parts]) for name in shared}
+
+
+def concatenate(arrays: Sequence[Any]) -> Any:
+    """It is sparse if any of them is."""
+    if any(map(issparse, arrays)):
+        return vstack([csr_array(array) for array in arrays], "csr")
+    return np.concatenate(arrays)
 
 
 def is_observed(values: Floats, weights: Floats | None) -> NDArray[np.bool_]:
@@ -212,10 +221,10 @@ def id_columns(pairs: Any, names: Sequence[str | None] = ()) -> tuple[Any, Any]:
     return (second, first) if swapped else (first, second)
 
 
-def check_labels(tasks: NDArray[Any], features: Floats) -> None:
-    if len(tasks) != len(features):
+def check_labels(tasks: NDArray[Any], features: Features) -> None:
+    if len(tasks) != features.shape[0]:
         raise InputError(
-            f"task must hold {len(features)} labels, one per example; got {len(tasks)}"
+            f"task must hold {features.shape[0]} labels, one per example; got {len(tasks)}"
         )
 
 

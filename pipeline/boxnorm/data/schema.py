@@ -20,7 +20,7 @@ MAX_LEVELS = 256
 MAX_CLASSES = 100
 NONE = "(none)"  # the feature that marks the alternative of choosing none
 NO_LEVEL = ("", "none", "0", "na", "n/a", "-")  # what such a line has for a category
-MAX_FEATURES = 2048  # the solver decomposes matrices of this many rows and columns
+MAX_FEATURES = 100_000
 
 
 @dataclass(frozen=True)

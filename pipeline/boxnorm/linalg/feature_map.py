@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from boxnorm.linalg.factors import Array
+from boxnorm.linalg.sparse_rows import SparseRows
 from boxnorm.linalg.subspace import principal_axes
 
 
@@ -33,6 +35,13 @@ class FeatureMap:
         raw = replace(self, kernel=kernel, gamma=gamma, landmarks=self(examples))
         sizes, axes = principal_axes(raw(examples), floor=1e-5)
         return replace(raw, projection=axes / sizes)
+
+    def of_sparse(self, features: csr_array) -> SparseRows:
+        """The same without a kernel, for features that the shift must not make dense."""
+        stored, count = features.copy(), features.shape[0]
+        stored.data /= self.scale[stored.indices]
+        shift = np.ones(count), -(self.shift / self.scale)[None]
+        return SparseRows(stored, (shift,), np.zeros(count, int))
 
     def __call__(self, features: Array) -> Array:
         x = np.subtract(features, self.shift, order="C")

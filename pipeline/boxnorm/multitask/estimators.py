@@ -106,8 +106,8 @@ class MultitaskEstimator(MultitaskSettings, TargetInputs, TaskEstimator):
     def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """Fit to examples with a `task` label each, or to a `y` with a column per task and holes.
 
-        Text columns of a DataFrame become categories. `task` may name one of its columns, which
-        later calls then find for themselves.
+        X may be sparse. Text columns of a DataFrame become categories. `task` may name one of its
+        columns, which later calls then find for themselves.
         """
         settings = TaskSettings.parse(self.values() | self._loss())
         cells, samples = self._examples(X, y, task, sample_weight, reset=True)
@@ -135,6 +135,11 @@ class MultitaskEstimator(MultitaskSettings, TargetInputs, TaskEstimator):
         check_is_fitted(self)
         return self._with_tasks(self._examples(X, y, task, sample_weight)[0])
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not self.kernel
+        return tags
+
     def _loss(self) -> dict[str, str]:
         """The setting `loss`, if it is not the estimator's own parameter."""
         return {"loss": "logistic"} if is_classifier(self) else {}
@@ -146,7 +151,7 @@ class MultitaskEstimator(MultitaskSettings, TargetInputs, TaskEstimator):
         model, features = self._fit.model, self._features(X)
         if task is None and model.schema.outputs is not None:
             return model.scores_for_all(model.schema.outputs, features)
-        labels = one_each(self._only_task() if task is None else task, len(features))
+        labels = one_each(self._only_task() if task is None else task, features.shape[0])
         scores, unknown = model.scores(labels, features)
         warn_of_unknown(unknown, len(scores))
         return scores
@@ -186,10 +191,10 @@ class MultitaskRegressor(RegressorMixin, MultitaskEstimator, RobustSettings):
         X, task = self._separated(X, task)
         model, features = self._fit.model, self._features(X)
         if task is None and model.schema.outputs is not None:
-            tasks = (one_each(one, len(features)) for one in model.schema.outputs)
+            tasks = (one_each(one, features.shape[0]) for one in model.schema.outputs)
             low, high = np.stack([model.interval(own, features, level) for own in tasks], axis=-1)
             return low, high
-        labels = one_each(self._only_task() if task is None else task, len(features))
+        labels = one_each(self._only_task() if task is None else task, features.shape[0])
         return model.interval(labels, features, level)
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:

@@ -9,9 +9,10 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from boxnorm.data.blocks import BlockSource, Dataset
-from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.cells import Cells, Features, Floats
 from boxnorm.data.splits import scramble
 from boxnorm.errors import InputError
 from boxnorm.execution import Executor
@@ -42,7 +43,7 @@ class Filler:
             if isinstance(given, Dataset):
                 count, own = executor.total_over(count_missing, given.blocks)
             elif isinstance(given, Cells) and given.features is not None:
-                count, own = len(given), np.isnan(given.features).sum(axis=0)
+                count, own = len(given), missing_of(given.features)
             else:
                 continue
             if given is inputs.data and (own == count).any():
@@ -120,12 +121,20 @@ def count_missing(source: BlockSource) -> tuple[int, Floats]:
     """The examples, and for each feature those that lack it."""
     features = source.load().features
     assert features is not None
-    return len(features), np.isnan(features).sum(axis=0)
+    return features.shape[0], missing_of(features)
+
+
+def missing_of(features: Features) -> Floats:
+    if isinstance(features, csr_array):  # which are checked on the way in
+        return np.zeros_like(features.data, int, shape=features.shape[1])
+    return np.isnan(features).sum(axis=0)
 
 
 def sampled(source: BlockSource, every: int) -> list[Floats]:
     """The features of one example in `every`, by a hash that does not depend on the blocks."""
     block = source.load()
     assert block.features is not None
+    if isinstance(block.features, csr_array):
+        raise InputError("X has a missing number, which a model of sparse X cannot fill")
     lots = scramble(scramble((block.first_row + block.rows()).astype(np.uint64)) + block.cols)
     return [block.features[lots % np.uint64(max(every, 1)) == 0]]

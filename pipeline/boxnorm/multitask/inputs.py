@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array, issparse
 from sklearn.base import is_classifier
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.frames import as_pandas
-from boxnorm.data.schema import Schema
+from boxnorm.data.schema import MAX_FEATURES, Schema
 from boxnorm.errors import InputError
 from boxnorm.fitting.estimator import checked_weights
 from boxnorm.fitting.result import Fit
@@ -52,6 +53,11 @@ class TaskInputs:
         return labels[0]
 
     def _schema(self, X: Any, choice_set: str | None = None) -> Schema:
+        if issparse(X) and not choice_set:
+            validate_data(self, X, accept_sparse="csr", ensure_all_finite=False)
+            if (width := X.shape[1]) > MAX_FEATURES:
+                raise InputError(f"there are {width:,} features, and the limit is {MAX_FEATURES:,}")
+            return Schema([[f"x{n}", None] for n in range(width)], named=False)
         if has_text(X):
             validate_data(self, X, skip_check_array=True)
             return Schema.of(columns_of(X), choice_set=choice_set)
@@ -63,12 +69,22 @@ class TaskInputs:
     def _features(self, X: Any, schema: Schema | None = None) -> Floats:
         X, schema = as_pandas(X), schema or self._fit.model.schema
         if not any(levels for _, levels in schema.columns):
+            if issparse(X) and not schema.choice_set:
+                return self._sparse(X)
             X = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False)
             names = (name for name, _ in schema.columns)
             return schema.encode(dict(zip(names, X.T, strict=True))) if schema.have_none else X
         if not isinstance(X, pd.DataFrame):
             raise InputError("X must be a DataFrame, since the model has categories")
         return schema.encode(columns_of(X))
+
+    def _sparse(self, X: Any) -> csr_array:
+        options = {"dtype": np.float64, "ensure_all_finite": "allow-nan", "copy": True}
+        features = csr_array(validate_data(self, X, accept_sparse="csr", reset=False, **options))
+        if np.isnan(features.data).any():
+            raise InputError("sparse X holds NaN; missing numbers are filled only in dense X")
+        features.sum_duplicates()
+        return features
 
     def _splits(self, cv: Any, X: Any, y: Any, samples: Any) -> Any:
         """A splitter divides the rows of X. The search needs that in terms of examples."""
@@ -103,9 +119,9 @@ class TargetInputs(TaskInputs, ABC):
         schema = self._schema(X) if reset else self._fit.model.schema
         features = self._features(X, schema)
         names, y = getattr(y, "columns", None), np.asarray(y)
-        if y.ndim not in (1, 2) or len(y) != len(features):
+        if y.ndim not in (1, 2) or len(y) != features.shape[0]:
             raise InputError(
-                f"y must have a row for each of X's {len(features)}; got shape {y.shape}"
+                f"y must have a row for each of X's {features.shape[0]}; got shape {y.shape}"
             )
         if y.shape[1:] == (1,) and (task is not None or is_classifier(self)):
             y = column_or_1d(y, warn=True)

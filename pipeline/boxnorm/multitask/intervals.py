@@ -12,7 +12,7 @@ Validation residuals give the quantiles, for each quarter of the tasks by count 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,6 +24,7 @@ from boxnorm.errors import InputError, NothingToTrainOn
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.problem import Inputs
 from boxnorm.linalg.factors import Array, reciprocal
+from boxnorm.linalg.sparse_rows import Rows, row_squares
 from boxnorm.metrics.intervals import Calibration
 from boxnorm.multitask.solving.posterior import grams
 from boxnorm.settings import TaskSettings
@@ -74,7 +75,7 @@ class Deviations:
         squares = np.minimum(sizes / along(trend, predictions), 5.0) ** 2
         return cls(covariances, rest, task_noises(squares, task, n_rows), trend)
 
-    def __call__(self, model: "TaskModel", rows: Array, x: Floats) -> tuple[Floats, Floats]:
+    def __call__(self, model: "TaskModel", rows: Array, x: Rows) -> tuple[Floats, Floats]:
         """The predictions and their deviations, for tasks by position and mapped features."""
         predictions, (z, beyond) = model.scores_of(rows, x), projected(model, x)
         variances = 1 + quadratic_forms(self.covariances, rows, z) + self.rest[rows] * beyond
@@ -91,13 +92,13 @@ class Intervals:
     def of(cls, model: "TaskModel", data: Dataset, settings: TaskSettings) -> "Intervals":
         """`settings` give the model with no search. Each fold is fitted with them."""
         groups = groups_by_count(counts_of(data))
-        parts = []
+        parts: list[tuple[Array, Array, Array]] = []
         for train, held in validation_splits(data, settings.random_state or 0):
             cells = held.cells()
             with suppress(NothingToTrainOn), without_remarks():
                 if len(cells) and cells.features is not None:
                     fold = fit_model(settings, Inputs(train)).model
-                    x = fold.design.features(model.design.fill(cells.features))
+                    x = replace(fold.design, fill=model.design.fill).features(cells.features)
                     predictions, deviations = Deviations.of(fold, train)(fold, cells.rows, x)
                     own = np.where(counts_of(train), groups, NEW_TASKS)[cells.rows]
                     parts.append((cells.values - predictions, deviations, own))
@@ -108,7 +109,7 @@ class Intervals:
         return cls(Deviations.of(model, data), groups, calibration)
 
     def __call__(
-        self, model: "TaskModel", rows: Array, x: Floats, level: float
+        self, model: "TaskModel", rows: Array, x: Rows, level: float
     ) -> tuple[Array, Array]:
         predictions, deviations = self.deviations(model, rows, x)
         return self.calibration.interval(predictions, deviations, self.groups[rows], level)
@@ -146,10 +147,10 @@ def groups_by_count(counts: Array) -> Array:
     return np.where(counts > 0, np.searchsorted(edges, counts), NEW_TASKS)
 
 
-def projected(model: "TaskModel", x: Floats) -> tuple[Floats, Floats]:
+def projected(model: "TaskModel", x: Rows) -> tuple[Floats, Floats]:
     """The features on the leading axes, with the intercept's 1; and the squared length left."""
     z = x @ model.right[:, :MOST_AXES]
-    beyond = np.maximum(np.einsum("ij,ij->i", x, x) - np.einsum("ij,ij->i", z, z), 0.0)
+    beyond = np.maximum(row_squares(x) - np.einsum("ij,ij->i", z, z), 0.0)
     return np.column_stack([z, np.full(len(z), float(model.has_intercept))]), beyond
 
 

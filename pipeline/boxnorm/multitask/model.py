@@ -19,6 +19,7 @@ from boxnorm.execution.base import identity
 from boxnorm.fitting.result import Model, Summary
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.feature_map import FeatureMap
+from boxnorm.linalg.sparse_rows import Rows, products_by_row
 from boxnorm.losses.choice import ConditionalLogit
 from boxnorm.metrics.intervals import check_level
 from boxnorm.metrics.pointwise import Errors, Targets
@@ -31,6 +32,7 @@ from boxnorm.multitask.solving.design import Classes, Design
 from boxnorm.multitask.solving.evidence import block_posteriors, settle
 from boxnorm.multitask.solving.examples import Examples
 from boxnorm.multitask.solving.posterior import Prior, normal_draws
+from boxnorm.multitask.solving.training import MAX_SHORT_SIDE, MAX_WIDE_COEFFICIENTS
 from boxnorm.search.choice import Choice
 from boxnorm.settings import AUTO, TaskSettings
 from boxnorm.storage.archive import Archive, ArchiveWriter
@@ -49,6 +51,7 @@ SCALARS = (
 HUBER_STEPS = 200
 NEWTON_STEPS = 30  # for a new task under a logistic loss
 DRAWS, SETS_AT_ONCE = 512, 500  # of a posterior, for the chances of choices
+MOST_SHOWN = 500  # features in a heat map, those with the largest coefficients
 NO_FILLER = Filler()
 
 
@@ -65,6 +68,20 @@ class Origin:
         loose = {"tol": max(self.settings["tol"], 1e-2), "max_time": None, "verbose": False}
         own = {"loss": loss, "cv": AUTO, "split_by": None}
         return TaskSettings.parse(self.settings | chosen_values(self.choice) | loose | own)
+
+
+def other_axes(right: Floats, examples: Examples) -> Floats:
+    """Orthonormal axes across `right`: all, or those that few examples span, as a solution does."""
+    (size, rank), count = right.shape, len(examples.y)
+    if size <= min(count, MAX_SHORT_SIDE):
+        return np.linalg.svd(right)[0][:, rank:] if rank else np.eye(size)
+    if count > (most := min(MAX_SHORT_SIDE, MAX_WIDE_COEFFICIENTS // size)):
+        raise InputError(
+            f"with {size:,} features, new tasks may bring {most:,} examples at a time, and not "
+            f"{count:,}; add fewer at once, or use partial_fit"
+        )
+    spanning = examples.dense[:, :-1].T
+    return np.linalg.qr(np.hstack([right, spanning]))[0][:, rank:]
 
 
 def chosen_values(choice: Choice) -> dict[str, Any]:
@@ -158,12 +175,12 @@ class TaskModel(Model):
         unknown = int(np.count_nonzero(rows == UNKNOWN))
         return self.scores_of(rows, self.design.features(features)), unknown
 
-    def scores_of(self, rows: Array, x: Floats) -> Floats:
+    def scores_of(self, rows: Array, x: Rows) -> Floats:
         """For tasks by position and mapped features. With many classes, (examples, classes)."""
         if (contrasts := self.design.contrasts) is None:
-            return np.einsum("ij,ij->i", x, self.weights[rows]) + self.intercepts[rows]
+            return products_by_row(x, self.weights, rows) + self.intercepts[rows]
         parts = np.split(self.weights, contrasts.shape[1], axis=1)
-        return np.column_stack([np.einsum("ij,ij->i", x, w[rows]) for w in parts]) @ contrasts.T
+        return np.column_stack([products_by_row(x, w, rows) for w in parts]) @ contrasts.T
 
     def scores_for_all(self, tasks: Any, features: Floats) -> Floats:
         """(examples, tasks), and with many classes a last axis of those."""
@@ -184,7 +201,8 @@ class TaskModel(Model):
         rows, chances = self._rows(tasks, features), np.empty(len(features))
         if len(rows):
             grouped = ChoiceSets.of(*IdMap.encode(tasks), sets)
-            order, x = np.argsort(grouped.owner, kind="stable"), self.design.features(features)
+            order = np.argsort(grouped.owner, kind="stable")
+            x = cast(Floats, self.design.features(features))
             chances[order] = self.chances_of(rows[order], grouped.starts, x[order])
         return chances, int(np.count_nonzero(rows == UNKNOWN))
 
@@ -241,7 +259,7 @@ class TaskModel(Model):
         if self.loss == "choice":
             changes = np.diff(cells.rows, prepend=-1) | np.diff(cells.cols, prepend=-1)
             sets = np.append(np.flatnonzero(changes), len(y))
-            predictions = self.chances_of(rows, sets, x)
+            predictions = self.chances_of(rows, sets, cast(Floats, x))
         elif (contrasts := design.contrasts) is not None:
             predictions = self.class_chances(self.scores_of(rows, x)).ravel()
             c, tasks = c.repeat(len(contrasts)), tasks.repeat(len(contrasts))
@@ -299,11 +317,7 @@ class TaskModel(Model):
             examples = examples.shrunk(self.intercept_ridge)
         axes, variances = self.right, self.variances
         if self.diffuse_variance:
-            rest = (
-                np.linalg.svd(self.right)[0][:, len(variances) :]
-                if len(variances)
-                else np.eye(len(axes))
-            )
+            rest = other_axes(self.right, exact)
             axes, variances = (
                 np.hstack([axes, rest]),
                 np.append(variances, [self.diffuse_variance] * rest.shape[1]),
@@ -345,6 +359,9 @@ class TaskModel(Model):
             weights = (self.coefficients()[0][shown] * self.map.scale).reshape(len(shown), -1)
         elif self.origin:
             more = study.portrait(self)
+        if len(names) > MOST_SHOWN:
+            kept = np.sort(np.argsort(-np.square(weights).sum(axis=0))[:MOST_SHOWN])
+            names, weights = [names[n] for n in kept], weights[:, kept]
         return {"features": names, "coefficients": weights.astype(np.float32).tolist()} | more
 
     def class_labels(self) -> list[Any]:

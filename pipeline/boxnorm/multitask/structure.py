@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
@@ -75,7 +76,9 @@ class TaskStructure(TaskInputs):
         names = [name for name, _ in model.schema.columns]
         if model.schema.named and set(names) <= set(getattr(profiles, "columns", ())):
             profiles = profiles[names]
-        table = study.shares(model, self._features(profiles), level)
+        table = study.shares(
+            model, self._features(profiles.toarray() if issparse(profiles) else profiles), level
+        )
         return table.set_axis(profiles.index) if isinstance(profiles, pd.DataFrame) else table
 
     def segments(self, n_clusters: int | None = None) -> pd.DataFrame:

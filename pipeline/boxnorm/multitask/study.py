@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 from scipy.special import expit, logit, stdtrit
 
 from boxnorm.data.blocks import stacked
@@ -25,6 +26,7 @@ from boxnorm.multitask.solving.posterior import (
     normal_draws,
     times,
 )
+from boxnorm.multitask.solving.training import MAX_SHORT_SIDE
 
 if TYPE_CHECKING:
     from boxnorm.multitask.model import TaskModel
@@ -91,11 +93,11 @@ def fitted_posteriors(model: "TaskModel", examples: Examples, rows: Array) -> Po
         shift[-1] = np.average(y, weights=c) if examples.has_intercept else 0.0
         unit = np.sqrt(np.average((y - shift[-1]) ** 2, weights=c)) or 1.0
         c, y = c / c.mean(), (y - shift[-1]) / unit
-    lengths = np.sqrt(np.average(examples.x**2, axis=0, weights=c))
+    lengths = np.sqrt(np.average(examples.dense**2, axis=0, weights=c))
     lengths[lengths == 0] = 1.0
     scale = unit / lengths
     start = (np.column_stack([model.weights, model.intercepts])[:-1] - shift) / scale
-    whole = Quadratics.at(replace(examples, x=examples.x / lengths, y=y, c=c), start)
+    whole = Quadratics.at(replace(examples, x=examples.dense / lengths, y=y, c=c), start)
     hessians, slopes = whole.hessians[rows, :size, :size], whole.slopes[rows, :size]
 
     noise = 0.5 if is_rated else 1.0
@@ -126,6 +128,8 @@ def part_worth_map(model: "TaskModel") -> tuple[list[str], Array]:
     """
     if model.map.kernel or model.design.contrasts is not None:
         raise InputError("a model with a kernel or with many classes has no part-worths")
+    if (size := len(model.map.scale)) > MAX_SHORT_SIDE:
+        raise InputError(f"{size:,} features are too many for part-worths; see coefficients()")
     names, matrix = model.schema.names, np.diag(1 / model.map.scale)
     if model.design.has_intercept:
         names, matrix = [*names, INTERCEPT], np.pad(matrix, (0, 1))
@@ -231,9 +235,11 @@ def importances(model: "TaskModel", lines: Floats, attributes: Attributes) -> pd
 
 
 def importance_table(model: "TaskModel", attributes: Attributes, by_task: bool) -> pd.DataFrame:
+    part_worth_map(model)  # which refuses very many features, before they are made dense
     cells = model.training_data().cells()
-    assert cells.features is not None
-    lines = model.design.fill(cells.features)
+    lines = cells.features
+    assert lines is not None
+    lines = lines.toarray() if isinstance(lines, csr_array) else model.design.fill(lines)
     table = importances(model, lines, attributes).iloc[np.unique(cells.rows)]
     for run in likely_attributes(model.schema, lines):
         if set(run) <= set(table.columns) - set(attributes):
@@ -257,6 +263,7 @@ def portrait(model: "TaskModel") -> dict[str, object]:
     tables = {"part_worths": worths.iloc[:, : len(model.schema.names)]}
     lines = model.training_data().blocks[0].load().features
     assert lines is not None
+    lines = lines.toarray() if isinstance(lines, csr_array) else lines
     if len(lines := products(model.schema, lines[~np.isnan(lines).any(axis=1)])):
         grouped = {" / ".join(run): run for run in likely_attributes(model.schema, lines)}
         tables["importances"] = importances(model, lines, grouped)
@@ -278,7 +285,8 @@ def shares(model: "TaskModel", features: Floats, level: float) -> pd.DataFrame:
     for line, feature in np.argwhere(np.isnan(features))[:1]:
         name = model.schema.names[feature]
         log.warning(f"profile {line + 1} lacks {name!r}, which is filled from its other features")
-    known, x, is_logit = model.posteriors, model.design.features(features), model.loss == "choice"
+    known, is_logit = model.posteriors, model.loss == "choice"
+    x = np.asarray(model.design.features(features))
     n_tasks, size = known.quadratics.slopes.shape
     if n_tasks < 2:
         raise InputError("a market's shares need a model of two or more tasks")

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import helmert
+from scipy.sparse import csr_array, hstack, kron
 
 from boxnorm.data.blocks import BlockSource, weights_of
 from boxnorm.errors import InputError
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.feature_map import FeatureMap
+from boxnorm.linalg.sparse_rows import Rows, SparseRows
 from boxnorm.losses.choice import ConditionalLogit
 from boxnorm.losses.pointwise import LOSSES, Loss
 from boxnorm.multitask.solving.examples import Examples
@@ -54,10 +56,15 @@ class Design:
             return mapped
         return (mapped + self.fit_intercept) * self.contrasts.shape[1]
 
-    def features(self, given: Array) -> Array:
+    def features(self, given: Array | csr_array) -> Rows:
         """Those that coefficients multiply. With many classes, any intercept's 1 is the last."""
-        x = self.map(self.fill(given))
         has_constant = self.fit_intercept and self.contrasts is not None
+        if isinstance(given, csr_array):
+            if not self.map.kernel and self.loss_name != "choice":
+                rows = self.map.of_sparse(given)
+                return rows.with_constant(1.0) if has_constant else rows
+            raise InputError("a kernel needs dense X, and so do choices; pass X.toarray()")
+        x = self.map(self.fill(given))
         return np.column_stack([x, np.ones(len(x))]) if has_constant else x
 
     def targets(self, values: Array) -> Array:
@@ -77,10 +84,25 @@ class Design:
         indptr, loss = block.indptr, self.loss
         if contrasts is not None:
             count = len(contrasts)
-            x = np.einsum("kc,if->ikcf", contrasts, x).reshape(len(y), x.shape[1] * (count - 1))
+            x = lines_of_classes(x, contrasts)
             loss = ConditionalLogit(np.arange(0, len(y) + 1, count))
             indptr, c = indptr * count, c.repeat(count)
         elif self.loss_name == "choice":
             loss = ConditionalLogit(np.append(np.flatnonzero(block.firsts()), len(y)))
+            assert not isinstance(x, SparseRows)
             x = loss.centred(x, np.ones(len(y)))  # only differences within a set count
         return Examples.of(indptr, x, y, c, loss, self.has_intercept and with_intercept)
+
+
+def lines_of_classes(x: Rows, contrasts: Array) -> Rows:
+    """kron(contrasts[k], x[i]) for each example i, and within it each class k."""
+    count, parts = len(x) * len(contrasts), contrasts.shape[1]
+    if not isinstance(x, SparseRows):
+        return np.einsum("kc,if->ikcf", contrasts, x).reshape(count, x.shape[1] * parts)
+    stored = hstack([kron(x.stored, column[:, None], "csr") for column in contrasts.T], "csr")
+    terms = tuple(
+        (np.kron(factors, column), np.kron(place, vectors))
+        for factors, vectors in x.terms
+        for column, place in zip(contrasts.T, np.eye(parts), strict=True)
+    )
+    return SparseRows(csr_array(stored), terms, np.zeros(count, int))

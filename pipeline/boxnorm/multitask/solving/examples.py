@@ -7,6 +7,7 @@ import numpy as np
 from boxnorm.data.blocks import owners
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.linalg.kernels.groups import row_products, triangular_factors, weighted_sums
+from boxnorm.linalg.sparse_rows import Rows, SparseRows
 from boxnorm.losses.pointwise import Loss
 
 
@@ -23,7 +24,7 @@ class Examples:
 
     indptr: Array
     task: Array
-    x: Array
+    x: Rows
     y: Array
     c: Array
     loss: Loss
@@ -35,11 +36,14 @@ class Examples:
 
     @classmethod
     def of(
-        cls, indptr: Array, x: Array, y: Array, c: Array, loss: Loss, intercept: bool
+        cls, indptr: Array, x: Rows, y: Array, c: Array, loss: Loss, intercept: bool
     ) -> "Examples":
         """From features without the constant, which is 0 if there is no `intercept`."""
         n_tasks, task = len(indptr) - 1, owners(indptr)
-        x = np.column_stack([x, np.full(len(x), float(intercept))])
+        if isinstance(x, SparseRows):
+            x = x.with_constant(float(intercept)).grouped(task, n_tasks)
+        else:
+            x = np.column_stack([x, np.full(len(x), float(intercept))])
         means = np.zeros((n_tasks, x.shape[1])), np.zeros(n_tasks)
         masses = np.bincount(task, c, n_tasks)
         return cls(indptr, task, x, y, c, loss, intercept, *means, masses, loss.least_ridge)
@@ -56,9 +60,12 @@ class Examples:
     def centred(self) -> "Examples":
         """The same model for free intercepts, which centring each task does not change."""
         centres = self.feature_means()
-        x = centres[self.task]
-        np.subtract(self.x, x, out=x)
-        x[:, -1] = 0
+        if isinstance(self.x, SparseRows):
+            x: Rows = self.x.minus(np.column_stack([centres[:, :-1], np.ones(len(self))]))
+        else:
+            x = own = centres[self.task]
+            np.subtract(self.x, own, out=own)
+            own[:, -1] = 0
         if not self.loss.is_quadratic:
             return replace(self, x=x, centres=centres)
         levels = self.sums(self.c * self.y) * reciprocal(self.masses)
@@ -70,7 +77,9 @@ class Examples:
 
         A task is its X'X, X'y and y'y, and the R of its QR decomposition has the same.
         """
-        if not self.loss.is_quadratic or np.diff(self.indptr).mean() <= 1.5 * self.x.shape[1]:
+        if isinstance(self.x, SparseRows) or not self.loss.is_quadratic:
+            return self
+        if np.diff(self.indptr).mean() <= 1.5 * self.x.shape[1]:
             return self
         rows = np.column_stack([self.x, self.y])
         rows *= np.sqrt(self.c)[:, None]
@@ -85,7 +94,9 @@ class Examples:
             self,
             indptr=indptr,
             task=owners(indptr),
-            x=np.insert(self.x, ends, self.centres, axis=0),
+            x=self.x.with_last_rows(ends, self.centres)
+            if isinstance(self.x, SparseRows)
+            else np.insert(self.x, ends, self.centres, axis=0),
             y=np.insert(self.y, ends, self.levels),
             c=np.insert(self.c, ends, 0.0),
         )
@@ -105,12 +116,21 @@ class Examples:
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
+    @property
+    def dense(self) -> Array:
+        """x, for work on few features or few examples."""
+        return self.x.toarray() if isinstance(self.x, SparseRows) else self.x
+
     def scores(self, coefficients: Array) -> Array:
         """Each example's score, from a row of coefficients for each task."""
+        if isinstance(self.x, SparseRows):
+            return self.x.row_products(coefficients)
         return row_products(self.indptr, self.x, coefficients)
 
     def per_task(self, residual: Array) -> Array:
         """The adjoint: for each task, the sum of its examples' features times their residuals."""
+        if isinstance(self.x, SparseRows):
+            return self.x.weighted_sums(residual)
         return weighted_sums(self.indptr, self.x, residual)
 
     def sums(self, values: Array) -> Array:

@@ -1,12 +1,13 @@
 """Multitask learning as the solver's loop sees it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from boxnorm.execution import Sharded
 from boxnorm.linalg.factors import Array, block_diagonal
-from boxnorm.linalg.subspace import principal_axes, singular_values
+from boxnorm.linalg.subspace import orthonormal, principal_axes, singular_values
 from boxnorm.losses.huber import Excess
 from boxnorm.multitask.solving import passes
 from boxnorm.multitask.solving.directions import Directions
@@ -19,6 +20,7 @@ from boxnorm.solver.optimizer import Inspection, Outline, backtrack
 
 RESOLUTION = 1e-7  # of a singular value that comes from a Gram matrix, beside the largest
 MAX_NEWTON_STEPS = 60
+CG_STEPS, WIDE_CG_STEPS = 10, 3  # in a refinement
 ONE = np.ones((1, 1))
 
 
@@ -33,7 +35,7 @@ class MultitaskOptimizer:
     """Minimises the loss + penalty(the tasks' differences from a mean task) + a ridge on that,
     + a ridge on the intercepts' differences from a common one, which `directions` holds.
 
-    The feature side is short enough for dense matrices, so every SVD here is exact.
+    The tasks or the features are few enough for a Gram matrix, so every SVD here is exact.
     """
 
     def __init__(
@@ -49,6 +51,8 @@ class MultitaskOptimizer:
         self.mean_ridge = max(mean_ridge, self.loss.least_ridge)
         energy, nonzero = self.executor.total(target_sizes, self.examples)
         self.energy = energy if nonzero else None
+        # With many features a product costs about as much as solving the tasks again.
+        self.cg_steps = WIDE_CG_STEPS if directions.is_diagonal else CG_STEPS
 
     def in_double_precision(self) -> None:
         """It is in double precision already."""
@@ -69,20 +73,26 @@ class MultitaskOptimizer:
         at, ridge = (state, slope, point.directions), np.array([self.mean_ridge])
         # A step on a quadratic leaves about accuracy^2 of what it gains.
         accuracy, enough = (1e-7, 1.0) if self.loss.is_quadratic else (1e-3, 1e-12)
+        step, most = partial(self.directions.step, point.examples), 2 * self.training.size + 2
+        # Under a ridge the dual allows for any mean task, so a costly one is only improved.
+        is_rough = self.directions.is_diagonal and self.mean_ridge > self.loss.least_ridge
+        if is_rough:
+            at, _ = step(at, ridge, *((1e-3, 100) if careful else (0.1, self.cg_steps)))
+        elif self.directions.is_diagonal:
+            most *= 5
         for _ in range(MAX_NEWTON_STEPS):
-            at, gain = self.directions.step(
-                point.examples, at, ridge, accuracy, most=2 * self.training.size + 2
-            )
+            at, gain = step(at, ridge, accuracy, most, moves_mean=not is_rough)
             if not gain > enough * at[1].loss + 1e-30 * (self.energy or 0.0):
                 break
         state, slope, directions = at
         point = replace(point, tasks=state, rotation=np.eye(1 + point.rank), directions=directions)
         value = self._value(point, slope.loss)
-        gradient = Gradient(state, *self.executor.update(passes.gradient, point.examples, state))
+        args = point.examples, state, self.training.is_wide
+        gradient = Gradient(state, *self.executor.update(passes.gradient, *args))
         excess = None
         if self.delta:
-            args = self.training.exact, before, self._predictions(point), self.delta
-            excess = self.executor.total(passes.excess, *args)
+            scores = before, self._predictions(point)
+            excess = self.executor.total(passes.excess, self.training.exact, *scores, self.delta)
         gap = relative_gap(value, self._dual_value(point, gradient, value, excess), self.energy)
         value += excess.loss if excess else 0.0
         return Inspection(point, value, gap, point.rank, False, gradient)
@@ -95,15 +105,9 @@ class MultitaskOptimizer:
 
     def prox_step(self, inspection: Inspection[TaskPoint], alone: bool) -> TaskPoint:
         point, gradient = inspection.point, inspection.gradient
-        own, cross = (
-            (point.right * point.spectrum**2) @ point.right.T,
-            point.right @ gradient.sums.cross[1:],
-        )
 
         def attempt(step: float) -> tuple[TaskPoint, float]:
-            values, axes = principal_axes(
-                own + step * (cross + cross.T) + step**2 * gradient.sums.gram, RESOLUTION
-            )
+            values, axes = axes_after_step(point, gradient.sums, step)
             spectrum = self.penalty.prox(values, step)
             kept = spectrum > 0
             shrink, axes = spectrum[kept] / values[kept], axes[:, kept]
@@ -128,18 +132,25 @@ class MultitaskOptimizer:
         ends lower: Varadhan and Roland's SQUAREM (2008), on the small side alone.
         """
         # Objectives of different working values cannot be compared, so then none is extrapolated.
-        if len(point.trail) < 2 or point.value == np.inf or self.delta:
+        if len(point.trail) < 4 or point.value == np.inf or self.delta:
             point = self._with_working_values(point)[0]
             new = self._alternate(point)
-            return replace(new, trail=(*point.trail[-1:], new.modulus - point.modulus))
-        first, bend = point.trail[0], point.trail[1] - point.trail[0]
+            return replace(new, trail=(*point.trail[-2:], point.root, new.root))
+        roots, basis = [*point.trail, point.root], None
+        if self.training.is_wide:  # the same, in coordinates of the few directions that occur
+            basis = orthonormal(np.hstack(roots), np.zeros((len(point.right), 0)))
+            roots = [basis.T @ root for root in roots]
+        moduli = [root @ root.T for root in roots]
+        first = moduli[1] - moduli[0]
+        bend = moduli[3] - moduli[2] - first
         reach = float(np.linalg.norm(first) / (np.linalg.norm(bend) or np.inf))
         while reach > 1.5:
-            ahead = point.modulus + 2 * (reach - 1) * first + (reach**2 - 1) * bend
+            ahead = moduli[4] + 2 * (reach - 1) * first + (reach**2 - 1) * bend
             values, axes = np.linalg.eigh(ahead)
             kept = np.flatnonzero(values > RESOLUTION * values[-1])[::-1][: point.rank]
-            rotation = point.rotation @ block_diagonal(ONE, point.right.T @ axes[:, kept])
-            directions = np.column_stack([point.mean, axes[:, kept]])
+            axes = axes[:, kept] if basis is None else basis @ axes[:, kept]
+            rotation = point.rotation @ block_diagonal(ONE, point.right.T @ axes)
+            directions = np.column_stack([point.mean, axes])
             new = self._alternate(
                 replace(point, rotation=rotation, directions=directions, spectrum=values[kept])
             )
@@ -171,20 +182,25 @@ class MultitaskOptimizer:
         )
         ridge = np.append(self.mean_ridge, self.penalty.ridge(spectrum))
         (state, slope, directions), _ = self.directions.step(
-            point.examples, (state, slope, directions), ridge, 0.1, most=10
+            point.examples, (state, slope, directions), ridge, 0.1, most=self.cg_steps
         )
         new = self._orthogonalized(point, state, directions)
         return replace(new, value=self._value(new, slope.loss))
 
     def extrapolate(self, point: TaskPoint, previous: TaskPoint, momentum: float) -> TaskPoint:
         shares, points = [1 + momentum, -momentum], (point, previous)
+        rights, basis = [p.right for p in points], None
+        if self.training.is_wide:
+            basis = orthonormal(np.hstack(rights), np.zeros((len(point.right), 0)))
+            rights = [basis.T @ right for right in rights]
         mixes = [
-            share * p.rotation @ block_diagonal(ONE, p.right.T)
-            for share, p in zip(shares, points, strict=True)
+            share * p.rotation @ block_diagonal(ONE, right.T)
+            for share, p, right in zip(shares, points, rights, strict=True)
         ]
         tasks, gram = self.executor.update(passes.mix, mixes, shares, point.tasks, previous.tasks)
         spectrum, axes = principal_axes(gram[1:, 1:], RESOLUTION)
-        directions = np.column_stack([shares[0] * point.mean + shares[1] * previous.mean, axes])
+        mean = shares[0] * point.mean + shares[1] * previous.mean
+        directions = np.column_stack([mean, axes if basis is None else basis @ axes])
         return replace(
             point,
             tasks=tasks,
@@ -218,7 +234,7 @@ class MultitaskOptimizer:
     def _blank(self, outline: Outline) -> TaskPoint:
         """The point with these directions, on which no task has a loading yet."""
         training, width = self.training, 1 + len(outline.spectrum)
-        step = training.n_tasks * training.size / (float(self.directions.gram.trace()) or 1.0)
+        step = training.n_tasks * training.size / (self.directions.trace or 1.0)
         tasks, _ = self.executor.update(passes.blank, self.examples, width)
         return TaskPoint(
             tasks,
@@ -251,9 +267,14 @@ class MultitaskOptimizer:
         self, point: TaskPoint, gradient: Gradient, value: float, excess: Excess | None
     ) -> float:
         sums = gradient.sums
-        if not np.isfinite(sums.gram).all():
+        if sums.rows:
+            m = np.vstack([rows for _, rows in sums.rows])
+            gram = m @ m.T
+        else:
+            gram = sums.gram[:-1, :-1]
+        if not np.isfinite(gram).all():
             return np.nan
-        s = singular_values(sums.gram[:-1, :-1])[: self.training.n_tasks]
+        s = singular_values(gram)[: self.training.n_tasks]
         total, ridges, slope = sums.cross[0], 0.0, sums.squares
         if self.directions.has_mean and self.mean_ridge:
             ridges, slope = float(total @ total) / self.mean_ridge, slope + total @ point.mean
@@ -271,6 +292,16 @@ class MultitaskOptimizer:
         ridges += sums.totals + sums.common**2 / self.loss.least_ridge
         entropy = self.executor.total(passes.entropy, point.examples, gradient.state, scale)
         return entropy - self.penalty.conjugate(scale * s) - scale**2 * ridges / 2
+
+
+def axes_after_step(point: TaskPoint, sums: DualSums, step: float) -> tuple[Array, Array]:
+    """The singular values and right vectors of W + step * M, from the short side's Gram matrix."""
+    if sums.rows:
+        moved = np.vstack([own[:, 1:] @ point.right.T + step * m for own, m in sums.rows])
+        values, left = principal_axes(moved @ moved.T, RESOLUTION)
+        return values, moved.T @ (left / values)
+    own, cross = (point.right * point.spectrum**2) @ point.right.T, point.right @ sums.cross[1:]
+    return principal_axes(own + step * (cross + cross.T) + step**2 * sums.gram, RESOLUTION)
 
 
 def target_sizes(examples: Examples) -> tuple[float, int]:

@@ -155,7 +155,8 @@ class DualSums(Summed):
     Its last column, that of the common intercept, is summed as `common` and then set to 0.
     """
 
-    gram: Array  # M' M
+    gram: Array  # M' M, unless W is wide
+    rows: list[tuple[Array, Array]]  # if it is, each block's loadings and its rows of M
     cross: Array  # loadings' M
     common: float
     squares: float  # residual . residual / c
@@ -164,7 +165,7 @@ class DualSums(Summed):
     )
 
 
-def gradient(examples: Examples, state: Scored) -> tuple[Array, DualSums]:
+def gradient(examples: Examples, state: Scored, is_wide: bool) -> tuple[Array, DualSums]:
     """M, (tasks, features + 1), whose row t is X_t' times its residuals; and the dual's sums."""
     residual = state.residual
     m, totals = examples.per_task(residual), 0.0
@@ -172,7 +173,8 @@ def gradient(examples: Examples, state: Scored) -> tuple[Array, DualSums]:
     squares = float(residual @ (residual * reciprocal(examples.c)))
     if examples.has_intercept:
         totals = float(np.sum(examples.sums(residual) ** 2)) / examples.intercept_ridge
-    return m, DualSums(m.T @ m, state.loadings.T @ m, common, squares, totals)
+    gram, rows = (np.zeros(0), [(state.loadings, m)]) if is_wide else (m.T @ m, [])
+    return m, DualSums(gram, rows, state.loadings.T @ m, common, squares, totals)
 
 
 def predictions(

@@ -24,13 +24,13 @@ class TaskPoint:
     step: float  # the length of prox step to try next
     owner: object  # the training examples, in whose standardised features all of this is
     examples: Sharded[Any]  # the same, under the ridge on the intercepts that was solved with
-    trail: tuple[Array, ...] = ()  # how the latest refinements have moved `modulus`
+    trail: tuple[Array, ...] = ()  # `root` before and after each of the latest refinements
     value: float = np.inf  # the objective, after a refinement
 
     @property
-    def modulus(self) -> Array:
-        """(W'W)^(1/2), which with the mean task is all that a refinement depends on."""
-        return (self.right * self.spectrum) @ self.right.T
+    def root(self) -> Array:
+        """R with R R' = (W'W)^(1/2), which with the mean task is all that a refinement needs."""
+        return self.right * np.sqrt(self.spectrum)
 
     @property
     def rank(self) -> int:

@@ -42,7 +42,7 @@ class Quadratics:
         """The second-order expansion of each task's loss about its row of `coefficients`."""
         loss, c = examples.loss, examples.c
         residual, curvature = loss.derivatives(examples.scores(coefficients), examples.y)
-        half = loss.centred(examples.x, curvature) * np.sqrt(c * curvature)[:, None]
+        half = loss.centred(examples.dense, curvature) * np.sqrt(c * curvature)[:, None]
         hessians = grams(examples.indptr, half)
         return cls(hessians, examples.per_task(c * residual) + times(hessians, coefficients))
 
@@ -125,7 +125,7 @@ def variational_step(examples: Examples, old: Quadratics, prior: Prior) -> tuple
     Archambeau, 2009). Also returns a bound on minus the log evidence.
     """
     assert isinstance(examples.loss, ConditionalLogit)
-    sets, x = examples.loss.sets, examples.x[:, :-1]
+    sets, x = examples.loss.sets, examples.dense[:, :-1]
     means, covariances = old.posteriors(prior)
     roots, draws = np.linalg.cholesky(covariances), normal_draws(x.shape[1], 32)
     lines = np.searchsorted(sets, examples.indptr), sets, x, examples.y, examples.c

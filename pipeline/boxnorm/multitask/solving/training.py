@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array, hstack
 
 from boxnorm.data.blocks import BlockSource, Dataset, weights_of
 from boxnorm.data.schema import MAX_CLASSES, MAX_FEATURES
@@ -12,11 +13,16 @@ from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.feature_map import FeatureMap
 from boxnorm.linalg.moments import pooled
+from boxnorm.linalg.sparse_rows import row_squares
 from boxnorm.losses.tails import Tails
 from boxnorm.metrics.weights import weight_cap, weight_histogram, weight_unit
 from boxnorm.multitask.solving.design import Classes, Design, Fill
 from boxnorm.multitask.solving.examples import Examples
 from boxnorm.settings.supervised import MultitaskSettings
+
+MAX_SHORT_SIDE = 2048  # of W: the solver decomposes matrices of this many rows and columns
+MAX_WIDE_COEFFICIENTS = 20_000_000  # in a W with more columns than that, which the driver holds
+FEW_FEATURES = 128  # up to which matrices of features x features cost next to nothing
 
 
 @dataclass
@@ -29,6 +35,7 @@ class Statistics(Summed):
     distinct: list[float]  # each block's least targets, as many as can be classes, and its greatest
     sample: list[Array]
     weight_histogram: Array
+    sparse_blocks: int = 0
 
 
 class TaskTraining:
@@ -37,7 +44,7 @@ class TaskTraining:
     `feature_energy` and `target_energy` are weighted sums of squares, of what free intercepts
     leave. Only a training that `shrinks` can put a ridge on the intercepts. With `tails`, all of
     this is of targets whose far-out ones are clipped, but for the `exact` examples. `mass` is the
-    summed weight of the loss's lines.
+    summed weight of the loss's lines. If it `is_wide`, the tasks are the short side of W.
     """
 
     def __init__(
@@ -79,16 +86,25 @@ class TaskTraining:
         self.weight_unit = weight_unit(self.mass, self.n_observed)
         if design.contrasts is not None:
             self.mass *= len(design.contrasts)
-        if self.size > MAX_FEATURES:
-            each = "" if design.contrasts is None else ", counted for each class but one"
-            raise InputError(
-                f"there are {self.size:,} features{each}, and the limit is {MAX_FEATURES:,}"
-            )
+        check_size(self.n_tasks, self.size, design)
+        self.is_sparse = bool(statistics.sparse_blocks)
+        self.is_wide = self.size > max(self.n_tasks, FEW_FEATURES)
         self.examples = executor.derive(load_for_fitting, sources, design, self.shrinks, not tails)
         if tails:
             exact = executor.scatter(tails.fitted(data).blocks)
             self.exact = executor.derive(load_examples, exact, design)
         self.feature_energy, self.target_energy = executor.total(sum_squares, self.examples)
+
+
+def check_size(n_tasks: int, size: int, design: Design) -> None:
+    features = f"{size:,} features"
+    if design.contrasts is not None:
+        features += ", counted for each class but one"
+    if size > MAX_FEATURES:
+        raise InputError(f"there are {features}, and the limit is {MAX_FEATURES:,}")
+    most = min(MAX_SHORT_SIDE, MAX_WIDE_COEFFICIENTS // size)
+    if size > MAX_SHORT_SIDE and n_tasks > most:
+        raise InputError(f"there are {n_tasks:,} tasks, and the limit is {most:,} with {features}")
 
 
 def statistics_of(source: BlockSource, fill: Fill, landmarks: int | None, seed: int) -> Statistics:
@@ -97,17 +113,31 @@ def statistics_of(source: BlockSource, fill: Fill, landmarks: int | None, seed: 
     if not len(block.values):
         return Statistics(0, 0, [], [], [], histogram)
     assert block.features is not None
-    features = fill(block.features)
-    c, columns = weights_of(block), np.column_stack([block.values, features])
-    mean = c @ columns / c.sum()
-    columns -= mean
+    c, is_sparse = weights_of(block), isinstance(block.features, csr_array)
+    if is_sparse and landmarks:
+        raise InputError("a kernel needs dense X; pass X.toarray()")
+    features = block.features if is_sparse else fill(block.features)
     distinct = np.unique(block.values)
     sample = [distinct_sample(features, landmarks, seed)] if landmarks else []
-    moments = float(c.sum()), mean, c @ np.square(columns, out=columns) / c.sum()
+    moments = float(c.sum()), *moments_of(block.values, features, c)
     listed = [*distinct[:MAX_CLASSES].tolist(), float(distinct[-1])]
-    return Statistics(
-        len(c), int(np.count_nonzero(np.diff(block.indptr))), [moments], listed, sample, histogram
-    )
+    tasks = int(np.count_nonzero(np.diff(block.indptr)))
+    return Statistics(len(c), tasks, [moments], listed, sample, histogram, int(is_sparse))
+
+
+def moments_of(y: Array, x: Array | csr_array, c: Array) -> tuple[Array, Array]:
+    """The means and variances of the columns of [y, x], under the weights c."""
+    if not isinstance(x, csr_array):
+        columns = np.column_stack([y, x])
+        mean = c @ columns / c.sum()
+        columns -= mean
+        return mean, c @ np.square(columns, out=columns) / c.sum()
+    entries = hstack([csr_array(y[:, None]), x], "coo")
+    column, shares, width = entries.col, c[entries.row] / c.sum(), entries.shape[1]
+    mean = np.bincount(column, shares * entries.data, width)
+    has_zeros = np.bincount(column, minlength=width) < len(y)
+    of_zeros = has_zeros * np.maximum(1 - np.bincount(column, shares, width), 0.0) * mean**2
+    return mean, np.bincount(column, shares * (entries.data - mean[column]) ** 2, width) + of_zeros
 
 
 def distinct_sample(features: Array, count: int, seed: int) -> Array:
@@ -137,4 +167,4 @@ def load_examples(source: BlockSource, design: Design, with_intercept: bool = Tr
 def sum_squares(examples: Examples) -> tuple[float, float]:
     """Of the features and of the targets, weighted, without what centring the tasks would take."""
     x = (examples.centred() if examples.has_intercept else examples).x
-    return float(examples.c @ np.einsum("ij,ij->i", x, x)), float(examples.c @ examples.y**2)
+    return float(examples.c @ row_squares(x)), float(examples.c @ examples.y**2)
