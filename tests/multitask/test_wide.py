@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
+import boxnorm
 from boxnorm import MultitaskClassifier, MultitaskRegressor
 from boxnorm.errors import InputError
 
@@ -46,10 +47,10 @@ def test_a_wide_fit_is_the_fit_to_coordinates_in_the_span_of_the_examples():
     assert_allclose(wide.coef_, narrow.coef_ @ basis.T, atol=2e-3)
 
 
-def test_a_model_of_sparse_features_is_updated():
+def test_a_model_of_sparse_features_is_saved_and_updated(tmp_path):
     x, y, task = examples(150)
-    model = MultitaskRegressor(**FIXED).fit(x[:60], y[:60], task[:60])
-    model.partial_fit(x[60:], y[60:], task[60:])
+    MultitaskRegressor(**FIXED).fit(x[:60], y[:60], task[:60]).save(tmp_path / "model")
+    model = boxnorm.load(tmp_path / "model").partial_fit(x[60:], y[60:], task[60:])
     whole = MultitaskRegressor(**FIXED).fit(x, y, task)
     assert_allclose(model.coef_, whole.coef_, atol=1e-6)
     intervals = (model.predict_interval(X, task) for X in (x, x.toarray()))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxnorm.data.blocks import ARRAYS, Block, BlockSource, Dataset, blocks_for, fingerprint_of
+from boxnorm.data.blocks import STORED, Block, BlockSource, Dataset, blocks_for, fingerprint_of
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import IdMap
 from boxnorm.data.parallel import Workers, mapped
@@ -49,7 +49,7 @@ class StoredBlock:
 
     def load(self) -> Block:
         arrays = {name: upcast(name, array.read()) for name, array in self.arrays.items()}
-        return Block(self.first_row, **arrays)
+        return Block.of_arrays(self.first_row, arrays)
 
 
 def ingest(
@@ -251,9 +251,8 @@ def write_cells(writer: ArchiveWriter, data: Dataset, prefix: str = "") -> None:
 
 
 def write_block(writer: ArchiveWriter, number: int, block: Block, prefix: str = "") -> None:
-    for name in ARRAYS:
-        if (array := getattr(block, name)) is not None:
-            writer.write(f"{prefix}blocks/{number}/{name}", downcast(array))
+    for name, array in block.arrays().items():
+        writer.write(f"{prefix}blocks/{number}/{name}", downcast(array))
 
 
 def facts_of(data: Dataset, fingerprint: str) -> dict[str, Any]:
@@ -275,7 +274,7 @@ def read_cells(
     facts = archive.facts[f"{prefix}cells"]
     blocks = []
     for number, first_row in enumerate(facts["edges"][:-1]):
-        paths = {name: f"{prefix}blocks/{number}/{name}" for name in ARRAYS}
+        paths = {name: f"{prefix}blocks/{number}/{name}" for name in STORED}
         blocks.append(
             StoredBlock(first_row, {n: archive.ref(p) for n, p in paths.items() if p in archive})
         )
