@@ -16,6 +16,10 @@ class NothingToTrainOn(InputError):
     """A split has left no training data."""
 
 
+class FinalFailure(InputError):
+    """A job has failed in a way that resuming it would only repeat."""
+
+
 class StorageError(BoxnormError, OSError):
     """A store or model that is missing or damaged, or a folder that must not be replaced."""
 

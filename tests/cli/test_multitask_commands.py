@@ -134,3 +134,22 @@ def test_the_command_and_python_read_booleans_alike(run):
         for name in ("by_command", "by_python")
     )
     assert next(answers)["probability"] == pytest.approx(next(answers)["probability"])
+
+
+def test_a_study_is_not_misread_through_its_none_lines_or_its_units(run):
+    rng, line = np.random.default_rng(0), np.arange(300)
+    table = pd.DataFrame({"who": line // 30, "set": line // 3, "alt": line % 3 + 1})
+    table["chosen"] = 1 * (line % 3 == rng.integers(3, size=100).repeat(3))
+    table[["zoom", "price"]] = np.where(line[:, None] % 3 < 2, rng.uniform(1, 3, (300, 2)), np.nan)
+    table.to_csv("sets.csv", index=False)
+    fit = "fit sets.csv --task who --target chosen --choice-set set --no-tracking --out m".split()  # noqa: SIM905
+    assert 'from counting as "none"' in run(*fit)[2]
+    assert run(*fit, "--drop-column", "alt")[0] == 0
+
+    def shares(lines):
+        Path("market.csv").write_text(f"zoom,price\n{lines}\n")
+        return run("shares", "m", "market.csv")
+
+    assert "has a line of empty fields" in shares("1,2\n2,3\n,")[2]
+    assert len(pd.read_csv(io.StringIO(shares("1,2\n2,3\nnone,")[1]))) == 3
+    assert "profile 2 has 'price' at 300, far outside" in shares("1,2\n2,300")[2]

@@ -150,3 +150,18 @@ def test_impute_escapes_the_csv_that_it_composes(run, source):
     assert written == ["'=note", *(f"'{x}" for x in FORMULAS), *HARMLESS]
     run("impute", source, "--out", "out.parquet", *quick)
     assert pd.read_parquet("out.parquet")["=note"].tolist() == notes
+
+
+def test_a_folder_of_csv_files_is_read_as_its_files(run):
+    Path("day").mkdir()
+    assert "the folder day is empty" in run("ingest", "day", "s")[2]
+    for n in range(2):
+        Path(f"day/{n}.csv").write_text(f"user,item,rating\n{n},1,3\n{n},2,4.5\n")
+    whole, named = (
+        json.loads(run("ingest", *files, store, "--json")[1])
+        for *files, store in (("day", "a"), ("day/0.csv", "day/1.csv", "b"))
+    )
+    assert whole["fingerprint"] == named["fingerprint"]
+    assert "4 values of a 2 x 2 matrix" in run("fit", "day", "--no-tracking")[1]
+    Path("day/notes.doc").touch()
+    assert "holds notes.doc beside its CSV files" in run("ingest", "day", "s")[2]

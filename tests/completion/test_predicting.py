@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from boxnorm import MatrixCompletion
@@ -47,3 +48,16 @@ def test_threads_chunks_and_the_sieve_change_nothing(shape, block_cells, spelled
     assert model.predict(asked.astype(spelled)) == pytest.approx(expected[*asked.T], abs=1e-4)
     assert model.count_unknown(asked) == sum(shape) + 1
     assert np.sqrt(np.mean((model.predict(pairs) - values) ** 2)) < 0.5
+
+
+def test_id_columns_are_found_by_name_and_a_likely_swap_is_named(caplog):
+    pairs, values = planted(60, 20)
+    frame = pd.DataFrame(pairs + np.array([0, 1000]), columns=["userId", "movieId"])
+    model = MatrixCompletion(**FIXED).fit(frame, values)
+    expected, turned = model.predict(frame), frame[["movieId", "userId"]]
+    for names in (["item", "userId"], ["movieid", "userid"]):
+        assert np.array_equal(model.predict(turned.set_axis(names, axis=1)), expected)
+    assert np.array_equal(model.predict(turned.assign(rating=values)), expected)
+    assert "swapped" not in caplog.text
+    model.predict(turned.to_numpy())
+    assert "would with their two columns swapped" in caplog.text

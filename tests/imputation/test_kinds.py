@@ -138,3 +138,13 @@ def test_a_gross_value_is_named_and_spoils_nothing(caplog):
     filled, expected = imputer.transform(spoilt), Imputer(**QUICK).fit_transform(clean)
     assert filled.length[7] == 1750
     pd.testing.assert_frame_equal(filled.drop(7), expected.drop(7))
+
+
+def test_a_gross_value_in_a_later_row_is_named_and_not_used(caplog):
+    imputer, rows = Imputer(**QUICK).fit(HOLES), HOLES[:30]
+    spoilt, blank = (rows.assign(length=rows.length.mask(rows.index < 20, x)) for x in (1e5, None))
+    filled, expected = (
+        imputer.transform(table).drop(columns="length") for table in (spoilt, blank)
+    )
+    assert "100000 in row 1 lies far from the rest of column 'length', like 19 more" in caplog.text
+    pd.testing.assert_frame_equal(filled, expected)

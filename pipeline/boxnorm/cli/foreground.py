@@ -8,7 +8,7 @@ from boxnorm.cli.connections import client_for, tracking_from
 from boxnorm.cli.flags import job_arguments
 from boxnorm.cli.notes import Notes, status
 from boxnorm.cli.output import show, summary
-from boxnorm.errors import InputError
+from boxnorm.errors import FinalFailure, InputError
 from boxnorm.experiments.jobs.attempt import Attempt
 from boxnorm.experiments.jobs.control import run_attempt
 from boxnorm.experiments.jobs.folder import Job, State
@@ -47,7 +47,7 @@ def run_here(job: Job, last: State | None, args: Namespace, notes: Notes) -> dic
         with status("reading", notes) as progress:
             result = run_attempt(attempt, where, [progress])
     except BaseException as error:
-        if attempt.has_folder:
+        if attempt.has_folder and not isinstance(error, FinalFailure):
             error.add_note(f"`boxnorm resume {job_arguments(job.id, args)}` goes on from here")
         raise
     finally:

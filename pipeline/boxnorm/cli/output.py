@@ -177,6 +177,8 @@ def describe_validation(result: dict[str, Any], metric: str) -> str | None:
 
 def describe_holdout(result: dict[str, Any]) -> str | None:
     by = result.get("split_by")
+    if by == "cell" and result.get("loss") == "choice":
+        return "whole choice sets, at random"
     return by and f"split by {by}: {HELD_OUT[by]}"
 
 

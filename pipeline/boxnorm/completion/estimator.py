@@ -1,5 +1,6 @@
 """The scikit-learn estimator."""
 
+import logging
 import os
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from boxnorm.completion.model.factored import FactoredModel
 from boxnorm.completion.problem import with_intervals
 from boxnorm.completion.update import CompletionUpdate
 from boxnorm.data.cells import Floats, id_columns
+from boxnorm.data.ids import UNKNOWN
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.estimator import is_dask_frame
 from boxnorm.fitting.problem import Inputs
@@ -24,6 +26,10 @@ from boxnorm.recommendation.list_methods import ListEstimator
 from boxnorm.settings import CompletionSettings
 from boxnorm.settings.splits import BY_TIME
 from boxnorm.storage.archive import check_replaceable
+
+log = logging.getLogger("boxnorm")
+
+FEW_UNKNOWN = 10  # pairs, which may be known the other way round by chance
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -161,7 +167,16 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
 
     def _predict(self, X: Any) -> tuple[Floats, int]:
         model = self._model()
-        return model.predict(*id_columns(X, model.id_names), self.n_jobs)
+        rows, cols = id_columns(X, model.id_names)
+        predictions, unknown = model.predict(rows, cols, self.n_jobs)
+        if unknown > max(len(predictions) / 2, FEW_UNKNOWN):
+            known = model.rows.ids.positions(cols), model.cols.ids.positions(rows)
+            if np.count_nonzero(np.minimum(*known) == UNKNOWN) < unknown / 2:
+                log.warning(
+                    f"{unknown:,} of {len(predictions):,} pairs have an unknown id, and far fewer "
+                    "would with their two columns swapped; the row id comes first"
+                )
+        return predictions, unknown
 
     def _predictions(self, X: pd.DataFrame) -> dict[str, Floats]:
         return {"prediction": self._predict(X)[0]}

@@ -206,19 +206,29 @@ def column_names(pairs: Any) -> list[str | None]:
 
 
 def id_columns(pairs: Any, names: Sequence[str | None] = ()) -> tuple[Any, Any]:
-    """The two columns of a frame, array or list of pairs: by their `names`, or in order."""
+    """The two id columns of a frame, array or list of pairs: by their `names`, or in order.
+
+    Of two columns, one known name settles both.
+    """
     pairs = frames.computed(pairs)
     if not hasattr(pairs, "shape"):
         pairs = np.array(pairs, dtype=object)
-    if len(pairs.shape) != 2 or pairs.shape[1] != 2:
+    own = [name and name.lower() for name in column_names(pairs)]
+    wanted = [name.lower() for name in names if name]
+    row, col = 0, 1
+    if len(set(wanted)) == 2 and all(own.count(name) == 1 for name in wanted):
+        row, col = map(own.index, wanted)
+    elif len(pairs.shape) != 2 or pairs.shape[1] != 2:
         raise InputError(
             f"X must have two columns, of row and column ids; got shape {pairs.shape}. "
             "Values or counts go in y"
         )
+    elif len(set(wanted)) == 2 and (own[0] == wanted[1] or own[1] == wanted[0]):
+        row, col = 1, 0
+    if isinstance(pairs, pa.Table):
+        return pairs.column(row), pairs.column(col)
     table = getattr(pairs, "iloc", pairs)
-    first, second = pairs.columns if isinstance(pairs, pa.Table) else (table[:, 0], table[:, 1])
-    swapped = None not in names and column_names(pairs)[::-1] == list(names) != column_names(pairs)
-    return (second, first) if swapped else (first, second)
+    return table[:, row], table[:, col]
 
 
 def check_labels(tasks: NDArray[Any], features: Features) -> None:

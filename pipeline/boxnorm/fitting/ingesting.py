@@ -20,7 +20,14 @@ from boxnorm.io.cell_tables import is_matrix
 from boxnorm.io.ingest import ingest_matrix, ingest_sources
 from boxnorm.io.options import APPLICABLE, LONG, check_object_options, check_options
 from boxnorm.io.remarks import diverted
-from boxnorm.io.sources import is_published, is_zarr, listed, lone_array, outermost
+from boxnorm.io.sources import (
+    is_published,
+    is_zarr,
+    listed,
+    lone_array,
+    outermost,
+    with_folders_opened,
+)
 from boxnorm.settings import Layout
 from boxnorm.settings.fields import NONE, refuse_unknown, whole
 from boxnorm.storage import store as stores
@@ -58,6 +65,7 @@ def ingest_data(
     if library := library_of(source):
         check_object_options(layout, "an array", {"missing", *["absent"] * (library == "zarr")})
         source = as_matrix(source, layout)
+    source = with_folders_opened(source) if paths_in(source) else source
     if client is not None:
         if not (reason := why_read_here(source, layout)):
             return ingest_on_cluster(source, layout, store, block_cells, client, say)

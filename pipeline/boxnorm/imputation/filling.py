@@ -11,6 +11,7 @@ from boxnorm.data.cells import Floats
 from boxnorm.errors import InputError
 from boxnorm.imputation.bounds import UNBOUNDED, type_bounds
 from boxnorm.imputation.columns import Mask, read_columns
+from boxnorm.imputation.gross_values import name_gross
 from boxnorm.imputation.model import TableModel
 from boxnorm.imputation.tables import Fills, Table
 from boxnorm.imputation.timeline import Timeline
@@ -35,6 +36,10 @@ class Filling:
     def __init__(self, model: TableModel, table: Table) -> None:
         self.model, self.table, self.encoding = model, table, model.rows.encoding
         values, self.holes = read_columns(table, model.table.columns, is_fit=False)
+        if (usual := model.table.usual) is not None:
+            is_gross = (values < usual[0]) | (values > usual[1])
+            if not np.array_equal(is_gross.sum(axis=0), np.asarray(model.scores.gross)):
+                name_gross(values, is_gross, table)  # the fit has named its own
         self.cells, self.timeline = model.table.cells(values), None
         self.n_known = np.count_nonzero(~np.isnan(values), axis=0).tolist()
         if timing := model.table.timing:

@@ -1,6 +1,5 @@
 """A table as a fit sees it: described, encoded, cut down to enough rows, and divided into folds."""
 
-import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from boxnorm.imputation.columns import Column, describe_column, read_columns
 from boxnorm.imputation.encoding import Encoding, Scales
 from boxnorm.imputation.extrapolation import Support
 from boxnorm.imputation.folds import Folds, draw_folds
-from boxnorm.imputation.gross_values import usual_range
+from boxnorm.imputation.gross_values import name_gross, usual_range
 from boxnorm.imputation.model import Counts, Description, Timing
 from boxnorm.imputation.tables import Table
 from boxnorm.imputation.timeline import Timeline, find_period, find_series, is_row_order
@@ -20,14 +19,11 @@ from boxnorm.settings import AUTO
 from boxnorm.settings.imputation import ImputeSettings
 from boxnorm.settings.unused import ignored
 
-log = logging.getLogger("boxnorm")
-
 ENOUGH_FEATURES = 3_000_000  # rows times features, from which more rows hardly improve a covariance
 ROWS_PER_FEATURE = 100  # that a sample has in any case
 RARE = 2_000  # known cells that a sample keeps of each column, if it has them
 STRETCHES = 4  # of time, in a sample
 MAX_SERIES_LEVELS = 20  # more series than these are not a category too
-MAX_NAMED = 5  # columns, in the warning of gross values
 
 
 @dataclass(frozen=True)
@@ -127,18 +123,9 @@ def take_out_gross(values: Floats, columns: list[Column], table: Table) -> tuple
         ]
     )
     is_gross = (values < usual[0]) | (values > usual[1])
-    counts = is_gross.sum(axis=0)
-    for n in np.flatnonzero(counts)[:MAX_NAMED].tolist():
-        row, more = (
-            is_gross[:, n].argmax(),
-            f", like {counts[n] - 1:,} more" if counts[n] > 1 else "",
-        )
-        log.warning(
-            f"{values[row, n]:g} in row {row + 1} lies far from the rest of column "
-            f"{table.title(n)}{more}; it stays, and is not learned from"
-        )
+    name_gross(values, is_gross, table)
     values[is_gross] = np.nan
-    return usual, counts
+    return usual, is_gross.sum(axis=0)
 
 
 def sampled_rows(

@@ -44,18 +44,22 @@ def scores_of(
             uncertainty.deviations(part, part.features[:, encoding.edges[:-1]]) ** 2
             for part in (held, real)
         ]
+        of_mode = np.ones((2, *cells.shape))  # the chance that the commonest level is wrong
         for j in encoding.contrasts:
             column, codes = table.modelled[j], cells[:, j]
-            for part, out in zip((held, real), expected, strict=True):
+            mode = np.bincount(codes[~holes[:, j]].astype(np.intp)).argmax()
+            for part, out, wrong in zip((held, real), expected, of_mode, strict=True):
                 chances = chances_of(*encoding.shares(part.features, j), uncertainty.powers[j])
                 out[:, j] = 1.01 - chances.max(axis=1)
+                wrong[:, j] = 1.01 - chances[:, min(mode, chances.shape[1] - 1)]
                 if part is held:
                     losses[0, :, j] = chosen_levels(chances, column) != codes
-            losses[1, :, j] = codes != np.bincount(codes[~holes[:, j]].astype(np.intp)).argmax()
+            losses[1, :, j] = codes != mode
 
         judged = np.where(folds.borrowed.sum(axis=0) >= ENOUGH_BORROWED, folds.borrowed, tested)
         ours, plain = (mean_of(loss, judged) for loss in losses)
-        ours *= np.nan_to_num(mean_of(expected[1], holes) / mean_of(expected[0], judged), nan=1.0)
+        for error, (in_held, in_holes) in ((ours, expected), (plain, of_mode)):
+            error *= np.nan_to_num(mean_of(in_holes, holes) / mean_of(in_held, judged), nan=1.0)
         has_levels = np.array([bool(column.levels) for column in table.modelled])
         figures[:2, own] = np.where(has_levels, np.nan, np.sqrt([ours, plain]) * encoding.spread)
         figures[2:, own] = np.where(has_levels, np.minimum([ours, plain], 1), np.nan)

@@ -19,7 +19,14 @@ from boxnorm.io.column_roles import NoValues, choose_columns, is_count_name, sam
 from boxnorm.io.headers import find_column, find_id_column, full_lines
 from boxnorm.io.matrices import first_entries
 from boxnorm.io.numbers import blank_number, plain_numbers
-from boxnorm.io.sources import Source, Sources, is_array, is_published, is_store, listed
+from boxnorm.io.sources import (
+    Source,
+    Sources,
+    is_array,
+    is_published,
+    is_store,
+    with_folders_opened,
+)
 from boxnorm.io.table_reader import TableReader, open_reader
 from boxnorm.io.unpacking import unpacked
 from boxnorm.settings import Layout
@@ -62,7 +69,7 @@ def with_implicit(
     if layout.implicit is not None:
         return layout
     signs = []
-    named = listed(sources)
+    named = with_folders_opened(sources)
     if found is None:
         found = (sign_of_clicks(source, layout, timed) for source in named)
     for source, sign in zip(named, found, strict=True):

@@ -1,6 +1,7 @@
 """What a user may name as data: files, stores, arrays or public data sets, here or at a URL."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from boxnorm.errors import InputError
 from boxnorm.io.arrays.cells import array_dataset
 from boxnorm.io.arrays.zarr_input import open_zarr
 from boxnorm.io.cell_tables import read_cells
-from boxnorm.io.parquet_folders import holds_parquet, refuse_within_table_format
+from boxnorm.io.parquet_folders import holds_parquet, listing, refuse_within_table_format
 from boxnorm.io.table_reader import SPREADSHEETS
 from boxnorm.io.task_tables import read_examples
 from boxnorm.settings import Layout
@@ -22,6 +23,8 @@ from boxnorm.storage.filesystem import Place, located, reaching
 from boxnorm.storage.manifest import ROOT
 from boxnorm.storage.store import open_store
 from boxnorm.storage.zarr_folders import FORMAT_2, is_plain_zarr
+
+TEXT_FILE = re.compile(r"\.[ct]sv(\.(gz|bz2|xz))?$", re.IGNORECASE)
 
 Source = Place
 Sources = Source | Sequence[Source]
@@ -32,7 +35,7 @@ def open_source(
 ) -> Cells | Dataset:
     """A store or a large Zarr array, named alone, stays where it is. Anything else is read into
     memory, as examples if the layout or a `schema` names a task."""
-    named = listed(sources)
+    named = with_folders_opened(sources)
     if stores := [source for source in named if is_zarr(source)]:
         if (layout.task or schema) and (array := next(filter(is_array, stores), None)):
             raise InputError(f"{array} is a matrix, and examples of tasks come in a table")
@@ -62,6 +65,24 @@ def listed(sources: Sources) -> list[Source]:
     if not named:
         raise InputError("no data are named")
     return named
+
+
+def with_folders_opened(sources: Sources) -> list[Source]:
+    """Each folder of text files is replaced by those files."""
+    return [file for source in listed(sources) for file in text_files_in(source) or [source]]
+
+
+def text_files_in(source: Source) -> list[Source]:
+    """None, unless it is a folder that holds nothing else, apart from notes such as _SUCCESS."""
+    if is_published(source):
+        return []
+    with reaching(source):
+        files = listing(folder) if is_folder(folder := located(source)) else []
+    return list(map(str, files)) if all(TEXT_FILE.search(file.name) for file in files) else []
+
+
+def is_folder(path: Path) -> bool:
+    return not path.is_file() and path.is_dir()
 
 
 def files_of(sources: Sequence[Source], layout: Layout) -> tuple[list[Source], Layout]:
@@ -109,18 +130,23 @@ def lone_array(sources: Sources) -> Source | None:
 
 
 def is_zarr(source: Source) -> bool:
-    """Any folder is meant for a store or an array, unless it holds the parts of a Parquet table."""
+    """Any folder is meant for a store or an array, unless it holds the parts of a table."""
     if is_published(source):
         return False
     folder = located(source)
     with reaching(source):
-        if folder.is_file() or not folder.is_dir():
+        if not is_folder(folder):
             return False
         if any((folder / name).is_file() for name in (ROOT, *FORMAT_2)):
             return True
-        if holds_parquet(folder):
+        if holds_parquet(folder) or text_files_in(source):
             return False
         refuse_within_table_format(source)
+        if not (names := [entry.name for entry in listing(folder)]):
+            raise InputError(f"the folder {source} is empty")
+        if any(map(TEXT_FILE.search, names)):
+            other = next(name for name in names if not TEXT_FILE.search(name))
+            raise InputError(f"{source} holds {other} beside its CSV files; name those alone")
         return True
 
 

@@ -86,8 +86,16 @@ def warn_of_positions(cells: Cells, schema: Schema) -> None:
     sets = np.unique(cells.rows * np.int64(len(cells.col_ids)) + cells.cols, return_inverse=True)[1]
     offsets = cells.features - numbered(sets)[:, None]
     if len(cells) and (found := (offsets == offsets[0]).all(axis=0)).any():
+        name = schema.names[found.argmax()]
+        others = [own for own, levels in schema.columns if not levels and own != name]
+        numbers = cells.features[:, list(map(schema.names.index, others))]
+        if len(others) > 1 and np.isnan(numbers).all(axis=1).any():
+            raise InputError(
+                f"{name!r} only numbers the alternatives, and keeps the lines that are otherwise "
+                'blank from counting as "none"; leave it out with `drop_column`'
+            )
         log.warning(
-            f"{schema.names[found.argmax()]!r} only numbers the alternatives; unless their "
+            f"{name!r} only numbers the alternatives; unless their "
             "position is meant as an attribute, leave it out with `drop_column`"
         )
 
@@ -106,6 +114,11 @@ def read_unlabelled(
             column = find_column(reader, task) if has_tasks else None
         except InputError as error:
             raise InputError(f"{error}; --every-task predicts each line for all tasks") from None
+        if schema.choice_set and not has_tasks and table.gap is not None:
+            raise InputError(
+                f'{reader.name} has a line of empty fields; delete it or, if it is "none", write '
+                "none in one of them"
+            )
         tasks = None if column is None else table.labels(column)
         sets = None
         if has_tasks and schema.choice_set:

@@ -282,9 +282,7 @@ def shares(model: "TaskModel", features: Floats, level: float) -> pd.DataFrame:
     check_level(level)
     if len(features) < 2:
         raise InputError("a market needs two or more profiles")
-    for line, feature in np.argwhere(np.isnan(features))[:1]:
-        name = model.schema.names[feature]
-        log.warning(f"profile {line + 1} lacks {name!r}, which is filled from its other features")
+    warn_of_profiles(model, features)
     known, is_logit = model.posteriors, model.loss == "choice"
     x = np.asarray(model.design.features(features))
     n_tasks, size = known.quadratics.slopes.shape
@@ -318,6 +316,26 @@ def shares(model: "TaskModel", features: Floats, level: float) -> pd.DataFrame:
     high = np.maximum(expit(logit(share) + reach), unmet)
     index = pd.RangeIndex(1, len(x) + 1, name="profile")
     return pd.DataFrame({"share": share, "low": low, "high": high}, index)
+
+
+def warn_of_profiles(model: "TaskModel", features: Floats) -> None:
+    """Of missing numbers, and of those beyond the study's by more than its range."""
+    names, missing = model.schema.names, np.argwhere(np.isnan(features))
+    for line, feature in missing[:1]:
+        more = f", like {len(missing) - 1:,} more blanks; write any 0 out" * (len(missing) > 1)
+        log.warning(
+            f"profile {line + 1} lacks {names[feature]!r}, which is filled from its other "
+            f"features{more}"
+        )
+    seen = stacked([source.load() for source in model.training_data().blocks]).features
+    if isinstance(seen, np.ndarray):
+        low, high = np.fmin.reduce(seen), np.fmax.reduce(seen)
+        is_far = np.abs(features - np.clip(features, low, high)) > high - low
+        for line, feature in np.argwhere(is_far)[:1]:
+            log.warning(
+                f"profile {line + 1} has {names[feature]!r} at {features[line, feature]:g}, far "
+                f"outside the study's {low[feature]:g} to {high[feature]:g}; check its unit"
+            )
 
 
 def first_choices(scores: Array) -> Array:

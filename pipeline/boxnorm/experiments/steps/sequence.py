@@ -12,7 +12,7 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar
 
-from boxnorm.errors import BoxnormError, InputError
+from boxnorm.errors import FinalFailure, InputError
 from boxnorm.experiments.jobs.attempt import Attempt
 from boxnorm.experiments.jobs.folder import Job
 from boxnorm.experiments.reading import Connect
@@ -179,7 +179,7 @@ class Steps:
         result = judge(fit, step)
         if result["failure"]:
             self._describe("test", result)
-            raise BoxnormError(
+            raise FinalFailure(
                 f"the model has failed its test, and {consequence}: {result['failure']}"
             )
         return result
@@ -246,7 +246,7 @@ class Steps:
         return fit
 
     def _replaced(self, model: str) -> InputError:
-        return InputError(
+        return FinalFailure(
             f"{model} has been replaced since job {self.job.id} made or tested it; "
             "start a new job with the steps that are left"
         )
@@ -257,7 +257,7 @@ class Steps:
         if ingested and ingested["store"] in self.recipe.inputs_of(name):
             found = Archive.open(ingested["store"], "store").facts["cells"]["fingerprint"]
             if found != ingested["fingerprint"]:
-                raise InputError(
+                raise FinalFailure(
                     f"{ingested['store']} has changed since job {self.job.id} ingested it; "
                     "start a new job"
                 )
