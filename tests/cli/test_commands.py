@@ -115,7 +115,7 @@ def test_predict_gives_ids_back_as_they_came(run):
         ("fit train.csv --task user", "both --task and --target"),
         ("fit train.csv --task user --target stars", "no column 'stars'"),
         ("fit train.csv --task user --target rating --rank 3", "for completion and clicks alone"),
-        ("fit train.csv --task user --target rating --loss logistic", "two values"),
+        ("fit train.csv --task user --target rating --loss logistic", "2 to 100 values"),
         ("predict nowhere train.csv", "no model at nowhere"),
         ("sweep nowhere.toml", "no recipe"),
         ("report", "no runs"),

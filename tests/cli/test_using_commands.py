@@ -235,7 +235,7 @@ def test_predict_takes_the_task_column_of_a_model_made_in_python(run):
         (["fit", "test.csv", "--overwrite"], "goes with --out"),
         (["fit", "test.csv", "--keep-holdout", "--out", "model"], "goes with a holdout"),
         (["fit", "test.csv", "--keep-holdout", "--holdout", "0.1"], "goes with --out"),
-        (["prune", "model"], "not a store"),
+        (["prune", "model", "--keep", "model"], "is a model"),
     ],
 )
 def test_bad_input_gets_one_line_and_loses_nothing(run, model, arguments, message):

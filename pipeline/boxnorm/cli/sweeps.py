@@ -20,7 +20,7 @@ from boxnorm.cli.flags import (
 )
 from boxnorm.cli.notes import Notes, status
 from boxnorm.cli.output import show
-from boxnorm.errors import InputError, TrackingError
+from boxnorm.errors import InputError, StorageError, TrackingError
 from boxnorm.settings import FitSettings
 from boxnorm.settings.fields import whole
 from boxnorm.settings.unused import ignored
@@ -97,6 +97,18 @@ def write_studies(args: Namespace, studies: "Sequence[Study]") -> None:
     also_write(args, list({name: None for line in lines for name in line}), lines)
 
 
+def check_is_report(out: str) -> None:
+    """As with the page, only an earlier report is ever replaced."""
+    from boxnorm.io.table_reader import open_reader
+    from boxnorm.storage.filesystem import is_there
+
+    if is_there(out):
+        with suppress(InputError), open_reader(out, least_width=1) as reader:
+            if reader.head[0].fields[:3] == ["study", "model", "error"]:
+                return
+        raise StorageError(f"{out} exists and is not a boxnorm report; choose another name")
+
+
 def run_report(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.connections import existing_tracker
     from boxnorm.cli.tables import check_out
@@ -107,6 +119,7 @@ def run_report(args: Namespace, notes: Notes) -> None:
 
     if is_table := Path(args.out).suffix.lower() in (*TEXT, *TYPED):
         check_out(args)
+        check_is_report(args.out)
     with status("reading the runs") as progress:
         tracker = existing_tracker(args)
         studies = find_studies(tracker, args.sweeps)
