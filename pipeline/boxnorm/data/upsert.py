@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from boxnorm.compiling import jit
 from boxnorm.data.blocks import (
@@ -20,7 +21,7 @@ from boxnorm.data.blocks import (
     sort_into_rows,
     weights_of,
 )
-from boxnorm.data.cells import Cells
+from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.data.splits import scramble
 
@@ -127,14 +128,20 @@ def count_absent(wanted: Cells, data: Cells | Dataset) -> int:
 def hashes(block: Block) -> NDArray[np.uint64]:
     """One for each measurement, of its row, its column or features, and its value.
 
-    Numbers count to single precision, so that a trip through a text file does not change them.
+    Features of 0 add nothing, so sparse and dense ones give the same.
     """
-    hashed = scramble(block.rows().astype(np.uint64))
-    for numbers in (block.values, *([] if block.features is None else block.features.T)):
-        mantissa, exponent = np.frexp(numbers + 0.0)  # without a negative zero
-        rounded = np.ldexp(mantissa.astype(np.float32).astype(np.float64), exponent)
-        hashed = scramble(hashed + rounded.view(np.uint64))
-    return scramble(hashed + block.cols) if block.features is None else hashed
+    hashed = scramble(scramble(block.rows().astype(np.uint64)) + rounded_bits(block.values))
+    if block.features is None:
+        return scramble(hashed + block.cols)
+    x = csr_array(block.features)
+    entries = scramble(scramble(x.indices.astype(np.uint64)) + rounded_bits(x.data)) * (x.data != 0)
+    return scramble(hashed + np.diff(np.insert(entries.cumsum(), 0, 0)[x.indptr]))
+
+
+def rounded_bits(numbers: Floats) -> NDArray[np.uint64]:
+    """To single precision, so that a trip through a text file does not change them."""
+    mantissa, exponent = np.frexp(numbers + 0.0)  # without a negative zero
+    return np.ldexp(mantissa.astype(np.float32).astype(np.float64), exponent).view(np.uint64)
 
 
 def grown(old: IdMap, more: IdMap) -> IdMap:

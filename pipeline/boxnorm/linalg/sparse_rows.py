@@ -128,6 +128,19 @@ def column_squares(x: Rows, weights: Array) -> Array:
     return np.einsum("i,ij,ij->j", weights, x, x)
 
 
+def inner_products(x: Rows, other: Rows) -> Array:
+    """x @ other', for two dense matrices or two sparse ones."""
+    if not isinstance(other, SparseRows):
+        return x @ other.T
+    assert isinstance(x, SparseRows)
+    products = (x.stored @ other.stored.T).toarray()
+    for factors, vectors in x.terms:
+        products += factors[:, None] * x._by_row(vectors @ other.stored.T)
+    for factors, vectors in other.terms:
+        products += other._by_row((x @ vectors.T).T).T * factors
+    return products
+
+
 def products_by_row(x: Rows, matrix: Array, rows: Array) -> Array:
     """The dot product of x[i] with matrix[rows[i]], for each i."""
     if isinstance(x, SparseRows):

@@ -40,7 +40,10 @@ MOST_EVIDENCE_FEATURES = 128  # every task keeps a covariance
 
 
 class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
-    """A fold is told the `classes`, since it may lack one of them, and shares the `filler`."""
+    """A fold is told the `classes`, since it may lack one of them, and shares the `filler`.
+
+    One that `only_validates` never gives a model, so it may work in coordinates of its own.
+    """
 
     strategy = TaskStrategy
 
@@ -51,6 +54,7 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
         classes: Classes = None,
         tails: Tails | None = None,
         filler: Filler | None = None,
+        only_validates: bool = False,
     ) -> None:
         if context.inputs.row_features or context.inputs.col_features:
             raise InputError("side features are for completion; put a task's features in its table")
@@ -83,6 +87,7 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
             bool(self.intercept_ridge),
             self.tails,
             self.filler,
+            may_rotate=only_validates,
         )
         if not training.has_intercept:
             if settings.intercept_ridge:
@@ -93,7 +98,8 @@ class MultitaskProblem(Problem[TaskPoint, TaskChoice, TaskModel]):
         self._directions: Directions | None = None
 
     def on(self, data: Dataset) -> Self:
-        return type(self)(self.context, data, self.training.classes, self.tails, self.filler)
+        shared = self.training.classes, self.tails, self.filler
+        return type(self)(self.context, data, *shared, only_validates=self.settings.refit)
 
     def with_huber_loss(self, always: bool = False) -> Self | None:
         if self.training.loss.classifies:

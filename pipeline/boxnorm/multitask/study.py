@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from scipy.special import expit, logit, stdtrit
 
 from boxnorm.data.blocks import stacked
-from boxnorm.data.cells import Floats
+from boxnorm.data.cells import Features, Floats
 from boxnorm.data.schema import NONE, Schema
 from boxnorm.errors import InputError
 from boxnorm.linalg.factors import Array, reciprocal
@@ -183,15 +183,19 @@ def products(schema: Schema, lines: Floats) -> Floats:
     return lines[lines[:, : len(schema.names) - schema.have_none].any(axis=1)]
 
 
-def likely_attributes(schema: Schema, lines: Floats) -> list[list[str]]:
+def dense_columns(lines: Features, columns: Array | list[int]) -> Floats:
+    return lines[:, columns].toarray() if issparse(lines) else lines[:, columns]
+
+
+def likely_attributes(schema: Schema, lines: Features) -> list[list[str]]:
     """Runs of columns of 0 and 1, of which no line has two: one attribute's levels, it seems."""
     runs: list[list[str]] = [[]]
-    taken = np.zeros(len(lines), bool)
+    taken = np.zeros(lines.shape[0], bool)
     for name, span in column_spans(schema).items():
-        column = lines[:, span[0]]
+        column = dense_columns(lines, span[:1])[:, 0]
         is_flag = len(span) == 1 and column.any() and np.isin(column, (0, 1)).all()
         if not is_flag or column[taken].any():
-            runs, taken = [*runs, []], np.zeros(len(lines), bool)
+            runs, taken = [*runs, []], np.zeros_like(taken)
         if is_flag:
             runs[-1].append(name)
             taken |= column == 1
@@ -199,7 +203,7 @@ def likely_attributes(schema: Schema, lines: Floats) -> list[list[str]]:
 
 
 def attribute_levels(
-    schema: Schema, lines: Floats, attributes: Attributes
+    schema: Schema, lines: Features, attributes: Attributes
 ) -> dict[str, tuple[Array, Array]]:
     """Each attribute's features, and the distinct values that they take on these `lines`."""
     spans, owner = column_spans(schema), {}
@@ -218,11 +222,12 @@ def attribute_levels(
     for column, span in spans.items():
         features.setdefault(owner.get(column, column), []).extend(span)
     return {
-        name: (np.array(own), np.unique(lines[:, own], axis=0)) for name, own in features.items()
+        name: (np.array(own), np.unique(dense_columns(lines, own), axis=0))
+        for name, own in features.items()
     }
 
 
-def importances(model: "TaskModel", lines: Floats, attributes: Attributes) -> pd.DataFrame:
+def importances(model: "TaskModel", lines: Features, attributes: Attributes) -> pd.DataFrame:
     """For each task, each attribute's range of utility as a share of the sum of the ranges."""
     worths = own_coefficients(model) @ part_worth_map(model)[1].T
     ranges = {}
@@ -235,11 +240,10 @@ def importances(model: "TaskModel", lines: Floats, attributes: Attributes) -> pd
 
 
 def importance_table(model: "TaskModel", attributes: Attributes, by_task: bool) -> pd.DataFrame:
-    part_worth_map(model)  # which refuses very many features, before they are made dense
     cells = model.training_data().cells()
     lines = cells.features
     assert lines is not None
-    lines = lines.toarray() if isinstance(lines, csr_array) else model.design.fill(lines)
+    lines = lines.tocsc() if isinstance(lines, csr_array) else model.design.fill(lines)
     table = importances(model, lines, attributes).iloc[np.unique(cells.rows)]
     for run in likely_attributes(model.schema, lines):
         if set(run) <= set(table.columns) - set(attributes):

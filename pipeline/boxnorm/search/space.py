@@ -27,6 +27,7 @@ from boxnorm.solver.optimizer import Start
 Position = dict[str, Any]
 
 HIGHEST_LEVEL = 1e3
+PRECISION = 2e-4
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class ProblemScales:
     edge: float  # the largest singular value of the gradient, if the data were all noise
     singular_value: float  # of a solution that explained the data
     bias_ridge: float = 1.0
+    precision: float = PRECISION  # the share of the validation error that is too small to matter
 
 
 class Space(Generic[C]):

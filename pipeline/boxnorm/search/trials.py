@@ -16,7 +16,6 @@ from boxnorm.settings import AUTO
 from boxnorm.solver import approach
 from boxnorm.solver.optimizer import Optimizer, Point, Start
 
-SETTLED = 2e-4  # a fit is done when a round moves its validation error by less than this share
 MAX_ROUNDS = 25
 THRESHOLDS = (*range(1, 25), 28, 32, 40, 48, 64)
 
@@ -140,6 +139,7 @@ class Trials:
         optimizer = fold.optimizer(choice, penalty)
         ranks = [rank for rank in thresholds if rank is not None]
         history: list[tuple[Sums, ...]] = []
+        precision = self.space.scales.precision
 
         def enough(point: Point) -> bool:
             errors: tuple[Sums, ...] = ()
@@ -149,7 +149,7 @@ class Trials:
                 errors += fold.scorer.errors(point, [point.rank])
             history.append(errors)
             best = [min(map(error_of, errors)) for errors in history[-2:]]
-            settled = len(best) == 2 and abs(best[1] - best[0]) <= SETTLED * best[1]
+            settled = len(best) == 2 and abs(best[1] - best[0]) <= precision * best[1]
             return settled or len(history) >= fold.max_rounds
 
         point = approach(optimizer, warm, enough)

@@ -11,6 +11,7 @@ from boxnorm.data.blocks import BlockSource, weights_of
 from boxnorm.errors import InputError
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.feature_map import FeatureMap
+from boxnorm.linalg.row_span import RowSpan
 from boxnorm.linalg.sparse_rows import Rows, SparseRows
 from boxnorm.losses.choice import ConditionalLogit
 from boxnorm.losses.pointwise import LOSSES, Loss
@@ -27,6 +28,8 @@ class Design:
     With K > 2 classes it is a choice among K lines. That of class k has the features
     kron(contrasts[k], [x, 1]), so a task has K - 1 vectors of coefficients and intercepts, end to
     end. The contrasts are orthonormal, so no class is a baseline and their order does not matter.
+
+    With a `span`, the mapped features are replaced by their coordinates in it.
     """
 
     fill: Fill
@@ -34,6 +37,7 @@ class Design:
     loss_name: str  # "squared", "logistic" or "choice"
     classes: Classes
     fit_intercept: bool
+    span: RowSpan | None = None
 
     @property
     def contrasts(self) -> Array | None:
@@ -51,21 +55,26 @@ class Design:
 
     def size(self, n_features: int) -> int:
         """The number of a task's coefficients."""
-        mapped = self.map(np.zeros((1, n_features))).shape[1]
+        mapped = self.span.rank if self.span else self.map(np.zeros((1, n_features))).shape[1]
         if self.contrasts is None:
             return mapped
         return (mapped + self.fit_intercept) * self.contrasts.shape[1]
 
     def features(self, given: Array | csr_array) -> Rows:
         """Those that coefficients multiply. With many classes, any intercept's 1 is the last."""
-        has_constant = self.fit_intercept and self.contrasts is not None
-        if isinstance(given, csr_array):
-            if not self.map.kernel and self.loss_name != "choice":
-                rows = self.map.of_sparse(given)
-                return rows.with_constant(1.0) if has_constant else rows
+        x = self.span(self.mapped(given)) if self.span else self.mapped(given)
+        if not self.fit_intercept or self.contrasts is None:
+            return x
+        if isinstance(x, SparseRows):
+            return x.with_constant(1.0)
+        return np.column_stack([x, np.ones(len(x))])
+
+    def mapped(self, given: Array | csr_array) -> Rows:
+        if not isinstance(given, csr_array):
+            return self.map(self.fill(given))
+        if self.map.kernel or self.loss_name == "choice":
             raise InputError("a kernel needs dense X, and so do choices; pass X.toarray()")
-        x = self.map(self.fill(given))
-        return np.column_stack([x, np.ones(len(x))]) if has_constant else x
+        return self.map.of_sparse(given)
 
     def targets(self, values: Array) -> Array:
         """One for each line: for a classifier, 1 if the example is of the line's class."""

@@ -1,11 +1,11 @@
 """Training examples, loaded where they are worked on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from boxnorm.data.blocks import BlockSource, Dataset, weights_of
+from boxnorm.data.blocks import BlockSource, Dataset, stacked, weights_of
 from boxnorm.data.schema import MAX_CLASSES, MAX_FEATURES
 from boxnorm.data.splits import scramble
 from boxnorm.errors import InputError, NothingToTrainOn
@@ -13,6 +13,7 @@ from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.feature_map import FeatureMap
 from boxnorm.linalg.moments import pooled
+from boxnorm.linalg.row_span import RowSpan
 from boxnorm.linalg.sparse_rows import row_squares
 from boxnorm.losses.tails import Tails
 from boxnorm.metrics.weights import weight_cap, weight_histogram, weight_unit
@@ -23,6 +24,8 @@ from boxnorm.settings.supervised import MultitaskSettings
 MAX_SHORT_SIDE = 2048  # of W: the solver decomposes matrices of this many rows and columns
 MAX_WIDE_COEFFICIENTS = 20_000_000  # in a W with more columns than that, which the driver holds
 FEW_FEATURES = 128  # up to which matrices of features x features cost next to nothing
+MAX_SPANNING = 4096  # examples, whose Gram matrix is decomposed
+SPARSE_COST = 20  # of a coefficient in a pass over sparse features, beside a dense feature's entry
 
 
 @dataclass
@@ -45,6 +48,11 @@ class TaskTraining:
     leave. Only a training that `shrinks` can put a ridge on the intercepts. With `tails`, all of
     this is of targets whose far-out ones are clipped, but for the `exact` examples. `mass` is the
     summed weight of the loss's lines. If it `is_wide`, the tasks are the short side of W.
+
+    A task has `n_coefficients`, and the solver works with `size` of them. These are fewer only if
+    the training `may_rotate`, and the features far outnumber the examples. The solution then lies
+    in the examples' span, and no norm changes under a rotation, so coordinates in that span give
+    the same predictions.
     """
 
     def __init__(
@@ -58,6 +66,7 @@ class TaskTraining:
         shrinks: bool,
         tails: Tails | None,
         fill: Fill,
+        may_rotate: bool = False,
     ) -> None:
         self.executor, self.data, self.tails = executor, data, tails
         self.n_tasks = len(data.row_ids)
@@ -80,20 +89,38 @@ class TaskTraining:
         if settings.kernel:
             landmarks = distinct_sample(np.vstack(statistics.sample), settings.landmarks, seed)
             mapping = mapping.with_kernel(settings.kernel, settings.kernel_gamma, landmarks)
-        self.design = design = Design(fill, mapping, loss, self.classes, fit_intercept)
+        design, n_features = Design(fill, mapping, loss, self.classes, fit_intercept), len(mean) - 1
+        self.n_coefficients, self.is_sparse = design.size(n_features), statistics.sparse_blocks > 0
+        check_size(self.n_tasks, self.n_coefficients, design)
+        if may_rotate and not settings.kernel and self._gains_by_rotation(n_features):
+            features = stacked(executor.load(data.blocks)).features
+            assert features is not None
+            if (span := RowSpan.of(design.mapped(features))).rank:
+                design, self.is_sparse = replace(design, span=span), False
+        self.design = design
         self.loss, self.has_intercept = design.loss, design.has_intercept
-        self.size, self.shrinks = design.size(len(mean) - 1), shrinks and self.has_intercept
+        self.size, self.shrinks = design.size(n_features), shrinks and self.has_intercept
         self.weight_unit = weight_unit(self.mass, self.n_observed)
         if design.contrasts is not None:
             self.mass *= len(design.contrasts)
-        check_size(self.n_tasks, self.size, design)
-        self.is_sparse = bool(statistics.sparse_blocks)
         self.is_wide = self.size > max(self.n_tasks, FEW_FEATURES)
         self.examples = executor.derive(load_for_fitting, sources, design, self.shrinks, not tails)
         if tails:
             exact = executor.scatter(tails.fitted(data).blocks)
             self.exact = executor.derive(load_examples, exact, design)
         self.feature_energy, self.target_energy = executor.total(sum_squares, self.examples)
+
+    @property
+    def has_few_examples(self) -> bool:
+        """Whether even the mean task alone could fit much of the noise."""
+        is_many = self.n_coefficients > max(self.n_observed / 2, FEW_FEATURES)
+        return is_many and not self.design.map.kernel
+
+    def _gains_by_rotation(self, n_features: int) -> bool:
+        count = self.n_observed
+        is_dearer = self.is_sparse and count**2 > SPARSE_COST * self.n_tasks * n_features
+        is_shorter = n_features > max(1.5 * count, FEW_FEATURES)
+        return is_shorter and count <= MAX_SPANNING and not is_dearer
 
 
 def check_size(n_tasks: int, size: int, design: Design) -> None:
