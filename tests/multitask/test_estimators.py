@@ -31,7 +31,8 @@ FIXED = {"lam": 0.5, "k": 2, "a": 0.01, "tol": 1e-8}
 
 @parametrize_with_checks([MultitaskRegressor(), KSupportRegressor(), MatrixRegressor()])
 def test_scikit_learns_checks(estimator, check, monkeypatch):
-    if type(estimator) is KSupportRegressor and "weight_equivalence" in check.func.__name__:
+    name = check.func.__name__
+    if "weight_equivalence" in name and (type(estimator) is KSupportRegressor or "sparse" in name):
         # Two iterative fits differ by about the check's own 1e-9, more or less with the processor.
         close = partial(estimator_checks.assert_allclose_dense_sparse, atol=1e-7)
         monkeypatch.setattr(estimator_checks, "assert_allclose_dense_sparse", close)

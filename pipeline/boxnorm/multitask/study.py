@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 from scipy.special import expit, logit, stdtrit
 
 from boxnorm.data.blocks import stacked
@@ -184,7 +184,7 @@ def products(schema: Schema, lines: Floats) -> Floats:
 
 
 def dense_columns(lines: Features, columns: Array | list[int]) -> Floats:
-    return lines[:, columns].toarray() if issparse(lines) else lines[:, columns]
+    return lines[:, columns] if isinstance(lines, np.ndarray) else lines[:, columns].toarray()
 
 
 def likely_attributes(schema: Schema, lines: Features) -> list[list[str]]:

@@ -13,26 +13,6 @@ inlined = jit(inline="always")  # a call would cost more than a short column doe
 
 
 @compiled
-def column_moments(data: Array, indices: Array, indptr: Array, c: Array) -> tuple[Array, Array]:
-    """Each column's mean and variance, for rows with weights `c`."""
-    count, mass, n_rows = len(indptr) - 1, c.sum(), np.count_nonzero(c)
-    means, variances = np.zeros(count), np.zeros(count)
-    for j in range(count):
-        start, length = indptr[j], indptr[j + 1] - indptr[j]
-        total, squares, stored, n_stored = 0.0, 0.0, 0.0, 0
-        for at in range(length):
-            total += c[at if length == len(c) else indices[start + at]] * data[start + at]
-        means[j] = total / mass
-        for at in range(length):
-            weight = c[at if length == len(c) else indices[start + at]]
-            squares += weight * (data[start + at] - means[j]) ** 2
-            stored, n_stored = stored + weight, n_stored + (weight > 0)
-        of_zeros = max(mass - stored, 0.0) if n_stored < n_rows else 0.0
-        variances[j] = (squares + of_zeros * means[j] ** 2) / mass
-    return means, variances
-
-
-@compiled
 def combination(
     data: Array, indices: Array, indptr: Array, shift: Array, columns: Array, w: Array, n: int
 ) -> Array:

@@ -11,7 +11,8 @@ from scipy.sparse.linalg import aslinearoperator
 from boxnorm.linalg.conjugate_gradients import Operator
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.feature_map import FeatureMap
-from boxnorm.regression.kernels import column_moments, column_products, combination
+from boxnorm.linalg.kernels.groups import column_moments
+from boxnorm.regression.kernels import column_products, combination
 from boxnorm.regression.optimizer import Design
 
 

@@ -69,6 +69,29 @@ def newton_steps(
     return steps
 
 
+@compiled
+def column_moments(data: Array, indices: Array, indptr: Array, c: Array) -> tuple[Array, Array]:
+    """Each column's mean and variance, for rows with weights `c`.
+
+    The arrays are a CSC matrix's, with no repeats. A full column needs no `indices`.
+    """
+    count, mass, n_rows = len(indptr) - 1, c.sum(), np.count_nonzero(c)
+    means, variances = np.zeros(count), np.zeros(count)
+    for j in range(count):
+        start, length = indptr[j], indptr[j + 1] - indptr[j]
+        total, squares, stored, n_stored = 0.0, 0.0, 0.0, 0
+        for at in range(length):
+            total += c[at if length == len(c) else indices[start + at]] * data[start + at]
+        means[j] = total / mass
+        for at in range(length):
+            weight = c[at if length == len(c) else indices[start + at]]
+            squares += weight * (data[start + at] - means[j]) ** 2
+            stored, n_stored = stored + weight, n_stored + (weight > 0)
+        of_zeros = max(mass - stored, 0.0) if n_stored < n_rows else 0.0
+        variances[j] = (squares + of_zeros * means[j] ** 2) / mass
+    return means, variances
+
+
 def triangular_factors(indptr: Array, rows: Array) -> tuple[Array, Array]:
     """Each group's rows X, replaced by an R with R'R = X'X and no more rows than its rank.
 

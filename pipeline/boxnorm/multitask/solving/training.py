@@ -12,6 +12,7 @@ from boxnorm.errors import InputError, NothingToTrainOn
 from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.feature_map import FeatureMap
+from boxnorm.linalg.kernels.groups import column_moments
 from boxnorm.linalg.moments import pooled
 from boxnorm.linalg.row_span import RowSpan
 from boxnorm.linalg.sparse_rows import row_squares
@@ -159,12 +160,8 @@ def moments_of(y: Array, x: Array | csr_array, c: Array) -> tuple[Array, Array]:
         mean = c @ columns / c.sum()
         columns -= mean
         return mean, c @ np.square(columns, out=columns) / c.sum()
-    entries = hstack([csr_array(y[:, None]), x], "coo")
-    column, shares, width = entries.col, c[entries.row] / c.sum(), entries.shape[1]
-    mean = np.bincount(column, shares * entries.data, width)
-    has_zeros = np.bincount(column, minlength=width) < len(y)
-    of_zeros = has_zeros * np.maximum(1 - np.bincount(column, shares, width), 0.0) * mean**2
-    return mean, np.bincount(column, shares * (entries.data - mean[column]) ** 2, width) + of_zeros
+    both = hstack([csr_array(y[:, None]), x]).tocsc()
+    return column_moments(both.data, both.indices.astype(np.int32), both.indptr.astype(np.int64), c)
 
 
 def distinct_sample(features: Array, count: int, seed: int) -> Array:
