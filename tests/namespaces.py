@@ -25,6 +25,7 @@ SERVICES = {
     "AWS_ENDPOINT_URL": "https://s3:8333",
     "AWS_EC2_METADATA_DISABLED": "true",
     "BOXNORM_JOBS": "s3://boxnorm/jobs",
+    "BOXNORM_ONE_TASK_CELLS": "0",  # or else a fit would be over before anything could go wrong
     "BOXNORM_PATIENCE": "6",
     "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "25s",
 }
