@@ -213,6 +213,7 @@ def value_lines(result: dict[str, Any]) -> dict[str, str | None]:
         "loss": f"{huber}; far-out values: {result['n_outliers']:,}" if huber else None,
         "objective": describe_objective(result),
         "validation": describe_validation(result, "RMSE"),
+        "intervals": "calibrated" if result.get("has_intervals") else None,
         "features": f"RMSE {', '.join(new_ids)}, by leaving out whole ids" if new_ids else None,
         "holdout": describe_holdout(result),
         "test": result.get("n_test")

@@ -38,6 +38,7 @@ class Summary(TestErrors, TestRanking, total=False):
     n_test_unknown: int
     holdout_kept: bool
     split_by: str  # of a holdout
+    has_intervals: bool  # whether the fit has calibrated them
     objective: float
     gap: float | None
     converged: bool

@@ -94,7 +94,7 @@ class FactoredModel(Model):
 
     @property
     def facts(self) -> Summary:
-        return self.cold_start_errors
+        return self.cold_start_errors | (Summary(has_intervals=True) if self.intervals else {})
 
     @property
     def estimator(self) -> str:
