@@ -91,7 +91,7 @@ def timed(work: Callable[..., Any], *args: Any) -> tuple[float, Any]:
 
 
 def keep(**facts: Any) -> None:
-    """Hand a result to benchmark.py, if it is running this script."""
+    """Hand a result to `python -m jobs.speed`, if it is running this script."""
     if "BOXNORM_RESULTS" in os.environ:
         with Path(os.environ["BOXNORM_RESULTS"]).open("a") as file:
             print(json.dumps(facts), file=file)
@@ -122,7 +122,7 @@ def medians(turns: Sequence[Sequence[Run]]) -> list[Run]:
 def peer(variable: str) -> str | None:
     """The program that an environment variable names, if it does. Nothing is ever installed."""
     if not os.environ.get(variable):
-        print(f"{variable} is not set, so its peers are left out")
+        skip(f"the peers of {variable}", "the variable is not set")
     return os.environ.get(variable) or None
 
 
@@ -147,10 +147,27 @@ def our_runs(split: Split, runs: Sequence[dict[str, Any]], threads: int) -> list
     return results
 
 
-def judge(claim: str, met: bool) -> bool:
+def judge(claim: str, met: bool, target: str = "") -> bool:
+    """Say whether a result meets its target.
+
+    `claim` is a sentence that a user can read by itself, with the data and the figures. It is all
+    that docs/speed.md shows. `target`, such as "at least 5 times", is only for the terminal.
+    """
     keep(claim=claim, met=bool(met))
-    print(f"{'met   ' if met else 'MISSED'}  {claim}")
-    return met
+    print(f"{'met    ' if met else 'MISSED '} {claim}{f' (target: {target})' if target else ''}")
+    return bool(met)
+
+
+def report(claim: str) -> None:
+    """A result that has no target."""
+    keep(claim=claim, met=None)
+    print(f"        {claim}")
+
+
+def skip(what: str, why: str) -> None:
+    """Say that a part was not measured. docs/speed.md then keeps the script's earlier results."""
+    keep(skipped=what)
+    print(f"skipped {what}: {why}")
 
 
 def machine() -> str:
