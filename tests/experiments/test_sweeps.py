@@ -52,7 +52,7 @@ def test_a_sweep_is_tracked_and_reported(run, mlflow_client):
     assert all(
         len(mlflow_client.get_metric_history(r.info.run_id, "trial/rmse")) == 2 for r in runs
     )
-    assert len(mlflow_client.list_artifacts(study["run_id"], "plots")) == 4
+    assert len(mlflow_client.list_artifacts(study["run_id"], "plots")) == 5
 
     runs.sort(key=lambda r: (r.data.params["norm"] != "trace", r.data.params["seed"]))
     trace, other = np.reshape([r.data.metrics["test_rmse"] for r in runs], (2, 3))
@@ -70,7 +70,7 @@ def test_a_sweep_is_tracked_and_reported(run, mlflow_client):
     assert f"{trace.mean():.4f} ± " in out
     assert "&lt;b&gt;$k$" in page
     assert "<b>" not in page
-    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 4
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 5
     assert "not a boxnorm report" in run("report", "--out", "ratings.csv")[2]
     assert [run("report", "--out", "table.csv")[0] for _ in range(2)] == [0, 0]
 

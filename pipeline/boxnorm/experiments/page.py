@@ -9,7 +9,7 @@ from jinja2 import Environment
 from boxnorm.errors import StorageError
 from boxnorm.experiments.plots import draw_plots
 from boxnorm.experiments.results import Study
-from boxnorm.experiments.tables import footnotes, tables, title
+from boxnorm.experiments.tables import data_table, described, footnotes, tables, title
 from boxnorm.tracking.tracker import Tracker
 from boxnorm.version import __version__
 
@@ -28,12 +28,16 @@ def write_page(tracker: Tracker, studies: list[Study], path: Path) -> None:
         {
             "title": title(study),
             "is_sweep": study.is_sweep,
+            "described": described(study),
             "tables": tables(study),
+            "n_models": len(study.lines),
+            "data": None if study.is_sweep else data_table(study),
+            "latest": study.lines[0].model,
             "footnotes": footnotes(study),
-            "plots": {
-                heading: b64encode(image).decode()
-                for heading, image in draw_plots(tracker, study).items()
-            },
+            "plots": [
+                (plot.heading, plot.caption, b64encode(image).decode())
+                for plot, image in draw_plots(tracker, study)
+            ],
         }
         for study in studies
     ]

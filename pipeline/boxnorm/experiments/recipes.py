@@ -206,8 +206,8 @@ def parse(
         is_visible = all(is_there(outermost(place)) for place in listed(raw.source))
         kind, raw = choose_problem(raw, timed, may_look=is_visible)
         data = replace(data, implicit=raw.implicit)
-    if kind is ClickSettings and "error" not in document:
-        sweep.error = "ndcg"
+    if kind is ClickSettings:
+        sweep.error = sweep.error or "ndcg"
     check_error(sweep.error, kind)
     if data.implicit and data.time_column and not (recipe.fit or "by" in tables.get("split", {})):
         recipe.split.by = "time"
@@ -282,7 +282,7 @@ def before_ingest(data: Data, ingest: StepSettings | None) -> Data:
     return raw if data.implicit is None else replace(raw, implicit=data.implicit)
 
 
-def check_error(error: str, kind: type[FitSettings]) -> None:
+def check_error(error: str | None, kind: type[FitSettings]) -> None:
     if error in ("task_rmse", "error_rate", "log_loss") and kind is not TaskSettings:
         raise InputError(f"the error {error} is for multitask data")
     if error in RANKING and kind is TaskSettings:

@@ -7,12 +7,16 @@ from statistics import fmean, median, stdev
 from typing import Any
 
 from boxnorm.errors import InputError
+from boxnorm.experiments.descriptions import describe_data, describe_split, describe_test
 from boxnorm.settings.recipe import RANKING
 from boxnorm.tracking.runs import Run
 from boxnorm.tracking.tracker import Tracker
 
 MAX_FITS = 20  # single fits in a report
 SHOWN_SETTINGS = ("rank", "k", "a", "lam")
+SINGLE_FITS = {"": "rmse", "to clicks": "ndcg", "to classes": "log_loss", "to choices": "log_loss"}
+POPULAR = "most popular"
+GUESSES = {"logistic": "class shares", "choice": "chance"}  # by loss; otherwise the training mean
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class ModelResult:
     the counts of test values are totals. `run_id` is the run that the plots show.
     `ranking` has the figures of its lists of length `top`, and `popular` those of the lists of the
     most popular columns.
+
+    `baseline` is the error of the study's best baseline, on the same test values. A classifier has
+    an `error_rate`, whichever error the study goes by. A single fit has its `data` and `tested_on`
+    in words. `has_gap` is false for a fit that has no duality gap, being not convex.
     """
 
     model: str
@@ -54,11 +62,21 @@ class ModelResult:
     top: int | None = None
     ranking: dict[str, Estimate] = field(default_factory=dict)
     popular: dict[str, Estimate] = field(default_factory=dict)
+    baseline: float | None = None
+    error_rate: float | None = None
+    error_rate_se: float | None = None
+    data: str | None = None
+    tested_on: str | None = None
+    has_gap: bool = True
 
 
 @dataclass(frozen=True)
 class Study:
-    """A sweep, or the single fits. `error` names the test error."""
+    """A sweep, or the single fits. `error` names the test error.
+
+    A sweep has its `data` and `split` in words, and `baselines`, tested on the same splits.
+    `baseline` names the one whose error each line holds.
+    """
 
     name: str
     error: str
@@ -66,6 +84,10 @@ class Study:
     run_id: str | None
     finished: bool = True
     is_sweep: bool = True
+    data: str | None = None
+    split: str | None = None
+    baselines: list[ModelResult] = field(default_factory=list)
+    baseline: str | None = None
 
     def best_of(self, lines: list[ModelResult]) -> ModelResult:
         sign = -1 if self.error in RANKING else 1
@@ -83,7 +105,8 @@ class Study:
             }
             return replace(ModelResult(**own), error=error, difference=difference, **figures)
 
-        return replace(cls(**stored), lines=list(map(line, stored["lines"])))
+        lines, baselines = (list(map(line, stored.get(n, []))) for n in ("lines", "baselines"))
+        return replace(cls(**stored), lines=lines, baselines=baselines)
 
 
 def find_studies(tracker: Tracker, names: list[str]) -> list[Study]:
@@ -98,23 +121,41 @@ def find_studies(tracker: Tracker, names: list[str]) -> list[Study]:
     studies = [sweep_study(parent, finished(tracker.runs(parent.id))) for parent in chosen]
     if not names:
         fits = finished(tracker.runs(kind="fit"))[:MAX_FITS]
-        clicks = [run for run in fits if run.params.get("implicit") == "True"]
-        choices = [run for run in fits if run.params.get("loss") == "choice"]
-        others = [run for run in fits if run not in clicks and run not in choices]
-        studies.append(single_fits("single fits", others, "rmse"))
-        studies.append(single_fits("single fits to clicks", clicks, "ndcg"))
-        studies.append(single_fits("single fits to choices", choices, "log_loss"))
+        for kind, error in SINGLE_FITS.items():
+            if own := [run for run in fits if kind_of(run) == kind]:
+                studies.append(single_fits(f"single fits {kind}".strip(), own, error))
     return [study for study in studies if study.lines]
 
 
+def kind_of(fit: Run) -> str:
+    """Its key in `SINGLE_FITS`."""
+    if fit.params.get("implicit") == "True":
+        return "to clicks"
+    return {"logistic": "to classes", "choice": "to choices"}.get(fit.params.get("loss", ""), "")
+
+
+def baselines_of(fit: Run, error: str) -> dict[str, str]:
+    """The names of the baselines that such a fit may have, the simplest first, and the prefixes
+    of their metrics."""
+    if error in RANKING:
+        return {POPULAR: "test_popularity_"}
+    return {
+        GUESSES.get(fit.params.get("loss", ""), "training mean"): "test_baseline_",
+        "offsets alone": "test_offsets_",
+        "one pooled model": "test_pooled_",
+    }
+
+
 def single_fits(name: str, fits: list[Run], error: str) -> Study:
-    uses = Counter(run.name for run in fits)
-    labels = (r.name if uses[r.name] == 1 else f"{r.name} ({str(r.id)[:6]})" for r in fits)
-    lines = [
-        model_result(label, {"": run}, {}, error, None)
-        for label, run in zip(labels, fits, strict=True)
-    ]
-    return Study(name, error, lines, None, is_sweep=False)
+    uses, lines = Counter(run.name for run in fits), []
+    baseline, prefix = next(iter(baselines_of(fits[0], error).items()))
+    for run in fits:
+        label = run.name if uses[run.name] == 1 else f"{run.name} ({str(run.id)[:6]})"
+        line = model_result(label, {"": run}, {}, error, None)
+        data, tested_on = describe_data(run, run), describe_test(run)
+        figure = run.latest.get(prefix + error)
+        lines.append(replace(line, baseline=figure, data=data, tested_on=tested_on))
+    return Study(name, error, lines, None, is_sweep=False, baseline=baseline)
 
 
 def sweep_study(parent: Run, fits: list[Run]) -> Study:
@@ -124,13 +165,38 @@ def sweep_study(parent: Run, fits: list[Run]) -> Study:
     published = json.loads(parent.tags.get("models", "{}"))
     labels = [label for label in published if label in by_model]
     error = parent.tags.get("error", "rmse")
+    study = Study(parent.name, error, [], parent.id, parent.status == "FINISHED")
+    if not labels:
+        return study
+    first = by_model[labels[0]]
     lines = [
-        model_result(
-            label, by_model[label], by_model[labels[0]] if n else {}, error, published[label]
-        )
+        model_result(label, by_model[label], first if n else {}, error, published[label])
         for n, label in enumerate(labels)
     ]
-    return Study(parent.name, error, lines, parent.id, parent.status == "FINISHED")
+    sample, n_splits = first[min(first)], len({run.tags["split"] for run in fits})
+    found = (baseline_result(*own, first, error) for own in baselines_of(sample, error).items())
+    if baselines := [line for line in found if line.error]:
+        best = study.best_of(baselines)
+        lines = [replace(line, baseline=best.error.mean if best.error else None) for line in lines]
+        study = replace(study, baselines=baselines, baseline=best.model)
+    data, split = describe_data(parent, sample), describe_split(parent.params, sample, n_splits)
+    return replace(study, lines=lines, data=data, split=split)
+
+
+def baseline_result(label: str, prefix: str, first: dict[str, Run], error: str) -> ModelResult:
+    """The runs of the `first` model hold its figures, in the metrics that start with `prefix`."""
+
+    def figures(run: Run) -> Run:
+        own = {
+            name.replace(prefix, "test_"): run.metrics[name]
+            for name in run.metrics
+            if name.startswith(prefix)
+        }
+        return Run(label, {}, params={"converged": "True"}, metrics=own)
+
+    runs = {split: figures(run) for split, run in first.items()}
+    line = model_result(label, runs, first, error, None)
+    return replace(line, splits=sum(bool(run.metrics) for run in runs.values()))
 
 
 def fit_key(run: Run) -> tuple[str, str]:
@@ -138,7 +204,7 @@ def fit_key(run: Run) -> tuple[str, str]:
 
 
 def model_result(
-    label: str, runs: dict[str, Run], baseline: dict[str, Run], error: str, published: float | None
+    label: str, runs: dict[str, Run], first: dict[str, Run], error: str, published: float | None
 ) -> ModelResult:
     """Both dictionaries hold a run for each split."""
 
@@ -155,22 +221,27 @@ def model_result(
     in_order = sorted(runs.values(), key=lambda run: [fact(run, n) or 0 for n in SHOWN_SETTINGS])
     typical = in_order[(len(in_order) - 1) // 2]
     seconds = [value for run in in_order if (value := fact(run, "seconds")) is not None]
-    own, other = errors(runs), errors(baseline)
+    settings: Any = {name: fact(typical, name) for name in SHOWN_SETTINGS}
+    own, other = errors(runs), errors(first)
+    error_rate, shown = estimate(in_order, "test_error_rate"), runs[min(runs)]
     return ModelResult(
         label,
         len(runs),
         estimate(in_order, f"test_{error}"),
         Estimate.of([own[split] - other[split] for split in own if split in other]),
         published,
-        **{name: fact(typical, name) for name in SHOWN_SETTINGS},
+        **settings,
         seconds=median(seconds) if seconds else None,
         unconverged=sum(run.params.get("converged") != "True" for run in runs.values()),
-        run_id=runs[min(runs)].id,
+        run_id=shown.id,
         n_test=total("n_test"),
         n_test_unknown=total("n_test_unknown"),
         top=int(fact(typical, "top") or 0) or None,
         ranking=figures("test_"),
         popular=figures("test_popularity_"),
+        error_rate=error_rate.mean if error_rate else None,
+        error_rate_se=error_rate.standard_error if error_rate else None,
+        has_gap=shown.params.get("loss") != "choice" or shown.params.get("certified") == "True",
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
+from boxnorm.experiments.descriptions import source_name
 from boxnorm.experiments.jobs.attempt import Attempt
 from boxnorm.experiments.jobs.checkpoints import read_progress, write_progress
 from boxnorm.experiments.reading import Connect, open_data
@@ -74,6 +75,11 @@ class SingleFit:
         choice_type = entry_for(settings.problem).choice
         if self.recipe.text:
             run.files["recipe.toml"] = self.recipe.text
+        run.tags["data"] = source_name(self.recipe.data.source)
+        if (fit_settings := self.recipe.fit) and fit_settings.test:
+            run.tags["test"] = source_name(fit_settings.test)
+        elif isinstance(self.inputs.test, float):
+            run.tags["test"] = f"a holdout of {100 * self.inputs.test:g}%"
         if self.out:
             run.tags["saved"] = str(located(self.out))
         progress = read_progress(checkpoint, choice_type) if checkpoint else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from boxnorm.data.cells import Cells
 from boxnorm.data.splits import split_cells
+from boxnorm.experiments.baselines import simple_model_errors
 from boxnorm.experiments.recipes import ModelSpec
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.problem import Inputs
@@ -15,7 +16,10 @@ from boxnorm.tracking.runs import Recorder, Run
 
 @dataclass(frozen=True)
 class SweepFit:
-    """`cells` takes the seed, which only a simulation heeds."""
+    """`cells` takes the seed, which only a simulation heeds.
+
+    One fit to each split `has_baseline`: its run also gets the test errors of a simple model.
+    """
 
     cells: Callable[[int], Cells]
     side_features: tuple[Features | None, Features | None]
@@ -24,6 +28,7 @@ class SweepFit:
     repeat: int
     fold: int
     seed: int
+    has_baseline: bool = False
 
     @property
     def key(self) -> tuple[str, str]:
@@ -38,5 +43,7 @@ def run_fit(fit: SweepFit) -> Run:
     label, split = fit.key
     name = f"{label} {split if fit.split.by == 'folds' else fit.repeat}"
     run = Run(name, {"kind": "path", "model": label, "split": split})
-    fit_model(settings, inputs, [Recorder(run, portrait=split == "0.0")])
+    facts = fit_model(settings, inputs, [Recorder(run, portrait=split == "0.0")]).facts
+    if fit.has_baseline:
+        run.measure(simple_model_errors(settings, "test_log_loss" in facts, train, test))
     return run

@@ -19,6 +19,7 @@ from boxnorm.datasets.simulated import SIMULATIONS
 from boxnorm.errors import InputError
 from boxnorm.execution import open_executor
 from boxnorm.experiments import sweep_fit
+from boxnorm.experiments.descriptions import simulation_name, source_name
 from boxnorm.experiments.jobs.attempt import Attempt
 from boxnorm.experiments.reading import Connect, open_data
 from boxnorm.experiments.recipes import Recipe
@@ -62,8 +63,9 @@ class Sweep:
         losses = {model.settings.values().get("loss") for model in recipe.models}
         has_classes = sample.schema and (sample.schema.classes or sample.schema.choice_set)
         classifying = {"logistic", AUTO} if has_classes else {"logistic"}
-        if sweep.error in ("error_rate", "log_loss") and losses - classifying:
-            name = sweep.error.replace("_", " ")
+        self.error = sweep.error or ("rmse" if losses - classifying else "log_loss")
+        if self.error in ("error_rate", "log_loss") and losses - classifying:
+            name = self.error.replace("_", " ")
             raise InputError(f'the {name} is a classifier\'s; set loss = "logistic"')
         folds = range(split.folds if split.by == "folds" else 1)
         models = [
@@ -71,7 +73,9 @@ class Sweep:
             for model in recipe.models
         ]
         self.fits = [
-            SweepFit(cells, tables, split, model, repeat, fold, sweep.seed + repeat)
+            SweepFit(
+                cells, tables, split, model, repeat, fold, sweep.seed + repeat, model is models[0]
+            )
             for repeat, fold, model in product(range(sweep.repeats), folds, models)
         ]
 
@@ -120,12 +124,13 @@ class Sweep:
         return asdict(study)
 
     def _described(self, parent: Run) -> Run:
-        recipe = self.recipe
+        recipe, shape = self.recipe, self.recipe.simulation
         published = {model.label: model.published for model in recipe.models}
         parent.tags |= {
             "identity": self._identity(),
             "models": json.dumps(published),
-            "error": recipe.sweep.error,
+            "error": self.error,
+            "data": simulation_name(shape) if shape else source_name(recipe.data.source),
         }
         parent.describe({f"split.{name}": value for name, value in recipe.split.values().items()})
         parent.describe({"seed": recipe.sweep.seed, "fingerprint": self._fingerprint})

@@ -1,8 +1,8 @@
 """A study as rows of text, for the terminal and for the page."""
 
-from math import floor, log10
+from math import floor, inf, log10
 
-from boxnorm.experiments.results import Estimate, Study
+from boxnorm.experiments.results import POPULAR, Estimate, Study
 from boxnorm.settings.recipe import RANKING
 
 ERROR_NAMES = {
@@ -18,7 +18,14 @@ ERROR_NAMES = {
     "hit_rate": "hit rate",
     "coverage": "coverage",
 }
-POPULAR = "most popular"
+BASELINES = {
+    "training mean": "the mean of the training values",
+    "class shares": "each class's share of the training examples",
+    "chance": "an equal chance for each alternative",
+    POPULAR: "the columns with the most training cells, but for the row's own",
+    "offsets alone": "the mean, with a shrunk offset for each row and column",
+    "one pooled model": "one linear model for all the tasks, with a validated ridge",
+}
 
 Rows = list[list[str]]  # the header first
 
@@ -29,23 +36,40 @@ def tables(study: Study) -> list[Rows]:
     return [table(study), ranking_table(study)] if has_lists else [table(study)]
 
 
+def data_table(study: Study) -> Rows:
+    """What each of the single fits was fitted to and tested on."""
+    rows = [[line.model, line.data or "-", line.tested_on or "-"] for line in study.lines]
+    return [["model", "data", "tested on"], *rows]
+
+
+def error_name(study: Study) -> str:
+    name = ERROR_NAMES[study.error]
+    return f"{name}@{study.lines[0].top}" if study.is_sweep and study.error in RANKING else name
+
+
 def table(study: Study) -> Rows:
-    """A row for each model."""
-    lines = study.lines
-    size = max((line.error.mean for line in lines if line.error), default=1.0) or 1.0
+    """A row for each model, and then for each of a sweep's baselines."""
+    lines = [*study.lines, *study.baselines]
+    size = max((line.error.mean for line in study.lines if line.error), default=1.0) or 1.0
     decimals = min(max(3 - floor(log10(size)), 0), 12)  # four digits of the largest error
 
-    name = ERROR_NAMES[study.error]
-    if study.is_sweep and study.error in RANKING:
-        name += f"@{lines[0].top}"
+    has_baseline_column = not study.is_sweep and study.error not in RANKING
+    rates = [
+        None if line.error_rate is None else Estimate(line.error_rate, line.error_rate_se)
+        for line in lines
+    ]
 
     def short(value: float | None, spec: str = ".3g") -> str:
         return "-" if value is None else format(value, spec)
 
     columns = {
         "model": [line.model for line in lines],
-        f"test {name}": [written(line.error, decimals) for line in lines],
+        f"test {error_name(study)}": [written(line.error, decimals) for line in lines],
+        str(study.baseline): [
+            short(line.baseline if has_baseline_column else None, f".{decimals}f") for line in lines
+        ],
         f"minus {lines[0].model}": [written(line.difference, decimals, "+") for line in lines],
+        "error rate": ["-" if study.error == "error_rate" else written(x, 4) for x in rates],
         "published": [short(line.published, f".{decimals}f") for line in lines],
         "r": [short(line.rank, "g") for line in lines],
         "lam": [short(line.lam) for line in lines],
@@ -80,6 +104,8 @@ def written(value: Estimate | None, decimals: int, sign: str = "") -> str:
     if value is None:
         return "-"
     places = decimals + len(sign)  # differences are small, and get one more
+    if 0 < abs(value.mean) < inf:  # a baseline's error may be far above the models'
+        places = min(places, max(4 - floor(log10(abs(value.mean))), 0))
     margin = "" if value.standard_error is None else f" ± {value.standard_error:.{places}f}"
     return f"{value.mean:{sign}.{places}f}{margin}"
 
@@ -96,8 +122,18 @@ def title(study: Study) -> str:
     return study.name if study.finished else f"{study.name} (not finished)"
 
 
+def described(study: Study) -> dict[str, str]:
+    """A sweep's data and split."""
+    return {name: text for name, text in (("data", study.data), ("split", study.split)) if text}
+
+
 def footnotes(study: Study) -> list[str]:
-    notes = []
+    shown = [line.model for line in study.baselines]
+    if not study.is_sweep and any(line.baseline is not None for line in study.lines):
+        shown = [str(study.baseline)]
+    notes = [f"{name} (baseline): {BASELINES[name]}" for name in shown]
+    if study.is_sweep and not shown:
+        notes.append("these runs hold no baseline; `boxnorm sweep --fresh` runs the sweep with one")
     if any(line.ranking for line in study.lines):
         over = "splits" if max(line.splits for line in study.lines) > 1 else "test rows"
         notes.append(f"top lists: higher is better; ± is the standard error over the {over}")
@@ -109,8 +145,11 @@ def footnotes(study: Study) -> list[str]:
 
 
 def as_text(study: Study) -> str:
-    body = "\n\n".join(map(as_columns, tables(study)))
-    return "\n".join([title(study), body, *footnotes(study)])
+    body = [*map(as_columns, tables(study))]
+    if not study.is_sweep:
+        body.append(as_columns(data_table(study), left=3))
+    about = [f"{name}: {text}" for name, text in described(study).items()]
+    return "\n".join([title(study), *about, "\n\n".join(body), *footnotes(study)])
 
 
 def as_columns(rows: list[list[str]], left: int = 1) -> str:

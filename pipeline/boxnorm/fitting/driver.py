@@ -14,6 +14,7 @@ from boxnorm.data.cells import Cells
 from boxnorm.data.splits import check_split
 from boxnorm.execution import Executor, StateLost, open_executor
 from boxnorm.execution.base import Send, add_up, identity
+from boxnorm.fitting.baseline import baseline_errors
 from boxnorm.fitting.listeners import Listener, Printer, Progress, reporting_end
 from boxnorm.fitting.one_task import Receiver, Sender, suits_one_task
 from boxnorm.fitting.outliers import are_isolated, far_out, warn_of
@@ -160,6 +161,8 @@ class Driver:
         self.progress = replace(self.progress, choice=plan.choice, validation=plan.validation)
         model, solution, tested = self._solve(plan, test)
         facts |= more | tested
+        if test is not None and "test_rmse" in tested:
+            facts |= baseline_errors(self.executor, problem, test, facts.get("loss"))
         if isinstance(test, Dataset):
             facts |= Summary(holdout_kept=not self.inputs.refit_holdout, split_by=self.splitter.by)
         if isinstance(test, Dataset) and self.inputs.refit_holdout:

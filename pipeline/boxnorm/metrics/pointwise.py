@@ -23,6 +23,15 @@ class TestErrors(TypedDict, total=False):
     n_test: int
 
 
+def under_prefix(errors: TestErrors, prefix: str) -> dict[str, float]:
+    """Another predictor's errors, with `prefix` in place of "test_"."""
+    return {
+        prefix + name.removeprefix("test_"): value
+        for name, value in errors.items()
+        if name.startswith("test_") and isinstance(value, float)
+    }
+
+
 @dataclass
 class Errors(Summed):
     """The number of measurements, and sums over them of their weight c times a term.

@@ -29,10 +29,11 @@ class SweepSettings(Settings):
     name: str | None = setting(None, TEXT | NONE, "What the runs and the report call it.")
     repeats: int = setting(1, whole(1), "How many times to draw the split, and fit every model.")
     seed: int = setting(0, whole(0), "The first repeat's seed. Each further one adds 1.")
-    error: str = setting(
-        "rmse",
-        one_of(*ERRORS, *RANKING),
-        "The test figure that the report compares. For clicks it is ndcg unless given.",
+    error: str | None = setting(
+        None,
+        one_of(*ERRORS, *RANKING) | NONE,
+        "The test figure that the report compares. Left out, it is ndcg for clicks, log_loss for "
+        "classes and choices, and else rmse.",
     )
 
 

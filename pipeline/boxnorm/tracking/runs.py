@@ -135,7 +135,8 @@ class Recorder(Listener):
         for index, value in enumerate(fit.model.spectrum):
             run.measure({"singular_value": value}, index + 1)
         run.describe_fit(fit)
-        run.describe({"fingerprint": fit.cells().fingerprint()})
+        certified = fit.facts.get("gap") is not None
+        run.describe({"fingerprint": fit.cells().fingerprint(), "certified": certified})
         if self.portrait and (portrait := fit.model.portrait()):
             run.files[PORTRAIT] = json.dumps(portrait)
         run.end()
