@@ -1,4 +1,12 @@
-"""The manual's examples run, its links lead somewhere, and its reference is current."""
+"""The manual's examples print what it shows, its links lead somewhere, and its reference is current.
+
+A page's examples run in order, in a folder that docs/sample_data.py has filled. By their fences:
+
+    python    Python, which only has to run
+    pycon     Python with its output, as a doctest
+    sh        commands, of which the `boxnorm` ones only have to succeed
+    console   `$ boxnorm` commands with their stdout
+"""
 
 import doctest
 import re
@@ -8,76 +16,120 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from array_samples import labelled, with_holes, write_group
 from boxnorm import MatrixCompletion
 from boxnorm.cli.parser import build_parser
 from boxnorm.norms import box
-from choice_samples import choices
-from samples import FIXED, planted, planted_clicks, related_tasks, write_ratings
+from samples import FIXED
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = {
-    f"{page.stem}-{n}": code
-    for page in PAGES
-    for n, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-}
 # These need a server, a cluster, a download or gigabytes. Other tests cover their like.
 ONLY_PARSED = re.compile(r"^(ui|submit|logs)|s3://|jester|1e9")
 
 
+def blocks(page, *fences):
+    """(fence, text) for each of the page's code blocks of these kinds."""
+    return re.findall(rf"```({'|'.join(fences)})\n(.*?)```", page.read_text(), re.S)
+
+
 def commands(page):
-    """What follows `boxnorm` in the page's shell examples, without any redirection."""
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.S))
-    return re.findall(r"(?:^|\$\()boxnorm ([^#>)\n]*)", blocks, re.M)
+    """What follows `boxnorm` in each command, without any redirection, and the output shown."""
+    found = []
+    for fence, text in blocks(page, "sh", "console"):
+        if fence == "sh":
+            lines = re.findall(r"(?:^|\$\()boxnorm ([^#>)\n]*)", text, re.M)
+            found += [(line, "...") for line in lines]
+        else:
+            found += re.findall(r"^\$ boxnorm (.*)\n((?:(?!\$ ).*\n)*)", text, re.M)
+    return found
+
+
+def matches(shown, printed):
+    """Whether this was printed, apart from spacing. `...` stands for any text.
+
+    A number with a decimal point may be off by a tenth of itself, or by one in its last digit,
+    since the manual rounds, and processors and small changes to the search move a fit a little.
+    """
+    parts = re.split(r"(-?\d+\.\d+)", shown)
+    texts = [
+        r"\s*".join(map(re.escape, text.split())).replace(r"\.\.\.", ".*?") for text in parts[::2]
+    ]
+    number = r"\s*(-?\d+\.?\d*(?:e[-+]\d+)?)(?!\d)\s*"
+    found = re.fullmatch(number.join(texts), printed.strip(), re.S)
+    return found is not None and all(
+        float(got) == pytest.approx(float(want), rel=0.1, abs=1.01 / 10 ** len(want.split(".")[1]))
+        for want, got in zip(parts[1::2], found.groups(), strict=True)
+    )
+
+
+class Checker(doctest.OutputChecker):
+    def check_output(self, want, got, optionflags):
+        return matches(want, got)
+
+
+def run_python(page):
+    """Run the page's Python, check its output, and return its variables."""
+    variables, failures = {}, []
+    for fence, code in blocks(page, "python", "pycon"):
+        if "pyproximal" in code:
+            pytest.importorskip("pyproximal")
+        if fence == "python":
+            exec(code, variables)
+        else:
+            test = doctest.DocTestParser().get_doctest(code, variables, page.name, page.name, 0)
+            runner = doctest.DocTestRunner(Checker(), verbose=False)
+            runner.run(test, out=failures.append, clear_globs=False)
+            variables = test.globs
+    assert not failures, "".join(failures)
+    return variables
+
+
+@pytest.fixture(scope="session")
+def sample_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual") / "examples"
+    runpy.run_path(ROOT / "docs/sample_data.py")["write"](folder)
+    return folder
 
 
 @pytest.fixture
-def files(own_folder):
-    pairs, values = planted(60, 40)
-    pairs[pairs[:, 1] == 39, 1] = 318
-    write_ratings("ratings.csv", pairs, values)
-    write_ratings("test.csv", pairs[::9], values[::9] + 0.1)
-    for name in ("pairs.csv", "new-ratings.csv"):
-        write_ratings(name, pairs[::9], values[::9])
-    write_ratings("visitors.csv", pairs[:9] + np.array([100, 0]), values[:9])
-    Path("in-stock.txt").write_text("1\n2\n3\n")
-    pd.DataFrame({"item": range(39), "year": np.arange(39) % 7}).to_csv("movies.csv", index=False)
-    pd.DataFrame({"item": range(39), "title": "A film"}).to_csv("titles.csv", index=False)
-    clicks = pd.DataFrame(planted_clicks(100, 48), columns=["user", "item"])
-    clicks.to_csv("clicks.csv", index=False)
-    clicks.assign(day=np.arange(len(clicks)) % 9, quantity=2).to_csv("orders.csv", index=False)
-    X, y, task, _ = related_tasks()
-    table = pd.DataFrame(X, columns=list("abcd"))
-    table.assign(shop=task, sales=y).to_csv("table.csv", index=False)
-    table.assign(respondent=task, profile=1, rating=y).to_csv("survey.csv", index=False)
-    choices(20, 8)[0].rename(columns={"person": "respondent"}).to_csv("choices.csv", index=False)
-    table[:3].to_csv("profiles.csv", index=False)
-    table.mask(X < -1).assign(batch=task).to_csv("samples.csv", index=False)
-    shutil.copytree(ROOT / "conf", "conf")
+def sample_files(sample_folder, own_folder):
+    shutil.copytree(sample_folder, ".", dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
-def test_an_example_runs_and_prints(code, files, capsys):
-    if "import pyproximal" in code:
-        pytest.importorskip("pyproximal")
-    exec(code, {})
-    assert capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("printed", "same"),
+    [
+        ("RMSE   0.5432 on 282 values\ntime 1.6 s\n", True),
+        ("RMSE 0.7 on 282 values\ntime 1.6 s", False),
+        ("RMSE -0.56 on 282 values\ntime 1.6 s", False),
+        ("RMSE 0.56 on 283 values\ntime 1.6 s", False),
+        ("MAE 0.56 on 282 values\ntime 1.6 s", False),
+        ("", False),
+    ],
+)
+def test_shown_output_may_differ_only_a_little(printed, same):
+    assert matches("RMSE 0.56 on 282 values\ntime ...\n", printed) == same
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python", "pycon")], ids=lambda page: page.name
+)
+def test_a_pages_python_prints_what_it_shows(page, sample_files):
+    run_python(page)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
-def test_a_pages_commands_run(page, files, run, mlflow_client):
+def test_a_pages_commands_print_what_it_shows(page, sample_files, run, mlflow_client):
     MatrixCompletion(**FIXED).fit("ratings.csv").save("model")
-    write_group("rain.zarr", labelled(with_holes()))
-    for command in commands(page):
+    for command, shown in commands(page):
         build_parser().parse_args(arguments := shlex.split(command))
-        if not ONLY_PARSED.search(command):
-            status, _, err = run(*arguments)
+        if shown != "..." or not ONLY_PARSED.search(command):
+            status, out, err = run(*arguments)
             assert status == 0, f"{command}: {err}"
+            assert matches(shown, out), f"{command} printed:\n{out}"
 
 
 def test_docstring_examples():
@@ -99,9 +151,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
-def test_sparks_penalty_maps_as_its_page_says(files):
+def test_sparks_penalty_maps_as_its_page_says(sample_files):
     """Alternating ridge regressions with regParam times the count, in plain NumPy."""
-    exec(EXAMPLES["from-spark-als-0"], found := {})
+    found = run_python(ROOT / "docs/from-spark-als.md")
     table = found["ratings"].pivot(index="user", columns="item", values="rating").to_numpy()
 
     def solved(table, other):
@@ -110,7 +162,7 @@ def test_sparks_penalty_maps_as_its_page_says(files):
         grams += found["reg_param"] * seen.sum(axis=1)[:, None, None] * np.eye(10)
         return np.linalg.solve(grams, (np.nan_to_num(table) @ other)[..., None])[..., 0]
 
-    items = np.random.default_rng(0).standard_normal((40, 10))
+    items = np.random.default_rng(0).standard_normal((table.shape[1], 10))
     for _ in range(300):
         items = solved(table.T, users := solved(table, items))
     model = found["model"]
