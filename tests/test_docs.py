@@ -1,4 +1,4 @@
-"""The manual's examples print what it shows, its links lead somewhere, and its reference is current.
+"""The manual's examples print what it shows, its links work, and its reference is current.
 
 A page's examples run in order, in a folder that docs/sample_data.py has filled. By their fences:
 
@@ -25,6 +25,7 @@ from samples import FIXED
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = [page for page in PAGES if page.name != "reference.md"]  # its examples are docstrings
 # These need a server, a cluster, a download or gigabytes. Other tests cover their like.
 ONLY_PARSED = re.compile(r"^(ui|submit|logs)|s3://|jester|1e9")
 
@@ -73,7 +74,7 @@ def run_python(page):
     """Run the page's Python, check its output, and return its variables."""
     variables, failures = {}, []
     for fence, code in blocks(page, "python", "pycon"):
-        if "pyproximal" in code:
+        if "import pyproximal" in code:
             pytest.importorskip("pyproximal")
         if fence == "python":
             exec(code, variables)
@@ -114,7 +115,7 @@ def test_shown_output_may_differ_only_a_little(printed, same):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python", "pycon")], ids=lambda page: page.name
+    "page", [page for page in GUIDES if blocks(page, "python", "pycon")], ids=lambda page: page.name
 )
 def test_a_pages_python_prints_what_it_shows(page, sample_files):
     run_python(page)
