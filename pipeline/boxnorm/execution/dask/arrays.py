@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from boxnorm.data.array_form import Pair
 from boxnorm.data.parallel import usable_cores
-from boxnorm.errors import ClusterError
 
 
 class Graph:
@@ -68,20 +67,16 @@ def store_array(array: Any, target: Any, client: Any, say: Callable[[str], None]
         with Callback(posttask=tell):
             dask.compute(*chunks, scheduler="threads", num_workers=usable_cores())
         return
-    from distributed import KilledWorker, as_completed
-    from distributed.client import FutureCancelledError
+    from distributed import as_completed
+
+    from boxnorm.execution.dask.waiting import explaining_failures
 
     futures = client.compute(list(chunks))
     try:
-        for future in as_completed(futures, loop=client.loop):
-            future.result()
-            tell(future.key)
-    except KilledWorker:
-        raise ClusterError(
-            "a task keeps losing its workers, which may be short of memory"
-        ) from None
-    except FutureCancelledError as error:
-        raise ClusterError(f"the cluster cancelled the work: {error.reason}") from None
+        with explaining_failures():
+            for future in as_completed(futures, loop=client.loop):
+                future.result()
+                tell(future.key)
     finally:
         client.cancel(futures)
 

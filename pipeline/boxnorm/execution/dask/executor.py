@@ -40,6 +40,7 @@ from boxnorm.execution.base import (
 from boxnorm.execution.dask import worker
 from boxnorm.execution.dask.messages import Inbox, messages_after, run_sending
 from boxnorm.execution.dask.waiting import (
+    LOSING_WORKERS,
     POLL_EVERY,
     PendingCall,
     check_connection,
@@ -128,9 +129,7 @@ class Cluster(Executor):
                             todo.append(number)
                             losses[number] += 1
                 if max(losses) >= ATTEMPTS:
-                    raise ClusterError(
-                        "a task keeps losing its workers, which may be short of memory"
-                    )
+                    raise ClusterError(LOSING_WORKERS)
         finally:
             for _, future, pending in running.values():
                 pending.cancel()

@@ -10,16 +10,14 @@ from uuid import uuid4
 
 import pyarrow as pa
 from dask.delayed import Delayed, delayed
-from distributed import Future, KilledWorker, Status, Worker, get_worker
-from distributed.client import FutureCancelledError
+from distributed import Future, Status, Worker, get_worker
 from tornado.ioloop import PeriodicCallback
 
 from boxnorm.data.parallel import Workers
-from boxnorm.errors import ClusterError
 from boxnorm.execution import open_executor
 from boxnorm.execution.dask.allocator import reuse_memory, trim
 from boxnorm.execution.dask.executor import Cluster, task_name
-from boxnorm.execution.dask.waiting import patience, result_of, start_call
+from boxnorm.execution.dask.waiting import explaining_failures, patience, result_of, start_call
 from boxnorm.execution.dask.worker import Opaque
 from boxnorm.execution.stopping import check
 
@@ -52,15 +50,9 @@ class Tasks:
         return futures
 
     def result(self, future: Future) -> Any:
-        try:
+        with explaining_failures():
             call = start_call(self.client, self.client.gather, [future])
             return result_of(self.client, call, self.cluster.workers.refresh)[0]
-        except KilledWorker:
-            raise ClusterError(
-                "a task keeps losing its workers, which may be short of memory"
-            ) from None
-        except FutureCancelledError as error:
-            raise ClusterError(f"the cluster cancelled the work: {error.reason}") from None
 
     def results(self, futures: Iterable[Future]) -> Iterator[Any]:
         """In order. Each is let go of, so that it is not made again if its worker is lost."""

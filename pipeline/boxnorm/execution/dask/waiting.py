@@ -2,18 +2,21 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
-from distributed import Client
+from distributed import Client, KilledWorker
+from distributed.client import FutureCancelledError
 
 from boxnorm.errors import ClusterError
 from boxnorm.execution.stopping import check
 from boxnorm.settings.fields import POSITIVE
 
 POLL_EVERY = 0.5  # seconds
+LOSING_WORKERS = "a task keeps losing its workers, which may be short of memory"
 
 PendingCall = Future[Any]  # from `start_call`; not a Dask future
 
@@ -63,6 +66,17 @@ def ask(client: Client, method: Callable[..., Any], *args: Any, **options: Any) 
         return result_of(client, start_call(client, method, *args, **options), in_time)
     except OSError as error:
         raise ClusterError("the connection to the scheduler is lost") from error
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    """Turns what Dask raises for a task that it has given up into a `ClusterError`."""
+    try:
+        yield
+    except KilledWorker:
+        raise ClusterError(LOSING_WORKERS) from None
+    except FutureCancelledError as error:
+        raise ClusterError(f"the cluster cancelled the work: {error.reason}") from None
 
 
 def check_connection(client: Client) -> None:
