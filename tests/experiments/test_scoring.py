@@ -230,3 +230,16 @@ def test_one_id_is_a_new_row_s_history_and_no_path(model):
         clicks.recommend_new("absent.csv")
     with pytest.raises(InputError, match=r"as in \{'3': 5\}"):
         model.recommend_new("3")
+
+
+@pytest.mark.parametrize(("step", "second"), [("D", "2024-01-02"), ("h", "2024-01-01 01:00:00")])
+def test_ids_that_are_dates_come_out_short_and_go_in_again(run, step, second):
+    times = pd.date_range("2024-01-01", periods=6, freq=step)
+    pairs = pd.DataFrame({"when": times.repeat(3), "site": list("abc") * 6})
+    MatrixCompletion(**FIXED).fit(pairs, range(18)).save("dated")
+    pairs.to_parquet("dated.parquet")
+    assert run("predict", "dated", "dated.parquet", "--out", "once.csv")[0] == 0
+    once = pd.read_csv("once.csv")
+    assert once.row[3] == second
+    again = load("dated").predict(once[["row", "col"]])
+    assert again == pytest.approx(once.prediction.to_numpy())

@@ -20,6 +20,7 @@ UNKNOWN = -1
 LONG_TABLE = 1 << 22  # a span of numbers up to which an entry for each always beats hashing
 FEW = 1000  # labels for each id that is looked up, from which bisection beats hashing
 LONG_DATE = r"^(\d{4}-\d\d-\d\d(?: \d\d:\d\d:\d\d)??)(?: 00:00:00)?(?:\.0+)?$"
+TIMESTAMP = r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\.0{3,9}$"  # as Arrow spells a whole second
 THROUGH_FLOAT = r"^(-?[0-9]+)\.0$"
 
 Labels: TypeAlias = NDArray[np.int64] | pa.Array
@@ -103,9 +104,19 @@ class IdMap:
         found = self._positions_of_text(text)
         if (unknown := found == UNKNOWN).any():  # an array's dates are spelled with no spare zeros
             short = pc.replace_substring_regex(text, LONG_DATE, r"\1")
-            if not short.equals(text):
+            if self._short_dates is not None:
+                by_date = pc.index_in(short, value_set=self._short_dates).fill_null(UNKNOWN)
+                found = np.where(unknown, by_date.to_numpy(), found)
+            elif not short.equals(text):
                 found = np.where(unknown, self._positions_of_text(short), found)
         return found[codes]
+
+    @cached_property
+    def _short_dates(self) -> pa.Array | None:
+        """The labels with no spare zeros, if they came as timestamps, which have some."""
+        if not (len(self) and re.match(TIMESTAMP, str(self.labels[0]))):
+            return None
+        return pc.replace_substring_regex(self.text, LONG_DATE, r"\1")
 
     def _positions_of_text(self, text: pa.Array) -> NDArray[np.int32]:
         if len(text) * FEW < len(self):
@@ -144,6 +155,15 @@ def positions_of(ids: IdMap, among: IdMap) -> NDArray[np.int32]:
     if len(ids) == len(among):
         return np.arange(len(ids), dtype=np.int32)
     return among.positions(ids.text)
+
+
+def with_short_dates(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Ids that came as timestamps, without the fractions of a second if those are 0, and without
+    the time of day if it is always midnight."""
+    if not (pa.types.is_string(ids.type) and len(ids) and re.match(TIMESTAMP, str(ids[0]))):
+        return ids
+    is_daily = pc.all(pc.match_substring_regex(ids, r" 00:00:00\.0+$")).as_py()
+    return pc.replace_substring_regex(ids, LONG_DATE if is_daily else TIMESTAMP, r"\1")
 
 
 def close_together(ids: NDArray[np.int64]) -> NDArray[np.int64] | None:

@@ -10,6 +10,7 @@ from uuid import uuid4
 
 import pyarrow as pa
 
+from boxnorm.data.ids import with_short_dates
 from boxnorm.errors import InputError
 from boxnorm.execution import open_workers
 from boxnorm.execution.dask.kept import kept
@@ -97,7 +98,7 @@ class Predictions(Scoring):
 
     def tables(self) -> tuple[Iterable[pa.Table], Facts]:
         columns, n_unknown = self.predictor.predict_file(self.model, self.query)
-        table = pa.table(columns)
+        table = answer_table(columns)
         return [table], self.facts(len(table), n_unknown)
 
     def parts(self, slots: int) -> Sequence[Callable[[], Part]]:
@@ -115,7 +116,12 @@ class Predictions(Scoring):
 
 def predicted(saved: SavedModel, part: Callable[[Any], Answers]) -> Part:
     columns, n_unknown = part(saved.open().model)
-    return pa.table(columns), n_unknown
+    return answer_table(columns), n_unknown
+
+
+def answer_table(columns: dict[str, Any]) -> pa.Table:
+    table = pa.table(columns)
+    return pa.table(list(map(with_short_dates, table.columns)), table.column_names)
 
 
 class Lists(Scoring):
