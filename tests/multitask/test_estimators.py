@@ -249,3 +249,13 @@ def test_a_classifier_comes_back_whole(settings):
     assert loaded.classes_.tolist() == ["no", "yes"]
     assert np.array_equal(loaded.predict_proba(X, TASK), model.predict_proba(X, TASK))
     assert loaded.score(X, labels, TASK) > 0.8
+
+
+def test_rough_fills_of_features_are_pointed_out_in_the_features_terms(caplog):
+    rng = np.random.default_rng(0)
+    age = rng.uniform(0, 20, 200)
+    height = np.where(age > 10, age + rng.normal(size=200), np.nan)
+    features = pd.DataFrame({"age": age, "height": height})
+    MultitaskRegressor(norm="trace", lam=1).fit(features, age, np.arange(200) % 4)
+    (warning,) = (record.message for record in caplog.records if record.levelname == "WARNING")
+    assert warning.startswith("'height' is missing in examples unlike")

@@ -19,6 +19,7 @@ from boxnorm.execution import Executor
 from boxnorm.fitting.problem import Inputs
 from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit
+from boxnorm.io.remarks import diverted
 from boxnorm.solver import Round
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
@@ -66,7 +67,15 @@ class Filler:
             // MOST_CELLS
         )
         features = np.vstack(executor.total(sampled, executor.scatter(data.blocks), every))
-        return cls(import_module("boxnorm").Imputer(random_state=seed).fit(features))
+        with diverted():  # the imputer's remarks number the columns, and name its own methods
+            imputer = import_module("boxnorm").Imputer(random_state=seed).fit(features)
+        if (far := imputer.report_.extrapolated.to_numpy()).any():
+            name = data.schema.names[far.argmax()]
+            log.warning(
+                f"{name!r} is missing in examples unlike any that have it, so its fills there are "
+                "rough"
+            )
+        return cls(imputer)
 
     def __call__(self, features: Floats) -> Floats:
         lacking = np.isnan(features).any(axis=1)

@@ -9,9 +9,8 @@ task's noise beside the others', and the line g says how the residuals grow with
 Validation residuals give the quantiles, for each quarter of the tasks by count and for new tasks.
 """
 
-import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING
 
@@ -23,6 +22,7 @@ from boxnorm.data.splits import VALIDATION, hold_out
 from boxnorm.errors import InputError, NothingToTrainOn
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.problem import Inputs
+from boxnorm.io.remarks import diverted
 from boxnorm.linalg.factors import Array, reciprocal
 from boxnorm.linalg.sparse_rows import Rows, row_squares
 from boxnorm.metrics.intervals import Calibration
@@ -95,7 +95,7 @@ class Intervals:
         parts: list[tuple[Array, Array, Array]] = []
         for train, held in validation_splits(data, settings.random_state or 0):
             cells = held.cells()
-            with suppress(NothingToTrainOn), without_remarks():
+            with suppress(NothingToTrainOn), diverted():
                 if len(cells) and cells.features is not None:
                     fold = fit_model(settings, Inputs(train)).model
                     x = replace(fold.design, fill=model.design.fill).features(cells.features)
@@ -183,14 +183,3 @@ def task_noises(squares: Floats, task: Array, n_tasks: int) -> Floats:
     )
     between = max(counts @ excess**2 - within * np.count_nonzero(counts), 0.0) / len(task)
     return np.maximum(1 + excess * counts * between * reciprocal(counts * between + within), 0.01)
-
-
-@contextmanager
-def without_remarks() -> Iterator[None]:
-    """The folds' fits would repeat those of the fit itself."""
-    log = logging.getLogger("boxnorm")
-    log.addFilter(nothing := lambda record: False)
-    try:
-        yield
-    finally:
-        log.removeFilter(nothing)
