@@ -75,6 +75,28 @@ def test_slips_are_refused(run, changes, flags, message):
     assert status and message in err
 
 
+def test_shares_keep_the_names_of_the_profiles(run):
+    ChoiceModel(norm="trace", lam=2).fit(X, TABLE.chosen, "person", "question").save("model")
+    for column, header in (("name", ["profile", "name"]), ("Profile", ["Profile"])):
+        market = X[list("abc")][:2].assign(**{column: ["ours", "theirs"]})
+        market.to_csv("market.csv", index=False)
+        shares = printed(run, "shares", "model", "market.csv")
+        assert list(shares) == [*header, "share", "low", "high"]
+        assert shares[column].tolist() == ["ours", "theirs"]
+
+
+def test_choices_that_are_read_without_their_sets_get_a_hint(run):
+    shuffled = np.random.default_rng(0).permutation(TABLE.chosen)
+    for chosen, hint in [
+        (TABLE.chosen, "--choice-set question"),
+        (TABLE.chosen.map({1: "x", 0: ""}), "with --choice-set"),
+        (shuffled, None),
+    ]:
+        TABLE.assign(chosen=chosen).to_csv("study.csv", index=False)
+        err = run("ingest", "study.csv", "study.zarr", *COLUMNS[:4])[2]
+        assert hint in err if hint else "choice" not in err
+
+
 def test_likely_slips_are_pointed_out(run):
     alt = TABLE.groupby(["person", "question"]).cumcount() + 1
     table = TABLE.assign(alt=alt, b=1 * (TABLE.b > 0.5), c=1 * (TABLE.b < -0.5))

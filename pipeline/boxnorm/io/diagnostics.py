@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from boxnorm.data.cells import Floats
 from boxnorm.data.ids import IdMap
@@ -13,6 +14,7 @@ from boxnorm.data.ids import IdMap
 log = logging.getLogger("boxnorm")
 
 MAX_IDS = 1_000_000  # more than these were not typed, nor kept in a spreadsheet
+LEAST_SETS = 10  # with fewer, one marked line in each may be chance
 NINES = [10**digits - 1 for digits in range(2, 10)]
 
 
@@ -52,6 +54,31 @@ def warn_of_categories(columns: Mapping[str, Floats | list[str]]) -> None:
                 f"{name!r} settles every other feature, and so takes part of their coefficients; "
                 "if it only labels the lines, leave it out with `drop_column`"
             )
+
+
+def warn_of_choices(
+    tasks: pa.ChunkedArray, targets: Floats, columns: Mapping[str, Floats | list[str]]
+) -> None:
+    """Point out a column that cuts each task's lines into sets with one marked line each."""
+    if not np.isin(targets := np.nan_to_num(targets), (0, 1)).all():
+        return
+    is_marked = targets == (targets.mean() <= 0.5)
+    task = tasks.combine_chunks().dictionary_encode().indices.to_numpy().astype(np.int64)
+
+    def has_one_each(column: Floats | list[str], lines: NDArray[np.intp]) -> bool:
+        codes = pa.array(column).take(lines).dictionary_encode().indices.to_numpy()
+        sets = np.unique(task[lines] * len(lines) + codes, return_inverse=True)[1]
+        return bool((np.bincount(sets, is_marked[lines]) == 1).all())
+
+    # One task's lines rule out nearly every column, at little cost.
+    parts = np.flatnonzero(task == 0), np.arange(len(task))
+    for name, column in columns.items() if is_marked.sum() >= LEAST_SETS else ():
+        if all(has_one_each(column, lines) for lines in parts):
+            log.warning(
+                f"each {name!r} of a task has exactly one marked line; if these are choices among "
+                f"alternatives, fit them with `choice_set` {name}"
+            )
+            return
 
 
 def likely_mark(values: Floats) -> float | None:

@@ -10,7 +10,12 @@ import pyarrow as pa
 from boxnorm.data.cells import Cells, Floats, numbered
 from boxnorm.data.schema import MAX_CLASSES, Schema, none_lines
 from boxnorm.errors import InputError
-from boxnorm.io.diagnostics import likely_mark, warn_of_categories, warn_of_similar_ids
+from boxnorm.io.diagnostics import (
+    likely_mark,
+    warn_of_categories,
+    warn_of_choices,
+    warn_of_similar_ids,
+)
 from boxnorm.io.headers import by_known_names, find_column, find_header, shortened
 from boxnorm.io.missing_ids import MissingIds
 from boxnorm.io.numbers import BOOLEANS, MISSING, blank_number, blank_words, parse_numbers
@@ -51,6 +56,8 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
             columns = {reader.names[n]: typed_column(table, n, layout.decimal) for n in kept}
             if not kept or len(columns) < len(kept):
                 raise InputError(f"{path} needs columns of features, each with a name of its own")
+            if sets is None:
+                warn_of_choices(table[special[0]], values, columns)
             names = {role: reader.names[n] for role, n in zip(roles, special, strict=False)}
             schema = Schema.of(columns, **names, classes=classes)
             kinds = (
@@ -107,23 +114,36 @@ def read_unlabelled(
 
     Unless the table `has_tasks`, its lines are one set, and there are features alone.
     """
+    if not has_tasks:
+        return None, None, read_profiles(path, layout, schema)[1]
     task = schema.task or "task"
-    with open_reader(path, least_width=1 + has_tasks, encoding=layout.encoding) as reader:
+    with open_reader(path, least_width=2, encoding=layout.encoding) as reader:
         table = read_tables([reader], [task, *(name for name, _ in schema.columns[:2])])
         try:
-            column = find_column(reader, task) if has_tasks else None
+            column = find_column(reader, task)
         except InputError as error:
             raise InputError(f"{error}; --every-task predicts each line for all tasks") from None
-        if schema.choice_set and not has_tasks and table.gap is not None:
+        tasks, sets = table.labels(column), None
+        if schema.choice_set:
+            sets = table.ids(find_column(reader, schema.choice_set), "choice set")
+        return tasks, sets, read_features(table, schema, layout)
+
+
+def read_profiles(
+    path: Place, layout: Layout, schema: Schema
+) -> tuple[dict[str, list[str]], Floats]:
+    """The named columns that are no attributes, such as the profiles' names; and the features."""
+    with open_reader(path, least_width=1, encoding=layout.encoding) as reader:
+        table = read_tables([reader], [schema.task or "task", *(c[0] for c in schema.columns[:2])])
+        if schema.choice_set and table.gap is not None:
             raise InputError(
                 f'{reader.name} has a line of empty fields; delete it or, if it is "none", write '
                 "none in one of them"
             )
-        tasks = None if column is None else table.labels(column)
-        sets = None
-        if has_tasks and schema.choice_set:
-            sets = table.ids(find_column(reader, schema.choice_set), "choice set")
-        return tasks, sets, read_features(table, schema, layout)
+        attributes = {find_column(reader, name) for name, _ in schema.columns}
+        others = {n: name for n, name in enumerate(reader.names) if name and n not in attributes}
+        labels = {name: table[n].to_pylist() for n, name in others.items()}
+        return labels, read_features(table, schema, layout)
 
 
 def read_tables(readers: Sequence[TableReader], named: list[str]) -> RawTable:
@@ -198,8 +218,11 @@ def read_target(
     if not set(labels) <= set(classes) or not (schema or 2 <= len(classes) <= most):
         found = shortened(", ".join(labels))
         expected = "the known classes" if schema else f"2 to {most} classes"
+        is_mark = len(labels) == 1 and labels[0].lower() in MARKS and not schema
+        hint = "; if it marks choices, name their sets' column with `choice_set`" if is_mark else ""
         raise InputError(
             f"{table.reader.name}: the target must hold numbers or {expected}, and has {found}"
+            + hint
         )
     codes = {label: float(code) for code, label in enumerate(classes)}
     return np.array([codes.get(text, np.nan) for text in targets]), classes

@@ -20,7 +20,7 @@ from boxnorm.fitting.serving import Answers, Predictor, Query, Spellings, level_
 from boxnorm.io.model_inputs import read_stored_examples
 from boxnorm.io.options import EXAMPLES, refuse_ignored
 from boxnorm.io.sources import in_memory, is_store
-from boxnorm.io.task_tables import read_unlabelled
+from boxnorm.io.task_tables import read_profiles, read_unlabelled
 from boxnorm.multitask import study
 from boxnorm.multitask.model import TaskModel
 from boxnorm.settings import AUTO, Layout
@@ -156,11 +156,15 @@ def coefficient_table(path: str, clusters: int | str | None) -> pa.Table:
 
 
 def file_shares(path: str, profiles: str, layout: Layout, level: float) -> pd.DataFrame:
-    """A line for each of a file's profiles."""
+    """A line for each of a file's profiles, with the file's other columns, such as a name."""
     model = load_tasks(path)._fit.model
     refuse_ignored(layout, [(profiles, EXAMPLES)])
-    features = read_unlabelled(profiles, layout, model.schema, has_tasks=False)[2]
-    return study.shares(model, features, level)
+    labels, features = read_profiles(profiles, layout, model.schema)
+    shares = study.shares(model, features, level)
+    kept = {name: own for name, own in labels.items() if name.lower() not in shares}
+    table = pd.concat([pd.DataFrame(kept, shares.index), shares], axis=1)
+    named = next((name for name in kept if name.lower() == shares.index.name), None)
+    return table.set_index(named) if named else table
 
 
 def as_table(frame: pd.DataFrame) -> pa.Table:
