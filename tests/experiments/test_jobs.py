@@ -13,6 +13,7 @@ from boxnorm import InputError, load
 from boxnorm.experiments import sweep_fit
 from boxnorm.experiments.recipes import Recipe, read_recipe
 from boxnorm.experiments.single_fit import Checkpointer
+from choice_samples import choices
 from samples import planted, related_tasks, wait_until, write_ratings
 
 FLAGS = ["--norm", "trace", "--lam", "30,10,3", "--rank", "none", "--pattern", "0", "--cv", "0.2"]
@@ -118,6 +119,22 @@ def test_a_multitask_fit_goes_on_too(run, monkeypatch):
     assert json.loads(run("resume", job, "--json")[1])["objective"] == pytest.approx(
         whole["objective"], rel=1e-3
     )
+
+
+def test_a_study_of_choices_goes_on_from_its_checkpoint(run, monkeypatch):
+    choices(people=12, questions=8)[0].to_csv("study.csv", index=False)
+    command = ["study.csv", "--task", "person", "--target", "chosen", "--choice-set", "question"]
+    assert run("fit", *command, "--no-tracking", "--out", "whole")[0] == 0
+    job = interrupted(run, monkeypatch, "on_round", *command, "--no-tracking", "--out", "resumed")
+    assert run("resume", job)[0] == 0
+    assert "going on from" in run("logs", job)[1]
+    whole, resumed = (load(name).part_worths(by_task=True) for name in ("whole", "resumed"))
+    assert resumed.to_numpy() == pytest.approx(whole.to_numpy(), abs=0.02)
+
+
+def test_intervals_need_a_model_to_be_saved_in(run):
+    status, _, err = run("fit", "ratings.csv", *FLAGS, "--intervals", "--no-tracking")
+    assert status == 1 and "no model is saved" in err
 
 
 def test_a_resume_refuses_other_data_and_a_damaged_checkpoint(run, monkeypatch):

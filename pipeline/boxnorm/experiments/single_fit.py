@@ -25,6 +25,7 @@ from boxnorm.io.side_features import Features, Tables, tables_of
 from boxnorm.io.sources import listed, read_sources
 from boxnorm.search.trials import Trial
 from boxnorm.settings.recipe import Data
+from boxnorm.settings.unused import ignored
 from boxnorm.solver import Round
 from boxnorm.storage.archive import check_replaceable
 from boxnorm.storage.filesystem import located
@@ -42,6 +43,8 @@ class SingleFit:
         self.recipe, self.out, layout = recipe, recipe.fit.out, recipe.data
         if self.out:
             check_replaceable(self.out, "model")
+        elif recipe.models[0].settings.values().get("intervals"):
+            raise ignored("--intervals (`intervals`)", "without --out (`out`) no model is saved")
         sides = layout.row_features, layout.col_features
         files, timed = [*listed(layout.source), recipe.fit.test], recipe.needs_times
         check_options(layout, files, ids=sides, timed=timed)
