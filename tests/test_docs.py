@@ -6,6 +6,7 @@ A page's examples run in order, in a folder that docs/sample_data.py has filled.
     pycon     Python with its output, as a doctest
     sh        commands, of which the `boxnorm` ones only have to succeed
     console   `$ boxnorm` commands with their stdout
+    toml      a recipe for those commands, if its first line is `# NAME.toml`
 """
 
 import doctest
@@ -125,6 +126,9 @@ def test_a_pages_python_prints_what_it_shows(page, sample_files):
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_a_pages_commands_print_what_it_shows(page, sample_files, run, mlflow_client):
     MatrixCompletion(**FIXED).fit("ratings.csv").save("model")
+    for _, recipe in blocks(page, "toml"):
+        if named := re.match(r"# (\S+\.toml)\n", recipe):
+            Path(named[1]).write_text(recipe)
     for command, shown in commands(page):
         build_parser().parse_args(arguments := shlex.split(command))
         if shown != "..." or not ONLY_PARSED.search(command):
