@@ -5,7 +5,6 @@ import os
 import platform
 import subprocess
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
@@ -97,6 +96,16 @@ def keep(**facts: Any) -> None:
             print(json.dumps(facts), file=file)
 
 
+def keep_failure(*failure: Any) -> None:
+    """An exit status cannot tell a script that broke off from one that missed a target."""
+    keep(incomplete=failure[0].__name__)
+    sys.__excepthook__(*failure)
+
+
+if "BOXNORM_RESULTS" in os.environ:
+    sys.excepthook = keep_failure
+
+
 def keep_curve(work: str, error: str, solver: str, runs: Sequence[Run]) -> None:
     """A solver's runs, for the plot of error against time."""
     for seconds, value in runs:
@@ -109,20 +118,10 @@ def keep_curve(work: str, error: str, solver: str, runs: Sequence[Run]) -> None:
     )
 
 
-def time_to(target: float, runs: Sequence[Run]) -> float:
-    """The seconds of the quickest run that gets there. Infinite if none does."""
-    return min((seconds for seconds, error in runs if error <= target), default=np.inf)
-
-
-def medians(turns: Sequence[Sequence[Run]]) -> list[Run]:
-    """Of each run, over several turns."""
-    return [tuple(run) for run in np.median(turns, axis=0).tolist()]
-
-
 def peer(variable: str) -> str | None:
     """The program that an environment variable names, if it does. Nothing is ever installed."""
     if not os.environ.get(variable):
-        skip(f"the peers of {variable}", "the variable is not set")
+        skip(f"the peers that need {variable}", "it is not set")
     return os.environ.get(variable) or None
 
 
@@ -133,18 +132,10 @@ def peer_runs(command: Sequence[Any], threads: int) -> list[Run]:
     return [(float(seconds), float(error)) for seconds, error in map(str.split, lines.splitlines())]
 
 
-def our_runs(split: Split, runs: Sequence[dict[str, Any]], threads: int) -> list[Run]:
-    """The seconds of a whole `fit` from raw ids, and the test RMSE, under each of the settings."""
-    from boxnorm import ConvergenceWarning, MatrixCompletion
-
-    results = []
-    for settings in runs:
-        model = MatrixCompletion(**settings, n_jobs=threads)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            seconds, _ = timed(model.fit, split.pairs, split.values)
-        misses = model.predict(split.test_pairs) - split.test_values
-        results.append((seconds, float(np.sqrt(np.mean(misses**2)))))
-    return results
+def chosen_settings(model: Any) -> dict[str, Any]:
+    """What a completion's search chose, as the settings of a fit without a search."""
+    names = "lam k a bias_ridge pattern row_pattern_strength col_pattern_strength".split()  # noqa: SIM905
+    return {name: getattr(model, f"{name}_") for name in names} | {"rank": model.rank_cap_}
 
 
 def judge(claim: str, met: bool, target: str = "") -> bool:
@@ -153,20 +144,20 @@ def judge(claim: str, met: bool, target: str = "") -> bool:
     `claim` is a sentence that a user can read by itself, with the data and the figures. It is all
     that docs/speed.md shows. `target`, such as "at least 5 times", is only for the terminal.
     """
-    keep(claim=claim, met=bool(met))
+    keep(claim=claim)
     print(f"{'met    ' if met else 'MISSED '} {claim}{f' (target: {target})' if target else ''}")
     return bool(met)
 
 
 def report(claim: str) -> None:
     """A result that has no target."""
-    keep(claim=claim, met=None)
+    keep(claim=claim)
     print(f"        {claim}")
 
 
 def skip(what: str, why: str) -> None:
     """Say that a part was not measured. docs/speed.md then keeps the script's earlier results."""
-    keep(skipped=what)
+    keep(incomplete=what)
     print(f"skipped {what}: {why}")
 
 

@@ -88,7 +88,7 @@ def race(name: str, validation: bool, folder: Path) -> bool:
     hits, loss, time = own[0] - theirs[0], own[1] / theirs[1] - 1, own[2] / theirs[2]
     met = judge(f"{name}: hit rate {hits:+.4f} (at least -0.005)", hits >= -0.005)
     met &= judge(f"{name}: log loss {loss:+.1%} (at most +2%)", loss <= 0.02)
-    return met & judge(f"{name}: {time:.3f} of bayesm's time (at most 0.1)", time <= 0.1)
+    return met & judge(f"{name}: {time:.3f} of bayesm's time (at most 0.04)", time <= 0.04)
 
 
 def main() -> bool:

@@ -16,7 +16,7 @@ from jobs.accuracy import hard_completions, hard_supervised
 from jobs.harness import judge
 
 SEEDS = range(5)
-MARGIN = 1.1
+MARGIN = 1.05
 
 
 def main(pattern: str = "") -> bool:

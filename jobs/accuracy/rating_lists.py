@@ -50,11 +50,11 @@ def race(name: str, table: np.ndarray) -> bool:
     }
     figures = ", ".join(f"{label} {value:.4f}" for label, value in ndcg.items())
     least = max(ndcg["EASE"], 0.4 if name == "ml-1m" else 0)
-    share = f"the first list adds {listing / fitting:.1%} to a fit of {fitting:.1f} s (at most 15%)"
+    share = f"the first list adds {listing / fitting:.1%} to a fit of {fitting:.1f} s (at most 5%)"
     return all(
         [
             judge(f"{name}: {figures} (at least {least:.4f})", ndcg["boxnorm"] > least),
-            judge(f"{name}: {share}", listing <= 0.15 * fitting),
+            judge(f"{name}: {share}", listing <= 0.05 * fitting),
         ]
     )
 

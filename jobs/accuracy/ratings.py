@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from boxnorm import MatrixCompletion
-from jobs.harness import PEERS, describe_machine, every_tenth, judge, ratings, timed
+from jobs.harness import PEERS, describe_machine, every_tenth, judge, ratings, skip, timed
 
 TARGETS = {"FilmTrust": 0.768, "ml-latest-small": 0.806, "ML-100k": 0.886, "ML-1M": 0.826}
 
@@ -67,6 +67,8 @@ def main() -> bool:
         verdicts.append(
             judge(f"ML-1M is {ratio:.0f} times faster than myFM (at least 20)", ratio >= 20)
         )
+    else:
+        skip("myFM", "--myfm-python is not given")
     return all(verdicts)
 
 

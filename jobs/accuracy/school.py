@@ -21,7 +21,7 @@ from sklearn.model_selection import GroupKFold, KFold
 
 from boxnorm import MultitaskRegressor
 from boxnorm.metrics.intervals import interval_score
-from jobs.harness import data_path, describe_machine, judge, school, timed
+from jobs.harness import data_path, describe_machine, judge, school, skip, timed
 
 ALPHAS = np.geomspace(0.01, 1000, 11)
 LEVEL = 0.9
@@ -151,7 +151,13 @@ def main() -> bool:
         rmse, seconds = results[:, n].mean(axis=0)
         margin = f"{behind[:, n].mean():+.3f} ± {behind[:, n].std(ddof=1) / 10**0.5:.3f}"
         print(f"{name:18}RMSE {rmse:6.3f}  minus boxnorm {margin}  {seconds:.1f} s")
-    return judge("defaults beat both ridges", bool(behind[:, 1:3].mean(axis=0).min() > 0))
+    lead = behind[:, 1:3].mean(axis=0).min()
+    met = judge(f"defaults beat both ridges by {lead:.3f}", lead >= 0.3, "at least 0.3")
+    if "mixed effects" not in models:
+        skip("mixed effects", "statsmodels is not installed")
+        return met
+    lead = behind[:, 3].mean()
+    return judge(f"mixed effects are {lead:+.3f} off", lead >= -0.01, "at least -0.01") and met
 
 
 if __name__ == "__main__":

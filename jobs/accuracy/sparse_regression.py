@@ -123,8 +123,8 @@ def main(parts: list[str]) -> bool:
                 claim = f"{ratio.rmse:.3f} of the RMSE of {peer}; at most 1.05"
                 met.append(judge(claim, ratio.rmse <= 1.05))
             if title.startswith("sparse"):
-                claim = f"{1 / ratio.seconds:.1f} times as fast as {peer}; at least 2"
-                met.append(judge(claim, ratio.seconds <= 0.5))
+                claim = f"{1 / ratio.seconds:.1f} times as fast as {peer}; at least 30"
+                met.append(judge(claim, ratio.seconds <= 1 / 30))
     return all(met)
 
 

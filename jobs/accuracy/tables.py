@@ -56,7 +56,7 @@ def race(name: str, seed: int, programs: dict[str, str], folder: Path) -> dict[s
 
 
 def verdicts(ours: pd.DataFrame, theirs: pd.DataFrame, rival: str) -> list[bool]:
-    """The targets are set against missForest. Any other peer has to be beaten on average."""
+    """The targets are set against missForest. Other peers have to be beaten on average."""
     met, is_main = [], rival == "missForest"
     for words, (own, other) in COMPARED.items():
         ratios = ours[own] / theirs[other]
@@ -67,7 +67,7 @@ def verdicts(ours: pd.DataFrame, theirs: pd.DataFrame, rival: str) -> list[bool]
             met.append(judge(claim, ratios.max() <= 1.05))
     own, other = ours.seconds.sum(), theirs.seconds.sum()
     claim = f"{own:.1f} s against {other:.1f} s for {rival}, {other / own:.1f} times faster"
-    return [*met, judge(claim, other / own >= (10 if is_main else 1))]
+    return [*met, judge(claim, other / own >= (10 if is_main else 4))]
 
 
 def main() -> bool:
@@ -90,11 +90,8 @@ def main() -> bool:
     means = pd.DataFrame(results).T.groupby(level=[0, 1], sort=False).mean()
     print(means.swaplevel().round(3).to_string())
     met = []
-    for rival in COMMANDS:
-        if rival in programs:
-            met += verdicts(means.loc["boxnorm"], means.loc[rival], rival)
-        else:
-            print(f"skipped  {rival}")
+    for rival in programs:
+        met += verdicts(means.loc["boxnorm"], means.loc[rival], rival)
     return all(met)
 
 

@@ -1,24 +1,24 @@
-"""Spark's ALS, in local mode. Usage: python spark_fit.py SPLIT.npz RUNS THREADS
+"""Spark's ALS, in local mode. See requests_loop.py for the usage.
 
-RUNS is a JSON list of options. For each, prints the seconds from a cached DataFrame to a fitted
-model, and the test RMSE. Starting Java, warming it up and handing it the arrays are not timed.
+It has no offsets of its own. With `centered` they are taken out of the ratings, and added back to
+its predictions. It is timed from a cached DataFrame to a fitted model. Finding the offsets,
+starting Java, warming it up and handing it the arrays are not timed.
 """
 
-import json
 import os
-import sys
 import warnings
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
 
 import numpy as np
 import pandas as pd
 from pyspark.ml.recommendation import ALS
 from pyspark.sql import SparkSession
+from requests_loop import answer, offsets, split, threads, timing
 
-split, threads = dict(np.load(sys.argv[1])), int(sys.argv[3])
-values, (rows, cols) = split["values"], split["test_pairs"].T
+rows, cols = split["test_pairs"].T
+BLOCKS = {"numUserBlocks": threads, "numItemBlocks": threads, "seed": 0}
 
 
 def factor(frame, height):
@@ -27,6 +27,31 @@ def factor(frame, height):
     matrix = np.full((max(height, found.id.max() + 1), len(found.features[0])), np.nan, np.float32)
     matrix[found.id] = np.stack(found.features)
     return matrix
+
+
+@cache
+def prepared(centered: bool):
+    """The ratings as a cached DataFrame, and what to add to the predictions."""
+    taken, added = offsets() if centered else (0, 0)
+    file = str(Path(folder, f"{centered}.parquet"))
+    table = pd.DataFrame(split["pairs"].astype(np.int32), columns=["user", "item"])
+    table.assign(rating=(split["values"] - taken).astype(np.float32)).to_parquet(file)
+    cells = spark.read.parquet(file).repartition(threads).cache()
+    cells.count()
+    few = cells.limit(200_000).cache()
+    for _ in range(3):
+        ALS(maxIter=8, **BLOCKS).fit(few)
+    return cells, added
+
+
+def fit_and_predict(centered: bool, **options: float) -> np.ndarray:
+    cells, added = prepared(centered)
+    with timing():
+        model = ALS(**options, **BLOCKS, checkpointInterval=15).fit(cells)
+    left = factor(model.userFactors, rows.max() + 1)[rows]
+    right = factor(model.itemFactors, cols.max() + 1)[cols]
+    unknown = 0 if centered else split["values"].mean()
+    return added + np.nan_to_num(np.einsum("ij,ij->i", left, right), nan=unknown)
 
 
 warnings.simplefilter("ignore", FutureWarning)
@@ -45,21 +70,5 @@ with TemporaryDirectory() as folder:
     }
     spark = SparkSession.builder.master(f"local[{threads}]").config(map=settings).getOrCreate()
     spark.sparkContext.setCheckpointDir(folder)  # or long runs overflow the stack
-    file = str(Path(folder, "cells.parquet"))
-    table = pd.DataFrame(split["pairs"].astype(np.int32), columns=["user", "item"])
-    table.assign(rating=values.astype(np.float32)).to_parquet(file)
-    cells = spark.read.parquet(file).repartition(threads).cache()
-    cells.count()
-    blocks = {"numUserBlocks": threads, "numItemBlocks": threads, "seed": 0}
-    ALS(maxIter=2, **blocks).fit(cells.limit(200_000))
-
-    for options in json.loads(sys.argv[2]):
-        began = perf_counter()
-        model = ALS(**options, **blocks).fit(cells)
-        seconds = perf_counter() - began
-        left = factor(model.userFactors, rows.max() + 1)[rows]
-        right = factor(model.itemFactors, cols.max() + 1)[cols]
-        predicted = np.nan_to_num(np.einsum("ij,ij->i", left, right), nan=values.mean())
-        misses = predicted.clip(values.min(), values.max()) - split["test_values"]
-        print(seconds, np.sqrt(np.mean(misses**2)), flush=True)
+    answer(fit_and_predict)
     spark.stop()

@@ -101,8 +101,8 @@ def main() -> bool:
     theirs, iterations = peer_ndcg(args.scale, seconds)
     return all(
         [
-            judge(f"{seconds / 60:.1f} minutes (at most 15)", seconds <= 900),
-            judge(f"all processes peak at {peaks['all']:.1f} GB (under 12)", peaks["all"] < 12),
+            judge(f"{seconds / 60:.1f} minutes (at most 7)", seconds <= 420),
+            judge(f"all processes peak at {peaks['all']:.1f} GB (under 10)", peaks["all"] < 10),
             judge(
                 f"NDCG {ndcg:.4f}, for {theirs:.4f} in {iterations} iterations of iALS",
                 ndcg >= theirs,

@@ -76,9 +76,11 @@ def main() -> bool:
         inputs = Inputs(open_store(data), test=holdout, out=out)
         fit = fit_model(CompletionSettings.parse(given), inputs)
         save_fit(fit, out)
-    (FOLDER / f"{args.shape}.json").write_text(json.dumps(tally | {"cells": cells}))
+    if args.scale == 1 and not args.defaults:  # for the projection of jobs/speed/traffic.py
+        (FOLDER / f"{args.shape}.json").write_text(json.dumps(tally))
     facts, seconds = fit.summary(), tally["driver"] + tally["waiting"]
     print("{n_observed:,} cells, rank {rank}, {rounds} rounds, {stop_reason}".format(**facts))
+    print("with defaults" if args.defaults else f"with these given: {fixed(cols, rank)}")
     print(f"{seconds:.0f} s; peaks in GB: {peaks}; {tally}")
 
     excess = facts["test_rmse"] / best - 1
@@ -88,7 +90,8 @@ def main() -> bool:
         shares = tally["driver_cpu"] / tally["all_cpu"], tally["driver"] / seconds
         claim = "the driver has {:.0%} of the CPU time, and works alone for {:.0%} of the time"
         return judge(f"{claim.format(*shares)} (at most 20%)", max(shares) <= 0.2)
-    verdicts = [judge(f"{near} (at most 3%)", excess <= 0.03)]
+    most = 0.03 if args.shape == "tall" else 0.01  # a tall row has only ten cells
+    verdicts = [judge(near, excess <= most, f"at most {most:.0%}")]
     if args.shape == "tall":
         size = 4 * rows * rank / 1e9
         claim = f"the driver peaks at {peaks['driver']:.2f} GB (under the rows' {size:.2f})"

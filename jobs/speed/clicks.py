@@ -1,11 +1,11 @@
-"""Top lists from Gowalla and Yelp2018, beside iALS from `implicit` on all the cores.
+"""Top lists from Gowalla and Yelp2018, beside iALS from `implicit` at its validated settings.
 
     python -m jobs.speed.clicks [--keep FOLDER]
 
 iALS runs at the settings and the iterations that `jobs.accuracy.top_lists` has validated, which
 `--keep` or BOXNORM_KEPT spares finding again. Our fixed settings are those of our search, at the
 least rank whose validation NDCG is that of iALS. Our times start from a sparse matrix, as its do,
-and end with one list, since our first list sets up the neighbours.
+and end with one list, since our first list sets up the neighbours. Both have all the cores.
 """
 
 import argparse
@@ -63,25 +63,26 @@ def race(name: str, folder: Path) -> bool:
             lambda row: peer.recommend(row, train[row], 20),
         )
     ]
-    of_peer = f"iALS's {theirs:.1f} s at {settings['factors']} factors"
+    title = name.capitalize()
+    fixed_fit = (
+        f"{title}: iALS with {settings['factors']:,} factors takes {theirs:.1f} s to an NDCG@20 of "
+        f"{target:.4f}. At fixed settings and rank {rank}, boxnorm reaches {reached:.4f} in "
+        f"{fitting / theirs:.3f} of that time."
+    )
+    default_fit = f"{title}: a default fit, search included, takes {searching / theirs:.2f} of it."
+    listing = (
+        f"{title}: the top 20 for all rows take {all_rows[0]:.1f} s against iALS's "
+        f"{all_rows[1]:.1f}, and one list {1e3 * one_row[0]:.2f} ms against {1e3 * one_row[1]:.2f}."
+    )
+    lists_are_quick = all_rows[0] <= all_rows[1] / 2 and one_row[0] <= one_row[1]
     return all(
         [
+            judge(fixed_fit, reached >= target and fitting <= 0.015 * theirs, "at most 0.015"),
+            judge(default_fit, searching <= 0.5 * theirs, "at most 0.5"),
             judge(
-                f"{name}, rank {rank}: NDCG {reached:.4f} for iALS's {target:.4f}, in "
-                f"{fitting / theirs:.3f} of {of_peer} (at most 0.1)",
-                reached >= target and fitting <= theirs / 10,
-            ),
-            judge(
-                f"{name}, with the search: {searching / theirs:.2f} of {of_peer} (at most 1)",
-                searching <= theirs,
-            ),
-            judge(
-                f"{name}, top 20 for all rows: {all_rows[0]:.1f} s, for iALS's {all_rows[1]:.1f}",
-                all_rows[0] <= all_rows[1],
-            ),
-            judge(
-                f"{name}, one list: {1e3 * one_row[0]:.2f} ms, for iALS's {1e3 * one_row[1]:.2f}",
-                one_row[0] <= one_row[1],
+                listing,
+                lists_are_quick,
+                "half the time for all rows, and less for one",
             ),
         ]
     )

@@ -1,4 +1,4 @@
-"""`boxnorm ingest` of a large table by one Dask worker and by two, against no cluster.
+"""`boxnorm ingest` of 100 million lines of CSV, on a running cluster.
 
     python -m jobs.speed.cluster_ingest [--lines 100000000] [--parquet] [--text-ids] [--starting]
 
@@ -85,15 +85,21 @@ def main() -> bool:
     one, two = running
     gain, cost = one.seconds / two.seconds, two.seconds / alone.seconds
     peak, prints = max(one.gigabytes, two.gigabytes), {r.fingerprint for r in running + starting}
-    claims = {
-        "a cluster's store has the fingerprint of one machine's": prints == {alone.fingerprint},
-        f"two workers ingest {gain:.2f} times as fast as one (at least 1.6)": gain >= 1.6,
-        f"two workers take {cost:.2f} times as long as no cluster (at most 1.5)": cost <= 1.5,
-        f"the client takes {peak:.2f} GB at the peak (under 1)": peak < 1,
-    }
-    for claim, met in claims.items():
-        judge(claim, met)
-    return all(claims.values())
+    gained = f"Two workers are {gain:.2f} times as fast as one."
+    costs = f"Two workers take {cost:.2f} times as long as no cluster."
+    is_same = prints == {alone.fingerprint}
+    same = "They write the same store." if is_same else "Their store differs."
+    return all(
+        [
+            judge(gained, gain >= 1.6, "at least 1.6 times"),
+            judge(
+                f"{costs} {same}",
+                cost <= 1.5 and is_same,
+                "at most 1.5 times, and the same",
+            ),
+            judge(f"The client's memory peaks at {peak:.2f} GB.", peak < 0.75, "under 0.75 GB"),
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""The one-off time to compile the loops, which no other benchmark includes.
+"""The first fit after installing.
 
-python -m jobs.speed.compile
+    python -m jobs.speed.compile
 
-It is what the first default fit after installing takes beyond a first fit in any later process.
+The figure is what a default fit then takes beyond a first fit in any later process.
 """
 
 import os
@@ -10,7 +10,7 @@ import subprocess
 import sys
 from tempfile import TemporaryDirectory
 
-from jobs.harness import describe_machine, keep, timed
+from jobs.harness import describe_machine, report, timed
 
 FIT = """
 import numpy as np
@@ -26,8 +26,7 @@ def main() -> None:
     with TemporaryDirectory() as cache:
         command, env = [sys.executable, "-c", FIT], os.environ | {"NUMBA_CACHE_DIR": cache}
         cold, warm = (timed(lambda: subprocess.check_call(command, env=env))[0] for _ in range(2))
-    print(claim := f"compiling the loops takes {cold - warm:.1f} s, once after installing")
-    keep(claim=claim, met=None)
+    report(f"Compiling the loops adds {cold - warm:.1f} s, once.")
 
 
 if __name__ == "__main__":

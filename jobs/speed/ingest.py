@@ -1,4 +1,4 @@
-"""`boxnorm ingest` of a large CSV file, against DuckDB's bare scan of it.
+"""`boxnorm ingest` of one large CSV file, beside DuckDB's bare scan of it.
 
     python -m jobs.speed.ingest [--lines 100000000] [--text-ids] [--file KEEP.csv]
 
@@ -87,10 +87,11 @@ def main() -> bool:
         theirs = min(timed(scan, path, args.text_ids)[0] for _ in range(2))
         ours, peak = timed(ingest, path, store)
         print(f"{path.stat().st_size / 1e9:.2f} GB: DuckDB {theirs:.1f} s, boxnorm {ours:.1f} s")
-    met = judge(
-        f"ingest takes {ours / theirs:.2f} times DuckDB's scan (at most 4)", ours <= 4 * theirs
+    claim = (
+        f"{args.lines / 1e6:g} million lines take {ours:.1f} s, {ours / theirs:.1f} times as long "
+        f"as the scan. Memory peaks at {peak:.2f} GB."
     )
-    return judge(f"{peak:.2f} GB at the peak (at most 2)", peak <= 2) and met
+    return judge(claim, ours <= 3 * theirs and peak <= 1, "at most 3 times, and 1 GB")
 
 
 if __name__ == "__main__":

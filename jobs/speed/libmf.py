@@ -1,81 +1,41 @@
-"""Seconds to a test RMSE of 0.8445 on MovieLens 1M at fixed settings, beside LIBMF.
+"""MovieLens 1M at fixed settings, beside LIBMF built with AVX, on one thread and on two.
 
-    RSCRIPT=PATH python -m jobs.speed.libmf
+    LIBMF=PATH python -m jobs.speed.libmf [--search]
 
-RSCRIPT has recosystem. Each side counts with its quickest run that gets there, on one thread and on
-two. Our settings were chosen on tenths of the training cells, and LIBMF's on the test cells.
-The runs take turns, and their medians count.
+LIBMF is the path of the shared library. jobs/racing.py says how both sides' settings are chosen.
 """
 
 import argparse
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import numpy as np
-import pandas as pd
+from jobs.harness import describe_machine, ml_1m, peer
+from jobs.racing import Choice, Peer, Space, our_choice, race, search
 
-from jobs.harness import (
-    PEERS,
-    describe_machine,
-    judge,
-    keep_curve,
-    medians,
-    ml_1m,
-    our_runs,
-    peer,
-    peer_runs,
-    time_to,
+VALUES = {
+    "k": (16, 24, 32, 48, 64, 96, 128),
+    "l2": (0.02, 0.03, 0.04, 0.05, 0.06, 0.08),
+    "eta": (0.035, 0.05, 0.07, 0.1, 0.14, 0.2),
+    "nr_iters": (3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 30),
+    "nr_bins": (6, 10, 20),
+}
+SPACES = [Space(VALUES | {"centered": (centered,)}, "nr_iters") for centered in (False, True)]
+LIBMF = Peer("LIBMF", "libmf_fit.py", SPACES, least_ratio=5)
+CHOSEN = Choice(  # by --search
+    {"k": 96, "l2": 0.04, "eta": 0.1, "nr_iters": 5, "nr_bins": 10, "centered": False}, 0.84698
 )
-
-TARGET = 0.8445
-SETTINGS = {"norm": "trace", "pattern": 0, "rank": 14, "lam": 11}
-PATTERN = {"lam": 12, "pattern": 15, "row_pattern_strength": 0.03, "col_pattern_strength": 0.03}
-LADDER = ((1, 3), (1, 6), (2, 4), (2, 6), (1, 12))  # rounds, and sweeps in each
-OURS = [
-    *(SETTINGS | {"max_iter": n, "refine": sweeps} for n, sweeps in LADDER),
-    *(SETTINGS | PATTERN | {"max_iter": 1, "refine": sweeps} for sweeps in (3, 4)),
-]
-LIBMF = [
-    {"dim": dim, "l2": l2, "lrate": lrate, "niter": epochs}
-    for dim, l2, lrate, ladder in (
-        (32, 0.05, 0.1, (7, 12)),
-        (64, 0.05, 0.1, (10,)),
-        (64, 0.04, 0.07, (10, 11, 12)),
-        (80, 0.04, 0.07, (8, 9, 10)),
-        (96, 0.04, 0.07, (7, 8, 9)),
-    )
-    for epochs in ladder
-]
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--search", action="store_true", help="Choose LIBMF's settings again.")
     args = parser.parse_args()
     describe_machine()
-    if not (rscript := peer("RSCRIPT")):
+    if not peer("LIBMF"):
         return True
-    split, verdicts = ml_1m(), []
-    our_runs(split, OURS[:1], 2)  # which may compile the loops
-    with TemporaryDirectory() as folder:
-        files = [Path(folder, f"{name}.csv") for name in ("train", "test", "runs")]
-        np.savetxt(files[0], np.column_stack(split[:2]), "%d", ",")
-        np.savetxt(files[1], np.column_stack(split[2:]), "%d", ",")
-        pd.DataFrame(LIBMF).to_csv(files[2], index=False)
-        for threads, name in enumerate(("one thread", "two threads"), 1):
-            turns: dict[str, list] = {"boxnorm": [], "LIBMF": []}
-            for _ in range(args.turns):
-                turns["LIBMF"].append(peer_runs([rscript, PEERS / "libmf.R", *files, threads], 1))
-                turns["boxnorm"] += [our_runs(split, OURS, threads) for _ in range(3)]
-            for solver, runs in turns.items():
-                keep_curve(f"MovieLens 1M, {name}", "test RMSE", solver, medians(runs))
-            mine, theirs = (time_to(TARGET, medians(runs)) for runs in turns.values())
-            claim = (
-                f"MovieLens 1M to RMSE {TARGET} on {name}: {mine:.3g} s against {theirs:.3g} s for "
-                f"LIBMF, {theirs / mine:.1f} times faster (at least 5)"
-            )
-            verdicts.append(judge(claim, np.inf > theirs >= 5 * mine))
+    split = ml_1m()
+    theirs = search(LIBMF, sys.executable, split.validation()) if args.search else CHOSEN
+    choices = theirs.options, our_choice(split.validation(), theirs.rmse)
+    verdicts = [race("MovieLens 1M", split, LIBMF, sys.executable, choices, n) for n in (1, 2)]
     return all(verdicts)
 
 

@@ -1,10 +1,12 @@
-"""School, beside accelerated proximal gradient with a full SVD; and time and memory for many tasks.
+"""School beside the papers' method, and the time and memory of many tasks.
 
     python -m jobs.speed.multitask
 
-The peer is the method of the papers and of MALSAR, here in NumPy, with each task's X'X worked out
-once and with restarts. Both have one thread. Ours is a whole `fit` at the default `tol`, and the
-peer runs until it reaches the same objective. The target is judged at the validated lam.
+The peer is accelerated proximal gradient with a full SVD, as in the papers and in MALSAR. It is in
+NumPy, with each task's X'X worked out once and with restarts. Both have one thread and the
+validated lam. Ours is a whole `fit` at the default `tol`, and the peer runs until it reaches that
+objective. The claim is for standardised features, our default. The published ones are badly
+conditioned, which slows the peer far more than us.
 """
 
 import sys
@@ -102,21 +104,22 @@ def main() -> bool:
         np.column_stack([features, np.ones(len(y))]) for features in (x, (x - x.mean(0)) / x.std(0))
     )
     chosen = [MultitaskRegressor(**PLAIN).fit(features, y, task).lam_ for features in (raw, scaled)]
-    speedup, *_ = [race("as published", raw, y, task, lam) for lam in (chosen[0], 10, 100, 1000)]
-    race("standardised", scaled, y, task, chosen[1])
+    published = race("as published", raw, y, task, chosen[0])
+    standardised = race("standardised", scaled, y, task, chosen[1])
+    claim = (
+        f"On School with standardised features, a certified trace-norm fit is {standardised:.1f} "
+        "times as fast as accelerated proximal gradient with a full SVD."
+    )
+    target = f"faster, and 20 times on the published features, where it is {published:.0f}"
+    met = judge(claim, standardised >= 1 and published >= 20, target)
     (time, memory), (more_time, more_memory) = many_tasks(10_000), many_tasks(100_000)
-    growth = (
-        f"{more_time / time:.1f} times the time and {more_memory / memory:.1f} times the memory"
+    claim = (
+        "On two workers, a k-support fit with 50 features and 20 examples a task takes "
+        f"{time:.1f} s and {memory:.1f} GB for 10,000 tasks, and {more_time:.0f} s and "
+        f"{more_memory:.1f} GB for 100,000."
     )
-    return all(
-        [
-            judge(f"School is {speedup:.0f} times faster (at least 20)", speedup >= 20),
-            judge(
-                f"ten times the tasks take {growth} (at most 12)",
-                max(more_time / time, more_memory / memory) <= 12,
-            ),
-        ]
-    )
+    growth = max(more_time / time, more_memory / memory)
+    return judge(claim, growth <= 10, "at most ten times the time and the memory") and met
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One pass over the cells at rank 32, beside `scipy.sparse @ dense`, on one thread.
+"""The solver's pass over the cells at rank 32, beside `scipy.sparse @ dense`, each on one thread.
 
     python -m jobs.speed.pass [--only small|large]
 
@@ -74,10 +74,10 @@ def measure(height: int, width: int, count: int, turns: int) -> bool:
     theirs, ours, _ = each = [median(column) for column in zip(*times, strict=True)]
     print("; ".join(f"{name} {ns:.2f} ns a cell" for name, ns in zip(work, each, strict=True)))
     claim = (
-        f"one pass over {matrix.nnz / 1e6:.0f}M cells in {width:,} columns: {ours:.2f} ns a cell "
-        f"against {theirs:.2f} for scipy.sparse, {theirs / ours:.1f} times faster (at least 2.5)"
+        f"{matrix.nnz / 1e6:.0f} million cells in {width:,} columns: {ours:.2f} ns a cell against "
+        f"SciPy's {theirs:.2f}, so {theirs / ours:.1f} times as fast."
     )
-    return judge(claim, theirs >= 2.5 * ours)
+    return judge(claim, theirs >= 2.5 * ours, "at least 2.5 times")
 
 
 def main() -> bool:

@@ -1,10 +1,10 @@
-"""The top 10 for 200,000 rows by 50,000 columns, beside the bare product of the two factors.
+"""The top 10 of 50,000 columns for 200,000 rows, beside NumPy on as many threads.
 
     python -m jobs.speed.recommend [--rank 30] [--wide]
 
 Ours sorts by prediction, in a fresh process. It goes from a loaded model to a DataFrame, and leaves
-out 10 million rated cells that it reads from the model's store. The product is timed on the same
-cores, into reused memory, at the fastest of several shapes of block.
+out 10 million rated cells that it reads from the model's store. NumPy only multiplies the two
+factors, into reused memory, at the fastest of several shapes of block.
 """
 
 import argparse
@@ -75,15 +75,11 @@ def main() -> bool:
         f"{len(left):,} x {len(right):,} at rank {model.rank_}: {lines:,} lines in {seconds:.2f} s"
     )
     print(f"the bare product, in blocks of {block}: {bare:.2f} s")
-    return all(
-        [
-            judge(
-                f"the top 10 for all rows: {seconds / bare:.2f} times the bare product (at most 2)",
-                seconds <= 2 * bare,
-            ),
-            judge(f"{peak:.2f} GB at the peak (under 2)", peak < 2),
-        ]
+    claim = (
+        f"The lists take {seconds / bare:.2f} times as long as NumPy takes just to multiply the "
+        f"two factors. Memory peaks at {peak:.2f} GB."
     )
+    return judge(claim, seconds <= 2 * bare and peak < 1.2, "at most twice, and under 1.2 GB")
 
 
 if __name__ == "__main__":

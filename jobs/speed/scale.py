@@ -1,4 +1,4 @@
-"""How a fit of 100 million cells goes with more workers, more cells, more rows, and a search.
+"""Made-up matrices of up to 100 million cells, at fixed settings unless it says defaults.
 
     python -m jobs.speed.scale [--only workers,growth,search]
 
@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 from boxnorm import ConvergenceWarning, MatrixCompletion
-from jobs.harness import describe_machine, judge, timed
+from jobs.harness import chosen_settings, describe_machine, judge, timed
 from jobs.large_stores import FIXED, peak_memory, store, warm_cluster, warm_up
 
 ROWS, CELLS = 500_000, 100_000_000
@@ -37,13 +37,13 @@ def workers() -> list[bool]:
         one = fit(client=client)
     threads, two = np.median(turns, axis=0)
     gain, cost = one / two, two / threads
-    claim = f"100M cells on two workers: {two:.1f} s, {cost:.2f} times as long as on two threads"
+    on_two = (
+        f"100 million cells take {two:.1f} s on two workers, {cost:.2f} times as long as on two "
+        "threads."
+    )
     return [
-        judge(
-            f"two workers are {gain:.2f} times as fast as one (at least 1.7)",
-            gain >= 1.7,
-        ),
-        judge(f"{claim} (at most 1.2)", cost <= 1.2),
+        judge(on_two, cost <= 1.2, "at most 1.2 times"),
+        judge(f"Two workers are {gain:.2f} times as fast as one.", gain >= 1.7, "at least 1.7"),
     ]
 
 
@@ -65,12 +65,16 @@ def growth() -> list[bool]:
             found[size] = alone.apply(one_size, (store(*size),))
         print("{:>9,} rows {:>11,} cells {:6.2f} s a sweep {:5.2f} GB".format(*size, *found[size]))
     verdicts = []
-    for what, small, large in (("cells", 0, 1), ("rows", 1, 2), ("rows and cells", 3, 1)):
+    steps = ("cells", 0, 1, 7), ("rows", 1, 2, 3), ("rows and cells", 3, 1, 11)
+    for what, small, large, most in steps:
         time, memory = (
             b / a for a, b in zip(found[sizes[small]], found[sizes[large]], strict=True)
         )
-        claim = f"ten times the {what}: {time:.1f} times the time, {memory:.1f} times the memory"
-        verdicts.append(judge(f"{claim} (at most 12)", max(time, memory) <= 12))
+        claim = (
+            f"With ten times the {what}, a sweep takes {time:.1f} times the time and "
+            f"{memory:.1f} times the memory."
+        )
+        verdicts.append(judge(claim, max(time, memory) <= most, f"at most {most} times"))
     return verdicts
 
 
@@ -78,8 +82,7 @@ def search() -> list[bool]:
     data = store(ROWS, CELLS)
     warm_up()
     searched, model = timed(MatrixCompletion().fit, data)
-    names = "lam k a bias_ridge pattern row_pattern_strength col_pattern_strength".split()  # noqa: SIM905
-    chosen = {name: getattr(model, f"{name}_") for name in names} | {"rank": model.rank_cap_}
+    chosen = chosen_settings(model)
     colds = {
         refine: timed(MatrixCompletion(**chosen, refine=refine).fit, data)[0]
         for refine in (2, 3, 5)
@@ -87,8 +90,11 @@ def search() -> list[bool]:
     print(f"defaults {searched:.1f} s, {model.trials_} trials, choosing {chosen}")
     print(", ".join(f"cold with refine={n} {seconds:.1f} s" for n, seconds in colds.items()))
     cost = searched / min(colds.values())
-    claim = f"100M cells with defaults: {searched:.0f} s, {cost:.1f} times the fastest cold fit"
-    return [judge(f"{claim} (at most 4)", cost <= 4)]
+    claim = (
+        f"With defaults, 100 million cells take {searched:.0f} s on two threads, search included. "
+        f"That is {cost:.1f} times as long as one fit at the chosen settings."
+    )
+    return [judge(claim, cost <= 2.5, "at most 2.5 times")]
 
 
 def main() -> bool:

@@ -67,11 +67,11 @@ def main() -> bool:
             (one, _), (two, joining) = seconds[name, 1], seconds[name, 2]
             table = pq.read_table("alone.parquet")
             claim = (
-                f"{len(table):,} lines of {name}: {two:.1f} s on two workers, of which "
-                f"{joining:.1f} s join the parts; {one:.1f} s on one; {alone:.1f} s with no "
-                "cluster, and the same lines"
+                f"{len(table):,} lines of {name} take {alone:.1f} s with no cluster, {one:.1f} s "
+                f"on one worker and {two:.1f} s on two, of which {joining:.1f} s join the parts."
             )
-            verdicts.append(judge(claim, table.equals(pq.read_table(f"{name} 2.parquet"))))
+            same = table.equals(pq.read_table(f"{name} 2.parquet"))
+            verdicts.append(judge(claim, same and two < one, "the same lines, and sooner on two"))
     return all(verdicts)
 
 

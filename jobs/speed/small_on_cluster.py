@@ -54,10 +54,11 @@ def main() -> bool:
         ]
     threads, driven, submitted = np.median(turns[1:], axis=0)
     verdicts = []
-    for how, seconds in (("driven from here", driven), ("submitted", submitted)):
+    for how, seconds in (("`fit --scheduler`", driven), ("`submit`", submitted)):
         cost = f"{seconds:.1f} s, {seconds / threads:.2f} times as long as on two threads"
-        claim = f"MovieLens 1M on two workers, {how}: {cost} (at most 1.3)"
-        verdicts.append(judge(claim, seconds <= 1.3 * threads))
+        verdicts.append(
+            judge(f"{how} takes {cost}.", seconds <= 1.3 * threads, "at most 1.3 times")
+        )
     return all(verdicts)
 
 

@@ -1,17 +1,16 @@
-"""Seconds to come within 1e-4 of the optimum on half of MovieLens 1M, beside R's softImpute.
+"""Solving to within 1e-4 of the optimum on half of MovieLens 1M, beside softImpute, on one thread.
 
-    RSCRIPT=PATH python -m jobs.speed.softimpute
+    RSCRIPT=PATH python -m jobs.speed.softimpute [--search]
 
-Each solver has one thread, and is run for the fewest iterations that get there. Ours is timed as a
-whole `fit` from raw ids, the final certificate included. The runs take turns, so that a change in
-the machine's load falls on all of them, and the ratios are of medians.
+Each solver is run for the least work that gets there: softImpute for the fewest iterations, which
+`--search` finds again, and boxnorm for the quickest number of rounds and sweeps. Ours is timed as a
+whole `fit` from raw ids, the final certificate included. The runs take turns, and medians count.
 """
 
 import argparse
 import sys
 import warnings
-from collections import defaultdict
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -25,30 +24,39 @@ from jobs.harness import (
     describe_machine,
     judge,
     keep_curve,
-    medians,
     peer,
     peer_runs,
     ratings,
-    time_to,
     timed,
 )
 
 WITHIN = 1e-4
-EARLY = (8, 20, 65)  # iterations of softImpute that fall short
+ITERATIONS = 73  # softImpute's fewest, by --search
+PLOTTED = (3, 8, 20)
+SWEEPS = (2, 3, 4, 5, 6)
 PROBLEMS = {
     "trace": ({"norm": "trace", "lam": 25, "center": "mean"}, 243_457.08),
     "k-support": ({"norm": "k-support", "lam": 0.004, "k": 1.8, "center": "none"}, 413_177.69),
 }
 
 
-def ours(cells: np.ndarray, name: str, rounds: int) -> Run:
+def ours(cells: np.ndarray, name: str, rounds: int, sweeps: int) -> Run:
     """Seconds, and the relative distance from the optimum."""
     settings, optimum = PROBLEMS[name]
     model = MatrixCompletion(
-        **settings, weighting=0, pattern=0, rank=None, n_jobs=1, max_iter=rounds
+        **settings, weighting=0, pattern=0, rank=None, n_jobs=1, max_iter=rounds, refine=sweeps
     )
     seconds, _ = timed(lambda: model.fit(cells[:, :2], cells[:, 2]))
     return seconds, model.objective_ / optimum - 1
+
+
+def least_work(cells: np.ndarray, name: str) -> tuple[int, int]:
+    """The rounds, and the sweeps in each, that get there soonest."""
+    enough = [
+        (next(n for n in count(1) if ours(cells, name, n, sweeps)[1] <= WITHIN), sweeps)
+        for sweeps in SWEEPS
+    ]
+    return min(enough, key=lambda work: min(ours(cells, name, *work)[0] for _ in range(2)))
 
 
 def softimpute(rscript: str, file: Path, iterations: int) -> Run:
@@ -61,49 +69,47 @@ def softimpute(rscript: str, file: Path, iterations: int) -> Run:
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--search", action="store_true", help="Try fewer softImpute iterations.")
     args = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     describe_machine()
     rscript, cells = peer("RSCRIPT"), ratings("ml-1m/ratings.csv.gz")[::2]
-    rounds = {
-        name: next(n for n in count(1) if ours(cells, name, n)[1] <= WITHIN) for name in PROBLEMS
-    }
+    work = {name: least_work(cells, name) for name in PROBLEMS}
+    print(f"rounds and sweeps: {work}")
     times: dict[str, list[float]] = {name: [] for name in PROBLEMS}
-    theirs: dict[int, list[Run]] = defaultdict(list)  # by the number of iterations
+    theirs, iterations = [], ITERATIONS
 
     with TemporaryDirectory() as folder:
         np.savetxt(file := Path(folder, "cells.csv"), cells, "%d", ",")
-        ladder = chain(EARLY, count(EARLY[-1] + 5, 5))
-        for iterations in ladder if rscript else ():
-            theirs[iterations].append(softimpute(rscript, file, iterations))
-            if theirs[iterations][0][1] <= WITHIN:
-                break
-        for turn in range(args.turns):
-            if rscript and turn:
-                theirs[iterations].append(softimpute(rscript, file, iterations))
-            for name in [*PROBLEMS] * 7:
-                times[name].append(ours(cells, name, rounds[name])[0])
+        while rscript and args.search and softimpute(rscript, file, iterations - 1)[1] <= WITHIN:
+            iterations -= 1
+        early = [softimpute(rscript, file, n) for n in PLOTTED if rscript]
+        for _ in range(args.turns):
+            if rscript:
+                while (run := softimpute(rscript, file, iterations))[1] > WITHIN:
+                    iterations += 1
+                theirs.append(run)
+            for name in [*PROBLEMS] * 5:
+                times[name].append(ours(cells, name, *work[name])[0])
 
-    trace, k_support = map(median, times.values())
-    claim = (
-        f"the k-support norm to within 1e-4: {k_support:.3g} s, {k_support / trace:.2f} times as "
-        "long as the trace norm (at most 1.5)"
-    )
-    verdicts = [judge(claim, k_support <= 1.5 * trace)]
-    work = "Trace norm on half of MovieLens 1M, one thread", "relative distance from the optimum"
-    keep_curve(*work, "boxnorm", [ours(cells, "trace", n + 1) for n in range(rounds["trace"])])
+    (trace, k_support), verdicts = map(median, times.values()), []
     if rscript:
-        if iterations in EARLY:
-            sys.exit(f"softImpute needed {iterations} iterations or fewer; start the count lower")
-        curve = [medians([[run] for run in runs])[0] for runs in theirs.values()]
-        keep_curve(*work, "softImpute", curve)
-        seconds = time_to(WITHIN, curve)
+        print(f"softImpute takes {iterations} iterations")
+        seconds, (rounds, sweeps) = median(run[0] for run in theirs), work["trace"]
+        panel = "Trace norm, half of MovieLens 1M, one thread", "distance from the optimum"
+        shorter = [ours(cells, "trace", n, sweeps) for n in range(1, rounds + 1)]
+        keep_curve(*panel, "boxnorm", [*shorter[:-1], (trace, shorter[-1][1])])
+        keep_curve(*panel, "softImpute", [*early, (seconds, theirs[0][1])])
         claim = (
-            f"the trace norm to within 1e-4: {trace:.3g} s against {seconds:.3g} s for softImpute, "
-            f"{seconds / trace:.0f} times faster (at least 40)"
+            f"With the trace norm, softImpute takes {seconds:.3g} s. boxnorm takes {trace:.3g} s, "
+            f"and is {seconds / trace:.0f} times as fast."
         )
-        verdicts.append(judge(claim, seconds >= 40 * trace))
-    return all(verdicts)
+        verdicts.append(judge(claim, seconds >= 80 * trace, "at least 80 times"))
+    claim = (
+        f"With the k-support norm, boxnorm takes {k_support:.3g} s, which is "
+        f"{k_support / trace:.2f} times as long as with the trace norm."
+    )
+    return judge(claim, k_support <= 1.5 * trace, "at most 1.5 times") and all(verdicts)
 
 
 if __name__ == "__main__":

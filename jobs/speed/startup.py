@@ -1,4 +1,4 @@
-"""How long the command takes to start, in multiples of `python -c "import scipy.sparse"`.
+"""Commands from the shell, beside `python -c "import scipy.sparse"`.
 
     python -m jobs.speed.startup
 
@@ -35,12 +35,10 @@ def main() -> bool:
         rounds = [[timed(run, command)[0] for command in commands] for _ in range(1 + RUNS)]
     unit, helping, fitting = map(median, zip(*rounds[1:], strict=True))
     print(f"import scipy.sparse {unit:.2f} s, --help {helping:.2f} s, fit {fitting:.2f} s")
-    met = judge(
-        f"--help takes {helping / unit:.2f} times `import scipy.sparse` (at most 1.5)",
-        helping <= 1.5 * unit,
-    )
-    claim = f"a fit of ML-100k takes {fitting / unit:.2f} times that (at most 8)"
-    return judge(claim, fitting <= 8 * unit) and met
+    claim = f"`boxnorm --help` takes {helping / unit:.2f} times as long as that import."
+    met = judge(claim, helping <= 0.5 * unit, "at most 0.5 times")
+    claim = f"A fit of MovieLens 100k at fixed settings takes {fitting / unit:.2f} times as long."
+    return judge(claim, fitting <= 8 * unit, "at most 8 times") and met
 
 
 if __name__ == "__main__":

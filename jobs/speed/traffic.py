@@ -1,12 +1,13 @@
-"""What a round on Dask costs in bytes and time, and from that a projection to larger clusters.
+"""What a round on Dask costs in bytes and in time.
 
     python -m jobs.speed.traffic
 
 It runs in a network namespace of its own, where the loopback's counters hold nothing but its own
 traffic. That takes Linux, `unshare` and iproute2. The delay is put into Dask's own transport.
 
-The projection starts from the measured run of `python -m jobs.reach.large_fits billion`, which has
-to come first. So for two workers it gives that run's time, plus what a network adds.
+It then projects larger clusters from the measured run of `python -m jobs.reach.large_fits billion`,
+which has to come first. That run's time is split into what the workers share and what they cannot.
+So the projection for two workers is the measured time, plus what a network adds.
 """
 
 import json
@@ -21,7 +22,7 @@ from boxnorm import MatrixCompletion
 from boxnorm.execution import open_executor
 from boxnorm.execution.base import identity
 from boxnorm.execution.dask.executor import FAN
-from jobs.harness import describe_machine, judge, keep
+from jobs.harness import describe_machine, judge, report, skip
 from jobs.large_stores import FIXED, FOLDER, counting, store, warm_cluster
 
 ROWS, CELLS = 500_000, 100_000_000
@@ -81,19 +82,14 @@ def project(fit: dict, sent: float, empty: float, task: float, trips: float) -> 
         fixed = levels * (empty + trips * PROJECTED["delay"]) + task * (workers + relays) + link
         return work / workers, rounds * fixed + fit["driver"]
 
-    for workers in (2, 10, 100):
-        shared, serial = seconds(workers)
-        claim = (
-            f"projection for a billion cells on {workers} one-thread workers, 10 Gbit/s: "
-            f"{shared + serial:.0f} s, of which {serial:.0f} s do not divide"
-        )
-        print(claim)
-        keep(claim=claim, met=None)
+    two, ten, hundred = (sum(seconds(workers)) for workers in (2, 10, 100))
     limit = next(n for n in range(2, 10_000) if np.subtract(*seconds(n)) < 0)
-    print(
-        claim := f"projection: the driver and scheduler take half of the time from {limit} workers"
+    report(
+        f"A projection, not a measurement: a billion cells at a given rank and lam, which took "
+        f"{fit['driver'] + fit['waiting']:.0f} s on two workers, would take {two:.0f} s on two "
+        f"machines joined at 10 Gbit/s, {ten:.0f} s on 10 and {hundred:.0f} s on 100, with one "
+        f"thread each. From {limit} workers on, half of the time is work that they cannot share."
     )
-    keep(claim=claim, met=None)
 
 
 def main() -> bool:
@@ -110,26 +106,21 @@ def main() -> bool:
         empty, task = empty_round(client, 2), task_cost(client)
         delay_links(client)
         trips = (empty_round(client, 2) - empty) / DELAY
-    print(
-        claim := (
-            f"an empty round takes {empty * 1e3:.0f} ms, each further task {task * 1e3:.1f} ms, "
-            f"and a link's delay counts {trips:.1f} times"
-        )
+    small, large = (fit["bytes"] / fit["rounds"] for fit in fits)
+    claim = (
+        f"With 50,000 columns at rank 16, a round on two workers sends {small / 1e6:.0f} MB for "
+        f"10 million cells and {large / 1e6:.0f} MB for 100 million."
     )
-    keep(claim=claim, met=None)
+    met = judge(claim, large <= 1.1 * small, "no growth")
+    report(
+        f"An empty round takes {empty * 1e3:.0f} ms, and each further task adds "
+        f"{task * 1e3:.1f} ms. A round waits for the network's delay {trips:.1f} times."
+    )
     if (measured := FOLDER / "billion.json").exists():
-        project(
-            json.loads(measured.read_text()),
-            fits[1]["bytes"] / fits[1]["rounds"],
-            empty,
-            task,
-            trips,
-        )
+        project(json.loads(measured.read_text()), large, empty, task, trips)
     else:
-        print("the projection is skipped, since the billion cells have not been fitted here")
-    small, large = (fit["bytes"] / fit["rounds"] / 1e6 for fit in fits)
-    claim = f"a round on two workers sends {small:.0f} MB at 10M cells and {large:.0f} MB at 100M"
-    return judge(f"{claim} (no growth)", large <= 1.1 * small)
+        skip("the projection", "`python -m jobs.reach.large_fits billion` has not run here")
+    return met
 
 
 if __name__ == "__main__":

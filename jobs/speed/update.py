@@ -1,9 +1,10 @@
-"""Adding 1% new ratings to MovieLens 1M, beside a default fit to all of them.
+"""Adding 1% new ratings to a model of MovieLens 1M, beside a cold fit at the same settings.
 
     python -m jobs.speed.update
 
 Every tenth line tests. The 1% is drawn at random, or is all that some users and films have. The
-update is timed on the model as it was fitted, and as `load` gives it.
+model is a default fit to the rest, and is updated as `load` gives it. The cold fit has all the
+ratings and the settings that this model's search chose. The two take turns, and medians count.
 """
 
 import sys
@@ -13,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from boxnorm import MatrixCompletion, load
-from jobs.harness import describe_machine, every_tenth, judge, ratings, timed
+from jobs.harness import chosen_settings, describe_machine, every_tenth, judge, ratings, timed
 
 
 def main() -> bool:
@@ -26,26 +27,26 @@ def main() -> bool:
 
     # So that no time below includes compiling the loops.
     MatrixCompletion().fit(pairs[:50_000], values[:50_000]).partial_fit(pairs[-9:], values[-9:])
-    whole, refit = timed(MatrixCompletion().fit, pairs, values)
-    print(f"default fit: {whole:.2f} s, RMSE {rmse(refit):.4f}")
     verdicts = []
     for name, new in {
-        "random cells": np.random.default_rng(0).random(len(values)) < 0.01,
-        "new users and films": (pairs % 200 == 7).any(axis=1),
+        "At random": np.random.default_rng(0).random(len(values)) < 0.01,
+        "As new users and films": (pairs % 200 == 7).any(axis=1),
     }.items():
+        model, turns = MatrixCompletion().fit(pairs[~new], values[~new]), []
+        cold = MatrixCompletion(**chosen_settings(model))
         with TemporaryDirectory() as folder:
-            model = MatrixCompletion().fit(pairs[~new], values[~new])
             model.save(path := Path(folder, "model"))
-            before, update = rmse(model), (pairs[new], values[new])
-            loaded = min(timed(load(path).partial_fit, *update)[0] for _ in range(3))
-        seconds = timed(model.partial_fit, *update)[0]
-        excess = rmse(model) - rmse(refit)
-        print(f"{name}, {new.mean():.1%}: RMSE from {before:.4f} to {rmse(model):.4f}")
+            for _ in range(3):
+                seconds, updated = timed(load(path).partial_fit, pairs[new], values[new])
+                turns.append((seconds, timed(cold.fit, pairs, values)[0]))
+        updating, fitting = np.median(turns, axis=0)
         claim = (
-            f"1% more of MovieLens 1M, as {name}: {seconds / whole:.3f} of the fit's time, and "
-            f"{loaded / whole:.3f} after `load` (at most 0.1); RMSE {excess:+.4f} (within 0.002)"
+            f"{name}: `partial_fit` takes {updating:.2f} s and the cold fit {fitting:.2f} s, so "
+            f"the update is {fitting / updating:.1f} times as fast. "
+            f"Their test RMSEs are {rmse(updated):.4f} and {rmse(cold):.4f}."
         )
-        verdicts.append(judge(claim, max(seconds, loaded) <= whole / 10 and excess <= 0.002))
+        met = updating <= fitting / 2 and rmse(updated) <= rmse(cold) + 0.002
+        verdicts.append(judge(claim, met, "at least twice as fast, and an RMSE within 0.002"))
     return all(verdicts)
 
 
