@@ -99,6 +99,33 @@ def test_a_model_that_fails_is_neither_saved_nor_used(run, model, rule, words):
     assert not Path("served").exists() and not Path("lists.parquet").exists()
 
 
+@pytest.mark.parametrize("file", ["today.csv", "test.csv"])
+def test_a_night_refuses_dates_in_place_of_a_column_of_ids(run, model, file):
+    table = pd.read_csv(file).drop(columns="item")
+    table.assign(date="2027-01-02").to_csv(file, index=False)
+    status, _, err = run(*UNTRACKED)
+    assert (status, "from 'date', are dates" in err) == (1, True)
+    assert load("model").objective_ == model.objective_
+
+
+def test_new_ids_that_are_spelled_almost_as_the_model_s_are_pointed_out(run):
+    table = pd.read_csv("history.csv")
+    table.user = "Zo\u00eb" + table.user.astype(str)
+    MatrixCompletion(**FIXED).fit(table[["user", "item"]][1:], table.rating[1:]).save("model")
+    table.assign(user=table.user.str.normalize("NFD"))[:1].to_csv("test.csv", index=False)
+    assert "1 of its row ids differ from the model's" in run("test", "model", "test.csv")[2]
+
+
+def test_a_folder_s_empty_parts_are_skipped_and_odd_ones_pointed_out(run):
+    Path("parts").mkdir()
+    texts = ["", "user,item,rating\n", "user,item,rating\n1,a,3\n2,b,4\n"]
+    for n, text in enumerate([*texts, "user,rating,date\n1,5,2027-01-02\n"]):
+        Path(f"parts/part-{n}.csv").write_text(text)
+    status, out, err = run("ingest", "parts", "parts.zarr", "--json")
+    assert (status, json.loads(out)["n_observed"], err.count("is skipped")) == (0, 3, 2)
+    assert "some column ids are dates" in err
+
+
 @pytest.mark.slow
 def test_the_first_night_fits_and_the_next_updates(run):
     status, _, err = run(*UNTRACKED)

@@ -1,20 +1,22 @@
 """Ids, levels and values that may be mistakes. They are pointed out, and never changed."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from boxnorm.data.cells import Floats
-from boxnorm.data.ids import IdMap
+from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.errors import InputError
 
 log = logging.getLogger("boxnorm")
 
 MAX_IDS = 1_000_000  # more than these were not typed, nor kept in a spreadsheet
 LEAST_SETS = 10  # with fewer, one marked line in each may be chance
+DATE = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})($|[ T]\d)"
 NINES = [10**digits - 1 for digits in range(2, 10)]
 
 
@@ -23,14 +25,56 @@ def warn_of_similar_ids(ids: IdMap, what: str) -> None:
         return
     if rounded := ids.text.filter(pc.match_substring_regex(ids.text, r"^\d[.,]\d+E\+\d\d$")):
         log.warning(f"{what} such as {rounded[0].as_py()!r} may have lost digits in a spreadsheet")
-    folded = pc.utf8_lower(pc.utf8_normalize(ids.text, "NFKC"))
-    codes = pc.replace_substring_regex(folded, r"\.0?$", "").dictionary_encode().indices.to_numpy()
+    if (is_date := are_dates(ids.text)).any() and not is_date.all():
+        date, other = (ids.text[int(at)].as_py() for at in (is_date.argmax(), is_date.argmin()))
+        log.warning(
+            f"some {what} are dates, as {date!r} is, and others are not, as {other!r}; does a "
+            "file lack a column?"
+        )
+    codes = folded(ids.text).dictionary_encode().indices.to_numpy()
     if (counts := np.bincount(codes)).max(initial=0) > 1:
         one, other = ids.text.filter(codes == counts.argmax())[:2].to_pylist()
         log.warning(
             f"{counts[counts > 1].sum():,} {what} differ from another only as {one!r} and "
             f"{other!r} do, in letter case, Unicode form or a final point; they stay apart"
         )
+
+
+def check_new_ids(cells: Cells, known: Sequence[IdMap], source: str) -> None:
+    """Compare the ids that a model does not know with its own, the `known` rows and columns.
+
+    A table that lacks a column of ids may have had its dates read in their place.
+    """
+    sides = zip((cells.row_ids, cells.col_ids), known, ("row", "column"), strict=True)
+    for ids, old, side in sides:
+        if ids.numbers is not None or len(old) > MAX_IDS:
+            continue
+        if not len(new := ids.text.filter(old.positions(ids.text) == UNKNOWN)):
+            continue
+        if ids.name != old.name and are_dates(ids.text).all() and not are_dates(old.text).any():
+            column = f", from {ids.name!r}," if ids.name else ""
+            raise InputError(
+                f"{source}: its {side} ids{column} are dates, and the model's are like "
+                f"{old.text[0].as_py()!r}; is a column missing?"
+            )
+        twins = pc.index_in(folded(new), value_set=folded(old.text))
+        if count := len(twins) - twins.null_count:
+            at = pc.index(twins.is_valid(), True).as_py()
+            log.warning(
+                f"{source}: {count:,} of its {side} ids differ from the model's only as "
+                f"{new[at].as_py()!r} and {old.text[twins[at].as_py()].as_py()!r} do, in letter "
+                "case, Unicode form or a final point; they count as new"
+            )
+
+
+def folded(ids: pa.Array) -> pa.Array:
+    """Alike for ids that differ only in letter case, Unicode form or a final point."""
+    lower = pc.utf8_lower(pc.utf8_normalize(ids, "NFKC"))
+    return pc.replace_substring_regex(lower, r"\.0?$", "")
+
+
+def are_dates(ids: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(ids, DATE))
 
 
 def warn_of_categories(columns: Mapping[str, Floats | list[str]]) -> None:

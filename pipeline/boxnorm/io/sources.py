@@ -17,6 +17,7 @@ from boxnorm.io.cell_tables import read_cells
 from boxnorm.io.parquet_folders import holds_parquet, listing, refuse_within_table_format
 from boxnorm.io.table_reader import SPREADSHEETS
 from boxnorm.io.task_tables import read_examples
+from boxnorm.io.text_folders import without_empty_parts
 from boxnorm.settings import Layout
 from boxnorm.storage.archive import Archive
 from boxnorm.storage.filesystem import Place, located, reaching
@@ -68,8 +69,9 @@ def listed(sources: Sources) -> list[Source]:
 
 
 def with_folders_opened(sources: Sources) -> list[Source]:
-    """Each folder of text files is replaced by those files."""
-    return [file for source in listed(sources) for file in text_files_in(source) or [source]]
+    """Each folder of text files is replaced by those of its files that hold data."""
+    opened = (without_empty_parts(text_files_in(one)) or [one] for one in listed(sources))
+    return [file for files in opened for file in files]
 
 
 def text_files_in(source: Source) -> list[Source]:

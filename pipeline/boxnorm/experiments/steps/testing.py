@@ -12,6 +12,7 @@ from boxnorm.experiments.tables import ERROR_NAMES
 from boxnorm.fitting.persistence import load_fit
 from boxnorm.fitting.registry import entry_for
 from boxnorm.fitting.result import Fit, Summary
+from boxnorm.io.diagnostics import check_new_ids
 from boxnorm.io.model_inputs import read_like
 from boxnorm.io.options import check_options
 from boxnorm.io.writers import check_target, table_of, write_tables
@@ -39,6 +40,7 @@ def judge(fit: Fit[Any], settings: ModelTestSettings) -> dict[str, Any]:
         raise InputError(f"clicks have no {error}; set error to one of {', '.join(RANKING)}")
     layout = replace(settings.layout, implicit=lists.implicit)
     cells = read_like(settings.file, layout, [side.name for side in lists.ids])
+    check_new_ids(cells, lists.ids, settings.file)
     top = settings.top or (TOP if error in RANKING else None)
     tested = {"model": figures_of(fit, cells, top)}
     if settings.baseline:

@@ -11,6 +11,7 @@ from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.persistence import Outdated, check_updates_held, load_fit, seal_at
 from boxnorm.fitting.result import Fit
 from boxnorm.fitting.update import update_for
+from boxnorm.io.diagnostics import check_new_ids
 from boxnorm.io.model_inputs import read_like
 from boxnorm.io.options import check_options
 from boxnorm.io.side_features import tables_of
@@ -61,7 +62,8 @@ def update_once(
     if recorder and recorder.run.key in earlier.lineage:
         raise AlreadyApplied
     update = update_for(earlier)
-    layout.implicit = list_model_of(earlier, None).implicit
+    lists = list_model_of(earlier, None)
+    layout.implicit = lists.implicit
     if layout.implicit:
         settings.refuse(["row_features"], "a model of clicks knows a row by its events alone")
     if layout.time_column and not earlier.cells().has_times:
@@ -72,6 +74,9 @@ def update_once(
     names, untimed = earlier.model.id_names, replace(layout, time_column=None)
     more = read_like(file, layout, names) if file else None
     test = read_like(settings.test, untimed, names) if settings.test else None
+    for cells, source in ((more, file), (test, settings.test)):
+        if cells is not None:
+            check_new_ids(cells, lists.ids, str(source))
     given = {name: getattr(settings, name) for name in settings.given(*settings.solving)}
     tables = tables_of(*sides, layout.encoding)
     pending = update(earlier, earlier.settings | given, more, tables, test)
