@@ -1,4 +1,5 @@
-"""Taking what one thread logs, so that a worker's remarks on a file can be shown by the driver."""
+"""Taking what one thread logs: a worker's remarks on a file, for the driver to show, or those of
+a fit within a fit, to drop."""
 
 import logging
 from collections.abc import Iterator
@@ -29,18 +30,22 @@ DIVERSION = Diversion()
 
 @contextmanager
 def diverted() -> Iterator[Remarks]:
-    """Meanwhile this thread's remarks go into the list, and not to the log."""
+    """Meanwhile this thread's remarks go into the list, and not to the log or an outer list."""
     with DIVERSION.lock:
         if not DIVERSION.threads:
             DIVERSION.level = log.level
             log.setLevel(min(log.getEffectiveLevel(), logging.INFO))
             log.addFilter(DIVERSION)
+        outer = DIVERSION.threads.get(get_ident())
         own = DIVERSION.threads[get_ident()] = []
     try:
         yield own
     finally:
         with DIVERSION.lock:
-            del DIVERSION.threads[get_ident()]
+            if outer is None:
+                del DIVERSION.threads[get_ident()]
+            else:
+                DIVERSION.threads[get_ident()] = outer
             if not DIVERSION.threads:
                 log.setLevel(DIVERSION.level)
                 log.removeFilter(DIVERSION)
