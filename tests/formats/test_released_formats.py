@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from array_samples import labelled, with_holes
 from boxnorm import MatrixCompletion, StorageError, load
+from boxnorm.multitask.serving import MultitaskPredictor
 from boxnorm.storage.archive import FORMATS, Archive
 from boxnorm.storage.documents import read_document
 from boxnorm.storage.manifest import read_manifest, root_of, seal
 from boxnorm.storage.store import ingest, open_store, prune
 from boxnorm.tracking.outbox import backlog, read_outbox
+from formats.questions import QUESTIONS
 from samples import FIXED, FIXED_FLAGS
 
 SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))
@@ -113,12 +116,53 @@ def test_models_answer_as_they_did(expected):
         assert method(*arguments) == pytest.approx(np.array(answers))
 
 
-@holding("clicks")
+@holding("further-kinds")
 def test_models_of_clicks_give_the_lists_that_they_gave(expected):
     for name, lines in expected["lists"].items():
         pd.testing.assert_frame_equal(
             load(name).recommend([0, 1], 3), pd.DataFrame(lines), atol=1e-5
         )
+
+
+@holding("further-kinds")
+def test_the_later_kinds_of_model_answer_as_they_did(expected):
+    assert expected["answers"].keys() == QUESTIONS.keys()
+    for name, answers in expected["answers"].items():
+        found = QUESTIONS[name](load(name), pd.read_parquet(f"{name}.parquet"))
+        assert np.asarray(found) == pytest.approx(np.array(answers), rel=1e-4, abs=1e-5), name
+    served = MultitaskPredictor.read(Archive.open("published-tasks", "model"))
+    ends = served.predict(pd.read_parquet("filled-features.parquet"), {"interval": 0.8})
+    assert pytest.approx(np.array(expected["task_intervals"])) == ends[["low", "high"]].to_numpy().T
+    # Without these parts a model would work them out, and might answer the same.
+    for name, part in [
+        ("choices", "roots"),
+        ("filled-features", "imputer/"),
+        ("mixed-imputer", "corrections/"),
+        ("timed-imputer", "blend/"),
+        ("intervals", "intervals/"),
+        ("parts", "rows/factor/1"),
+    ]:
+        assert any(array.startswith(part) for array in Archive.open(name, "model").digests), name
+
+
+@holding("further-kinds")
+def test_a_store_keeps_the_form_of_its_array(expected):
+    found, written = load("from-array").complete(), labelled(with_holes(8, 6))
+    assert (found.name, found.attrs["units"]) == ("rain", "mm")
+    assert found.coords.to_dataset().equals(written.coords.to_dataset())
+    assert sorted(open_store("array-store").cells().values) == sorted(written.to_series().dropna())
+
+
+@holding("further-kinds")
+def test_a_night_goes_on_after_its_last_finished_step(expected, run):
+    (job,), before = Path("nights").iterdir(), read_manifest(Path("nightly"))
+    Path("today.csv").unlink()
+    status, _, err = run("resume", job.name, "--jobs", "nights")
+    assert status == 0, err
+    assert read_manifest(Path("nightly")) == before
+    assert pd.read_csv("lists.csv").score.tolist() == pytest.approx(
+        expected["night_lists"], rel=1e-4
+    )
 
 
 @holding("model-2")
