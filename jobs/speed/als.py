@@ -3,7 +3,7 @@
     PEER_PYTHON=PATH python -m jobs.speed.als [--only NAME] [--search]
 
 PEER_PYTHON has cmfrec, pyspark, pyarrow and psutil. jobs/racing.py says how settings are chosen.
-Spark races twice: it is quicker with the offsets taken out, and more accurate on the raw ratings.
+Spark races twice: it is quicker with the offsets taken out, but more accurate on raw ratings.
 """
 
 import argparse
@@ -31,9 +31,14 @@ SPARK = {
     "maxIter": (3, 4, 6, 8, 12),
     "centered": (True,),
 }
-RAW_SPARK = SPARK | {"maxIter": (6, 9, 12, 16, 22), "centered": (False,)}
+RAW_SPARK = {
+    "regParam": (0.055, 0.065, 0.08),
+    "rank": (20, 40),
+    "maxIter": (9, 12, 16),
+    "centered": (False,),
+}
 PEERS = {
-    "cmfrec": Peer("cmfrec", "cmfrec_fit.py", CMFREC, least_ratio=5),
+    "cmfrec": Peer("cmfrec", "cmfrec_fit.py", CMFREC, least_ratio=8),
     "spark": Peer("Spark on centred ratings", "spark_fit.py", [Space(SPARK, "maxIter")], 40),
     "spark-raw": Peer("Spark on raw ratings", "spark_fit.py", [Space(RAW_SPARK, "maxIter")], 40),
 }
@@ -41,7 +46,7 @@ CHOSEN = {  # by --search
     "cmfrec": Choice(
         {"lambda_": 9, "k": 16, "niter": 4, "scale_lam": False, "w_implicit": 0.5}, 0.84879
     ),
-    "spark": Choice({"regParam": 0.09, "rank": 16, "maxIter": 12, "centered": True}, 0.86214),
+    "spark": Choice({"regParam": 0.07, "rank": 16, "maxIter": 8, "centered": True}, 0.86261),
 }
 
 

@@ -18,6 +18,7 @@ CHOSEN = {  # by --search
     "cmfrec": Choice(
         {"lambda_": 0.06, "k": 48, "niter": 6, "scale_lam": True, "w_implicit": 0}, 0.7777
     ),
+    "spark": Choice({"regParam": 0.04, "rank": 16, "maxIter": 8, "centered": True}, 0.77758),
 }
 
 

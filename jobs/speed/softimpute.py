@@ -56,7 +56,7 @@ def least_work(cells: np.ndarray, name: str) -> tuple[int, int]:
         (next(n for n in count(1) if ours(cells, name, n, sweeps)[1] <= WITHIN), sweeps)
         for sweeps in SWEEPS
     ]
-    return min(enough, key=lambda work: min(ours(cells, name, *work)[0] for _ in range(2)))
+    return min(enough, key=lambda work: min(ours(cells, name, *work)[0] for _ in range(3)))
 
 
 def softimpute(rscript: str, file: Path, iterations: int) -> Run:
