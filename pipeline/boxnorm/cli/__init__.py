@@ -1,5 +1,7 @@
 """The `boxnorm` command. `parser` has the subcommands."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -7,12 +9,14 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from threading import Timer
 
 from boxnorm.cli.flags import check_flags
 from boxnorm.cli.notes import Notes
 from boxnorm.cli.parser import build_parser
 from boxnorm.errors import BoxnormError, without_secrets
 
+SECONDS_WITHOUT_COLLECTION = 5
 QUIET_MLFLOW = {
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -21,6 +25,8 @@ QUIET_MLFLOW = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours
+        postpone_collection()
     args = build_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # ids leave as they came, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8")
@@ -49,6 +55,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         log.removeHandler(notes)
         log.propagate = True
     return 0
+
+
+def postpone_collection() -> None:
+    """The libraries' imports make half a million lasting objects. Looking among them for garbage,
+    as they load and again at exit, would take a third of a short command's time."""
+    gc.disable()
+    timer = Timer(SECONDS_WITHOUT_COLLECTION, gc.enable)
+    timer.daemon = True
+    timer.start()
+    atexit.register(gc.freeze)
 
 
 @contextmanager

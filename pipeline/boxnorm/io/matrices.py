@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import islice
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 from numpy.typing import NDArray
 
@@ -68,14 +67,16 @@ def first_entries(place: Place) -> list[float]:
 
 
 def read_market(file: Unpacked, implicit: bool) -> np.ndarray | scipy.sparse.sparray:
+    from scipy.io import mminfo, mmread  # slow to import
+
     try:
-        _, _, entries, _, field, _ = scipy.io.mminfo(file.path)
+        _, _, entries, _, field, _ = mminfo(file.path)
         if field == "pattern" and not implicit:
             raise NoValues(file.name, "says which cells are filled, but holds no values")
         if entries > 2 * file.path.stat().st_size:
             raise InputError(f"{file.name} is cut short: it announces {entries:,} values")
         check_characters(file, DIGITS if "integer" in field else DIGITS + b".eEnNaAiIfF")
-        return scipy.io.mmread(file.path, spmatrix=False)
+        return mmread(file.path, spmatrix=False)
     except InputError:
         raise
     except (ValueError, OverflowError, RuntimeError) as error:

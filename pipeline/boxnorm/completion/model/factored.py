@@ -140,7 +140,8 @@ class FactoredModel(Model):
         ids = as_labels(row_ids), as_labels(col_ids)
         if (count := len(ids[0])) != len(ids[1]):
             raise InputError(f"there are {count:,} row ids and {len(ids[1]):,} column ids")
-        scores, slots = np.empty(count), max(min(thread_count(n_jobs), count // PARALLEL_FROM), 1)
+        scores, most = np.empty(count), count // PARALLEL_FROM
+        slots = min(thread_count(n_jobs), most) if most > 1 else 1
         # A look-up of text costs as much as the map is long, and blocks not kept are read again.
         streamed = all(isinstance(side, np.ndarray) for side in ids) and not self._has_many_blocks()
         size = CHUNK if streamed else -(-count // slots) or 1

@@ -1,7 +1,6 @@
 """Loops over a matrix whose rows come in consecutive groups, such as the examples of tasks."""
 
 import numpy as np
-from scipy.linalg.lapack import dgeqp3
 
 from boxnorm.compiling import compiled
 from boxnorm.linalg.factors import Array, reciprocal
@@ -97,6 +96,8 @@ def triangular_factors(indptr: Array, rows: Array) -> tuple[Array, Array]:
 
     This is QR with pivoting. A Cholesky factor of X'X would lose the residuals of a close fit.
     """
+    from scipy.linalg.lapack import dgeqp3  # slow to import, and predictions do without it
+
     upper, parts = np.tri(rows.shape[1]).T, []
     for part in np.split(rows, indptr[1:-1]):
         sizes = np.abs(part).max(axis=0, initial=0.0)
