@@ -43,6 +43,19 @@ def test_new_values_replace_old_ones_in_any_blocks(seed):
             assert np.all(np.diff(block.rows() * 100 + block.cols) >= 0)
 
 
+@pytest.mark.parametrize(("rank", "reason"), [(None, "gap"), (1, "rank_cap")])
+def test_a_cell_too_slight_to_show_in_the_gap_is_learned_all_the_same(rank, reason):
+    pairs, values = planted(60, 40)
+    settings = FIXED | {"rank": rank, "tol": 0.05}
+    new, value = np.array([[60, 3]]), [values.mean() + 1]
+    model = MatrixCompletion(**settings).fit(pairs, values)
+    before = model.predict(new)
+    refit = MatrixCompletion(**settings | {"tol": 1e-5}).fit([*pairs, *new], [*values, *value])
+    model.partial_fit(new, value)
+    assert (model.stop_reason_, model.n_iter_) == (reason, 1)
+    assert model.predict(new) - before == pytest.approx(refit.predict(new) - before, rel=0.2)
+
+
 @pytest.mark.parametrize(
     "settings", [FIXED, BOX, FIXED | {"center": "none", "threshold": 2}], ids=str
 )

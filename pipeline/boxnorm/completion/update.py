@@ -1,8 +1,9 @@
 """A fit to a model's cells and some more, which starts from that model."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,7 +30,8 @@ from boxnorm.io.side_features import Features
 from boxnorm.linalg import factors
 from boxnorm.linalg.factors import Array
 from boxnorm.settings import AUTO, CompletionSettings
-from boxnorm.solver import approach
+from boxnorm.solver.descent import Descent
+from boxnorm.solver.optimizer import Inspection
 
 log = logging.getLogger("boxnorm")
 
@@ -38,6 +40,7 @@ PATTERN_AGAIN = 1.1  # times the cells that the pattern's singular vectors were 
 # Of the first refinements: plain ones take in the new cells, long ones follow the valley, and short
 # ones damp what those stir up.
 RELAXATIONS = (1.0, 1.3, 1.85, 1.85, 1.2, 1.0)
+FEW_RELAXATIONS = RELAXATIONS[:1] * 2
 
 
 class CompletionUpdate(Update[CompletionSettings, FactoredModel]):
@@ -83,10 +86,23 @@ class CompletionUpdate(Update[CompletionSettings, FactoredModel]):
             return facts, Plan(problem, choice)
         optimizer = problem.optimizer(choice)
         start = point_of(self.earlier.model, optimizer.objective.training)
-        if keeps_choice and self.settings.refine and before["stop_reason"] == "rank_cap":
-            start, objective = refined(optimizer, start)
-            return facts, Plan(problem, choice, start, optimizer=optimizer, objective=objective)
-        return facts, Plan(problem, choice, start, optimizer=optimizer)
+        if not (keeps_choice and self.settings.refine):
+            return facts, Plan(problem, choice, start, optimizer=optimizer)
+        is_small = self._is_small(problem)
+        start, objective = refined(optimizer, start, FEW_RELAXATIONS if is_small else RELAXATIONS)
+        was_capped = before["stop_reason"] == "rank_cap"
+        optimizer = Continuation.of(optimizer, is_capped=was_capped and is_small)
+        return facts, Plan(problem, choice, start, optimizer=optimizer, objective=objective)
+
+    def _is_small(self, problem: CompletionProblem) -> bool:
+        """Whether the new cells are too few to move the solution, and each id has just one."""
+        added = self.added
+        return (
+            added is not None
+            and not (self.brings_far_values or self.brings_features)
+            and len(added) <= self.settings.tol * problem.n_observed
+            and all(len(np.unique(ids)) == len(added) for ids in (added.rows, added.cols))
+        )
 
     def _continue_pattern(self, problem: CompletionProblem) -> None:
         pattern, training = self.priors.pattern, problem.training
@@ -117,21 +133,53 @@ def lie_far_out(earlier: Fit[FactoredModel], values: Array) -> bool:
     return bool(len(far))
 
 
-def refined(optimizer: CompletionOptimizer, start: Point) -> tuple[Point, float]:
+def refined(
+    optimizer: CompletionOptimizer, start: Point, relaxations: Sequence[float]
+) -> tuple[Point, float]:
     """The point after a schedule of refinements, and the objective two refinements before.
 
-    At a cap the rank stays as it is, and refinements alone get most of the way for less. The
-    last two show whether the objective is still.
+    They take in the new cells even where those are too few to show in the duality gap, and get
+    most of the way for less than prox steps. The last two show whether the objective is still.
     """
-    optimizer.relaxations, refinements, objective = iter(RELAXATIONS), count(2, 2), np.inf
+    descent, before = Descent(optimizer, start), np.inf
 
-    def enough(point: Point) -> bool:
-        nonlocal objective
-        if (done := next(refinements)) == len(RELAXATIONS):
-            objective = Gradient(optimizer.objective, point).objective_value
-        return done > len(RELAXATIONS)
+    def follow_schedule() -> None:
+        nonlocal before
+        optimizer.relaxations = iter(relaxations)
+        descent.refine(len(relaxations) - 2)
+        before = Gradient(optimizer.objective, descent.point).objective_value
+        descent.refine(2)
 
-    return approach(optimizer, start, enough), objective
+    descent.surviving(follow_schedule)
+    return descent.point, before
+
+
+class Continuation(CompletionOptimizer):
+    """Goes on from a point that has been refined under the same objective.
+
+    If the rank cap is known to bind, the first inspection does not look for a component beyond it.
+    """
+
+    has_own_start = is_capped = False
+
+    @classmethod
+    def of(cls, optimizer: CompletionOptimizer, is_capped: bool) -> Self:
+        own = cls(optimizer.objective, optimizer.rng, optimizer.precise)
+        own.has_own_start, own.is_capped = True, is_capped
+        return own
+
+    def start(self, warm: Point | None) -> Point:
+        is_own, self.has_own_start = self.has_own_start, False
+        return warm if warm and is_own else super().start(warm)
+
+    def inspect(self, point: Point, careful: bool = False) -> Inspection[Point]:
+        self.is_capped &= not self.can_grow(point)
+        seen = super().inspect(point, careful)
+        was_capped, self.is_capped = self.is_capped, False
+        return replace(seen, capped=seen.capped or was_capped)
+
+    def _extra_width(self, point: Point) -> int:
+        return 0 if self.is_capped else super()._extra_width(point)
 
 
 @dataclass(frozen=True)
@@ -163,7 +211,8 @@ def point_of(model: FactoredModel, training: Training) -> Point:
     long, short = data.oriented(ROWS, COLS)
 
     def positions(side: int) -> Array:
-        return (model.rows, model.cols)[side].ids.positions((data.row_ids, data.col_ids)[side].text)
+        ids = (data.row_ids, data.col_ids)[side]
+        return (model.rows, model.cols)[side].ids.positions_of_all(ids)
 
     def part(side: int, at: Array) -> Earlier:
         adjustment = model.adjustment and model.adjustment.for_ids(side, at)
@@ -188,7 +237,7 @@ def short_ids(data: Dataset) -> IdMap:
 
 def aligned(rows: Array, old: IdMap, new: IdMap) -> Array:
     """A row for each of the new ids. One that is not among the old gets zeros."""
-    positions = old.positions(new.text)
+    positions = old.positions_of_all(new)
     out = rows[positions]
     out[positions == UNKNOWN] = 0
     return out

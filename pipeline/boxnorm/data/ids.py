@@ -118,6 +118,12 @@ class IdMap:
             return None
         return pc.replace_substring_regex(self.text, LONG_DATE, r"\1")
 
+    def positions_of_all(self, other: "IdMap") -> NDArray[np.int32]:
+        """The position of each of another map's ids. Whole numbers are not spelled out for it."""
+        if other is self:
+            return np.arange(len(self), dtype=np.int32)
+        return self.positions(other.labels if other.labels.dtype.kind == "i" else other.text)
+
     def _positions_of_text(self, text: pa.Array) -> NDArray[np.int32]:
         if len(text) * FEW < len(self):
             return np.array(list(map(self._position_of, text.to_pylist())), np.int32)
@@ -154,7 +160,7 @@ def positions_of(ids: IdMap, among: IdMap) -> NDArray[np.int32]:
     """Where each of the ids is in the other map, for two maps of which one includes the other."""
     if len(ids) == len(among):
         return np.arange(len(ids), dtype=np.int32)
-    return among.positions(ids.text)
+    return among.positions_of_all(ids)
 
 
 def with_short_dates(ids: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -156,7 +156,7 @@ def gaps(old: IdMap, both: IdMap) -> NDArray[np.int64]:
     """For each new id among `both`, how many old ones come before it."""
     if len(old) == len(both):
         return np.zeros(0, np.int64)
-    new = np.delete(np.arange(len(both)), both.positions(old.text))
+    new = np.delete(np.arange(len(both)), both.positions_of_all(old))
     return new - np.arange(len(new))
 
 

@@ -64,6 +64,7 @@ class Update(ABC, Generic[S, M]):
             for name, value in asked.items()
         )
         rows, cols = (self._merged(side, table) for side, table in enumerate(tables))
+        self.brings_features = any(tables)
         data = self.cells = earlier.cells()
         self.added = None if more is None else more.observed()
         if more is not None:
