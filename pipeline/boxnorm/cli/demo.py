@@ -1,6 +1,7 @@
 """`boxnorm demo`."""
 
 from argparse import Namespace
+from threading import Event
 from typing import Any
 
 from boxnorm.cli.flags import (
@@ -61,8 +62,11 @@ def declare(command: Command) -> None:
 
 def run_demo(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.connections import client_for, fit_tracker
+    from boxnorm.cli.progress import Status
     from boxnorm.cli.tables import also_write, check_out
     from boxnorm.datasets.simulated import niche_clicks, star_ratings
+    from boxnorm.execution.stopping import check
+    from boxnorm.execution.threads import Threads
     from boxnorm.fitting.driver import fit_model
     from boxnorm.fitting.listeners import Listener
     from boxnorm.fitting.problem import Inputs
@@ -70,25 +74,35 @@ def run_demo(args: Namespace, notes: Notes) -> None:
 
     def fit_each(kind: type[FitSettings], models: Results, store: str, title: str) -> Results:
         results: Results = {}
+        line = Status(has_begun.set, progress.display)
         for label, given in models.items():
-            progress.prefix = f"{title}, {label}: "
-            progress.say("starting" if results else "starting (the first run compiles the loops)")
+            line.prefix = f"{title}, {label}: "
+            line.say("starting" if results else "starting (the first run compiles the loops)")
             tracked = fit_tracker(args, f"demo: {title}, {label}")
-            listeners: list[Listener] = [progress, tracked] if tracked else [progress]
+            listeners: list[Listener] = [line, tracked] if tracked else [line]
             settings = kind.parse({**given, "client": client})
             fit = fit_model(settings, Inputs(open_store(store), test=0.2), listeners)
             results[label] = fit.summary() | {"run_id": tracked and tracked.id}
         return results
 
+    def compare(title: str) -> tuple[str, Results]:
+        """A small fit takes one worker, so the clicks get the other once the ratings have one."""
+        if title == "ratings":
+            return title, fit_each(CompletionSettings, MODELS, STORE, title)
+        while not has_begun.wait(0.2):
+            check()
+        return title, fit_each(ClickSettings, CLICK_MODELS, CLICKS, title)
+
     check_out(args)
+    has_begun = Event()
     with status("writing the stores") as progress:
         rated = ingest(star_ratings(users=1500, items=400, per_user=50, seed=0), STORE, None)
         log = niche_clicks(users=3000, items=2000, per_user=24, seed=0)
         clicked = ingest(log, CLICKS, None, implicit=True)
         progress.say("starting two Dask workers")
-        with client_for(workers=2) as client:
-            fits = fit_each(CompletionSettings, MODELS, STORE, "ratings")
-            lists = fit_each(ClickSettings, CLICK_MODELS, CLICKS, "clicks")
+        with client_for(workers=2) as client, Threads(2) as threads:
+            compared = dict(threads.each(compare, ["ratings", "clicks"]))
+    fits, lists = compared["ratings"], compared["clicks"]
 
     sizes = "{n_observed:,} made-up {what} by {n_rows:,} users of {n_cols:,} items are in {store}."
     shape = {"rank": "d", "lam": ".3g", "k": ".3g", "a": ".2g"}
