@@ -19,7 +19,7 @@ from boxnorm.completion.solving.training import Training
 from boxnorm.completion.space import CompletionChoice
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
-from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.data.ids import UNKNOWN, IdMap, sorted_unique
 from boxnorm.data.upsert import with_cells
 from boxnorm.execution.threads import thread_count
 from boxnorm.fitting.driver import Plan
@@ -101,7 +101,7 @@ class CompletionUpdate(Update[CompletionSettings, FactoredModel]):
             added is not None
             and not (self.brings_far_values or self.brings_features)
             and len(added) <= self.settings.tol * problem.n_observed
-            and all(len(np.unique(ids)) == len(added) for ids in (added.rows, added.cols))
+            and all(len(sorted_unique(ids)) == len(added) for ids in (added.rows, added.cols))
         )
 
     def _continue_pattern(self, problem: CompletionProblem) -> None:

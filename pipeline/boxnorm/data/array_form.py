@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from boxnorm.data.ids import UNKNOWN, IdMap, as_labels
+from boxnorm.data.ids import UNKNOWN, IdMap, as_labels, sorted_unique
 from boxnorm.errors import InputError
 
 Pair = tuple[int, int]
@@ -142,7 +142,7 @@ def appended(labels: NDArray[Any], texts: NDArray[Any], ids: IdMap) -> NDArray[A
     try:
         both = np.concatenate([labels, texts.astype(labels.dtype)])
         positions = ids.positions(as_ids(both))
-        if UNKNOWN not in positions and len(np.unique(positions)) == len(both):
+        if UNKNOWN not in positions and len(sorted_unique(positions)) == len(both):
             return both
     except (ValueError, OverflowError):
         pass

@@ -172,6 +172,12 @@ def with_short_dates(ids: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring_regex(ids, LONG_DATE if is_daily else TIMESTAMP, r"\1")
 
 
+def sorted_unique(numbers: NDArray[Any]) -> NDArray[Any]:
+    """As `np.unique`, whose hash table is many times slower where most whole numbers differ."""
+    rising = np.sort(numbers, axis=None)
+    return np.delete(rising, np.flatnonzero(rising[1:] == rising[:-1]))
+
+
 def close_together(ids: NDArray[np.int64]) -> NDArray[np.int64] | None:
     """The distinct numbers in order, unless they are negative or lie far apart."""
     if not len(ids):

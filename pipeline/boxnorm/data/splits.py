@@ -29,6 +29,7 @@ from numpy.typing import NDArray
 from boxnorm.compiling import jit
 from boxnorm.data.blocks import Block, BlockSource, Dataset
 from boxnorm.data.cells import Cells, Floats
+from boxnorm.data.ids import sorted_unique
 from boxnorm.data.quantiles import Bins, Histogram, Integers, kth_smallest, kth_smallest_in_memory
 from boxnorm.errors import InputError
 from boxnorm.settings.recipe import Split
@@ -160,7 +161,7 @@ class Part:
         side = BY_ID.index(self.by)
         present = total(partial(ids_in, is_long=side == data.transposed), data.blocks)
         marked = [np.ones(len(ids), bool) for ids in (data.row_ids, data.col_ids)]
-        marked[side] = ~self.held_ids(np.unique(np.concatenate(present)), len(marked[side]))
+        marked[side] = ~self.held_ids(sorted_unique(np.concatenate(present)), len(marked[side]))
         return split_by_ids(data, *marked)
 
     def _split_at_cutoffs(self, data: Dataset, total: SumOverBlocks) -> list[list[BlockSource]]:
@@ -291,7 +292,7 @@ def training_mask(cells: Cells, split: Split, seed: int, fold: int) -> NDArray[n
     if split.by in BY_ID:
         ids = cells.rows if split.by == "new-rows" else cells.cols
         part = Part(seed, TEST, 0.0, 1 - split.train, True, split.by)
-        return ~part.held_ids(np.unique(ids), int(ids.max()) + 1)[ids]
+        return ~part.held_ids(sorted_unique(ids), int(ids.max()) + 1)[ids]
     if split.by in BY_TIME:
         assert cells.times is not None
         groups = np.zeros_like(cells.rows) if split.by == "time" else cells.rows

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from boxnorm.data.blocks import Dataset
-from boxnorm.data.ids import UNKNOWN, IdMap, positions_of
+from boxnorm.data.ids import UNKNOWN, IdMap, positions_of, sorted_unique
 from boxnorm.linalg import sparse
 from boxnorm.linalg.factors import Array
 from boxnorm.linalg.sparse import Sparse
@@ -42,7 +42,7 @@ class Histories:
         if "whole" in vars(self):
             return sparse.take_rows(self.whole, rows)
         data, own = self.data, self._own_rows[rows]
-        rising = np.unique(own[own != UNKNOWN])
+        rising = sorted_unique(own[own != UNKNOWN])
         if not len(rising):
             return Sparse((len(rows), len(self.col_ids)), dtype=np.float32)
         numbers = np.arange(len(data.blocks))

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from boxnorm.data.frames import as_pandas, has_index
-from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.data.ids import UNKNOWN, IdMap, sorted_unique
 from boxnorm.errors import InputError
 from boxnorm.io.headers import find_header, full_lines, role_of
 from boxnorm.io.numbers import is_value
@@ -134,7 +134,7 @@ def id_column(table: pd.DataFrame, col_ids: IdMap, name: str) -> tuple[int, Arra
 
     candidates = id_names(list(table.columns), col_ids) or range(table.shape[1])
     found = {n: positions_in(n) for n in candidates}
-    counts = {n: len(np.unique(at[at != UNKNOWN])) for n, at in found.items()}
+    counts = {n: len(sorted_unique(at[at != UNKNOWN])) for n, at in found.items()}
     if not any(counts.values()):
         raise InputError(
             f"{name} has none of the model's column ids, such as {col_ids.text[0].as_py()!r}"

@@ -141,11 +141,11 @@ class ClickProblem(Problem[Filter, ClickChoice, ClickModel]):
         return ListValidator(self, held_out)
 
     def model(self, optimizer: Optimizer[Filter], point: Filter, choice: ClickChoice) -> ClickModel:
-        model = self.scoring_model(point)
+        # With all the neighbours, a model makes them from its histories when they are first used.
+        model = self.scoring_model(point, with_neighbors=choice.neighbors is not None)
         ids = model.row_ids, model.col_ids
         histories = Histories(partial(identity, self.data), *ids, model.weighing)
-        kept = None if choice.neighbors is None else model.kept_neighbors
-        return replace(model, kept_neighbors=kept, histories=histories, features=self.table)
+        return replace(model, histories=histories, features=self.table)
 
     def model_at(self, changes: Position) -> ClickModel:
         """That of one trial, with these changes to where a search would start."""
@@ -153,15 +153,15 @@ class ClickProblem(Problem[Filter, ClickChoice, ClickModel]):
         optimizer = self.optimizer(choice := space.choice(space.start | changes)[0])
         return self.model(optimizer, optimizer.start(None), choice)
 
-    def scoring_model(self, point: Filter) -> ClickModel:
+    def scoring_model(self, point: Filter, with_neighbors: bool = True) -> ClickModel:
         """One that scores the histories that it is given."""
         basis, choice, matrix = point.basis, point.choice, point.basis.matrix
         eigenvalues, factor = basis.eigenvalues[: point.rank], basis.vectors
         features = matrix.features if point.slope else matrix.features[:, :0]
         if features.size or factor.dtype != np.float32 or point.rank < len(basis.eigenvalues):
             factor = factors.join(factor[:, : point.rank], features, dtype=np.float32)
-        count = choice.neighbors
-        if point.slope and count not in basis.neighbors:
+        count, with_neighbors = choice.neighbors, with_neighbors and bool(point.slope)
+        if with_neighbors and count not in basis.neighbors:
             gains = leading_gains(eigenvalues, features.shape[1], factor.shape[1])
             basis.neighbors[count] = (
                 Neighbors.all_of(matrix.whole)
@@ -183,7 +183,7 @@ class ClickProblem(Problem[Filter, ClickChoice, ClickModel]):
             eigenvalues,
             features.shape[1],
             point.slope,
-            basis.neighbors[count] if point.slope else None,
+            basis.neighbors[count] if with_neighbors else None,
             None,
         )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from boxnorm.data.blocks import Dataset, sort_into_rows
 from boxnorm.data.cells import Cells
-from boxnorm.data.ids import UNKNOWN, IdMap
+from boxnorm.data.ids import UNKNOWN, IdMap, sorted_unique
 from boxnorm.data.splits import ids_in, split_by_ids
 from boxnorm.errors import InputError
 from boxnorm.execution import Executor
@@ -45,7 +45,7 @@ class Relevant:
     @classmethod
     def of(cls, test: Cells, col_ids: IdMap) -> Self:
         width = len(test.col_ids)
-        rows, cols = np.divmod(np.unique(test.rows.astype(np.int64) * width + test.cols), width)
+        rows, cols = np.divmod(sorted_unique(test.rows.astype(np.int64) * width + test.cols), width)
         rows, lines, counts = np.unique(rows, return_inverse=True, return_counts=True)
         cols = cols if test.col_ids is col_ids else col_ids.positions(test.col_ids.text)[cols]
         known = cols != UNKNOWN
@@ -168,7 +168,7 @@ def cells_of_some_rows(data: Dataset, most: int, executor: Executor, seed: int) 
     """All the cells of up to so many rows, drawn at random from those that have any."""
     if len(data.row_ids) > most:
         in_blocks = partial(ids_in, is_long=not data.transposed)
-        present = np.unique(np.concatenate(executor.total_over(in_blocks, data.blocks)))
+        present = sorted_unique(np.concatenate(executor.total_over(in_blocks, data.blocks)))
         chosen = np.zeros(len(data.row_ids), bool)
         chosen[np.random.default_rng(seed).permutation(present)[:most]] = True
         data = split_by_ids(data, chosen, np.ones(len(data.col_ids), bool))[0]
