@@ -47,6 +47,7 @@ CHOSEN = {  # by --search
         {"lambda_": 9, "k": 16, "niter": 4, "scale_lam": False, "w_implicit": 0.5}, 0.84879
     ),
     "spark": Choice({"regParam": 0.07, "rank": 16, "maxIter": 8, "centered": True}, 0.86261),
+    "spark-raw": Choice({"regParam": 0.065, "rank": 20, "maxIter": 12, "centered": False}, 0.85397),
 }
 
 
