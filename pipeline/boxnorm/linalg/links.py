@@ -134,12 +134,15 @@ def row_products(
     width: int,
 ) -> Array:
     """A[a_rows[t]] . B[b_rows[t]], for two sparse matrices of this width."""
-    out, dense, held = np.zeros(len(a_rows)), np.zeros(width), slice(0, 0)
-    for t, (a_row, b_row) in enumerate(zip(a_rows, b_rows)):  # noqa: B905
-        if t == 0 or b_row != b_rows[t - 1]:
-            dense[b_cols[held]] = 0
-            held = slice(b_indptr[b_row], b_indptr[b_row + 1])
-            dense[b_cols[held]] = b_values[held]
+    out, dense, start, stop = np.zeros(len(a_rows)), np.zeros(width), 0, 0
+    for t in range(len(a_rows)):
+        a_row, b_row = a_rows[t], b_rows[t]
+        if t == 0 or b_row != b_rows[t - 1]:  # assigning to dense[cols] takes seconds to compile
+            for at in range(start, stop):
+                dense[b_cols[at]] = 0
+            start, stop = b_indptr[b_row], b_indptr[b_row + 1]
+            for at in range(start, stop):
+                dense[b_cols[at]] = b_values[at]
         for at in range(a_indptr[a_row], a_indptr[a_row + 1]):
             out[t] += a_values[at] * dense[a_cols[at]]
     return out
