@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -20,9 +20,11 @@ from boxnorm.fitting.result import Fit
 from boxnorm.fitting.serving import Answers, Query, Spellings, level_in
 from boxnorm.io.model_inputs import read_pairs_like
 from boxnorm.io.options import check_options
-from boxnorm.io.pair_parts import Pairs, PairSource, pair_parts
 from boxnorm.recommendation.queries import keys_of
 from boxnorm.recommendation.serving import ListPredictor
+
+if TYPE_CHECKING:
+    from boxnorm.io.pair_parts import Pairs, PairSource
 
 log = logging.getLogger("boxnorm")
 
@@ -90,6 +92,8 @@ class CompletionPredictor(ListPredictor[FactoredModel]):
     def file_parts(
         cls, model: FactoredModel, query: Query, slots: int
     ) -> Sequence[Callable[[FactoredModel], Answers]]:
+        from boxnorm.io.pair_parts import pair_parts  # slow to import, and only for workers
+
         check_query(query)
         parts = pair_parts(query.file, query.layout, model.id_names, slots)
         intervals = model.intervals if query.interval else None  # a saved model may lack them
@@ -103,14 +107,14 @@ def check_query(query: Query) -> None:
 
 
 def answers_to_part(
-    query: Query, part: PairSource, intervals: Intervals | None, model: FactoredModel
+    query: Query, part: "PairSource", intervals: Intervals | None, model: FactoredModel
 ) -> Answers:
     return answers(
         replace(model, intervals=intervals) if intervals else model, query, part.load(), n_jobs=1
     )
 
 
-def answers(model: FactoredModel, query: Query, pairs: Pairs, n_jobs: int) -> Answers:
+def answers(model: FactoredModel, query: Query, pairs: "Pairs", n_jobs: int) -> Answers:
     """All the columns of `boxnorm predict`, for a whole file or for a part of one."""
     rows, cols = map(in_type_of, (model.rows.ids, model.cols.ids), pairs)
     predictions, unknown = model.predict(rows, cols, n_jobs)

@@ -14,7 +14,6 @@ from boxnorm.fitting.problem import Context, Inputs
 from boxnorm.recommendation.events import as_clicks
 from boxnorm.recommendation.model import ClickModel
 from boxnorm.recommendation.neighbors import ALL_UP_TO
-from boxnorm.recommendation.problem import ClickProblem, Columns
 from boxnorm.search.sampled import CELLS_PER_COLUMN
 from boxnorm.settings import ClickSettings
 from boxnorm.storage.archive import Archive, ArchiveWriter
@@ -47,6 +46,9 @@ class Habits:
 
         Of a large matrix, a sample of the rows serves, and the low-rank part alone.
         """
+        # Slow to import, and a saved model has its habits already.
+        from boxnorm.recommendation.problem import ClickProblem, Columns
+
         assert model.observed and model.priors and model.histories
         data, table = model.observed.data, model.priors().tables[1]
         if n_cells > (enough := max(ALL_UP_TO, CELLS_PER_COLUMN * len(data.col_ids))):
