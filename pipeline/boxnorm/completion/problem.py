@@ -131,7 +131,8 @@ class CompletionProblem(Problem[Point, CompletionChoice, FactoredModel]):
     ) -> CompletionOptimizer:
         make = partial(self._objective, choice, penalty or choice.penalty())
         rng = np.random.default_rng(self.context.seed)
-        return CompletionOptimizer(make(precise=False), rng, partial(make, precise=True))
+        precise, is_rough = partial(make, precise=True), penalty is not None
+        return CompletionOptimizer(make(precise=False), rng, precise, is_rough)
 
     def scorer(self, held_out: Dataset, validates: bool = False) -> Scorer[Point]:
         held = self._validation(held_out) if validates else HeldCells(self.executor, held_out)

@@ -13,14 +13,17 @@ from boxnorm.norms import Penalty
 from boxnorm.norms.theta import Vector
 from boxnorm.search.choice import Choice
 from boxnorm.search.fixed_level import FixedLevel
-from boxnorm.search.space import Position, ProblemScales, Space, following_lam
+from boxnorm.search.space import Position, ProblemScales, Space, following_lam, precision_for
 from boxnorm.settings import AUTO, CompletionSettings
 from boxnorm.solver.optimizer import Start
 
 PATTERN_STRENGTHS = ("row_pattern_strength", "col_pattern_strength")
 FEATURE_STRENGTHS = ("row_feature_strength", "col_feature_strength")
-RANKS = (30, 62, 126, 254)  # with the offsets' two columns, these fill whole vectors
-PATTERN_SIZES = (192, 768)
+RANKS = (14, 30, 62, 126, 254)  # with the offsets' two columns, these fill whole vectors
+FEW_CELLS_PER_ID = 40  # with fewer, a search starts at the lowest of those ranks
+PATTERN_SIZES = (128, 384)
+# With this many ids a trial takes seconds, and a search ignores gains below this share.
+MANY_IDS, COSTLY_PRECISION = 2_000_000, 2e-3
 SURELY_OFFSETS = 1e3  # times the variance that they leave
 
 
@@ -51,7 +54,7 @@ class CompletionChoice(Choice):
 class CompletionSpace(Space[CompletionChoice]):
     starts: ClassVar[Position] = Space.starts | {
         "lam": 0.6,
-        "rank": RANKS[0],
+        "rank": RANKS[1],
         "bias_ridge": 5.0,
         "weighting": 0.5,
         "pattern": 0,
@@ -72,7 +75,7 @@ class CompletionSpace(Space[CompletionChoice]):
         training, (precenter, scale) = layout.training, standardizing
         self.n_user_cols = len(training.data.col_ids)
         n_rows, n_cols, cells = training.n_rows, training.n_cols, training.n_cells
-        noise, weight = training.spread, training.units.weight
+        n_ids, noise, weight = n_rows + n_cols, training.spread, training.units.weight
         if settings.lam == AUTO:
             variance = layout.variances.noise if settings.center == "biases" else layout.variance
             noise, weight = variance**0.5 * layout.training.units.value, weight * layout.mean_weight
@@ -95,13 +98,12 @@ class CompletionSpace(Space[CompletionChoice]):
             settled |= {} if is_given else {name: 0.0}
         if settings.pattern == 0:
             settled |= dict.fromkeys(PATTERN_STRENGTHS, 0.0)
-        super().__init__(
-            settings,
-            CompletionChoice,
-            ProblemScales(n_cols, weight, edge, noise * (n_rows * n_cols) ** 0.5, weight),
-            settled,
-            tails,
-        )
+        precision = max(precision_for(cells), COSTLY_PRECISION * min(n_ids / MANY_IDS, 1.0))
+        scales = n_cols, weight, edge, noise * (n_rows * n_cols) ** 0.5, weight, precision
+        super().__init__(settings, CompletionChoice, ProblemScales(*scales), settled, tails)
+        self.is_sparse = cells < FEW_CELLS_PER_ID * n_ids
+        if "rank" in self.auto and self.is_sparse:
+            self.start["rank"] = RANKS[0]
 
         # The diffuse part softens each weight c to 1 / (1 / c + a / lam). So the least a caps
         # outlying weights, which would stall the solver, and still fits their cells closely.

@@ -85,7 +85,10 @@ class CompletionStrategy(Strategy):
                 return
             if only_if_flat and spectrum[-1] < 0.4 * spectrum[1]:
                 return
-            self.attempt({"rank": RANKS[RANKS.index(cap) + 1]})
+            # New components start small, and a trial ends before they have shown what they gain.
+            # So where the cells can support them, a tie goes to the higher cap.
+            margin = 0.0 if only_if_flat or self.space.is_sparse else -self.worthwhile
+            self.attempt({"rank": RANKS[RANKS.index(cap) + 1]}, margin=margin)
             if self.gain(before) > 5 * CLEAR_GAIN:
                 self.along(self.level)
             if self.gain(before) < CLEAR_GAIN:
@@ -103,11 +106,12 @@ class CompletionStrategy(Strategy):
         if "lam" in self.auto:
             lower = {"lam": start.position["lam"] / 2}
         # A first component often towers over real ones, so the steepest cliff may not be the one.
-        for cliff in np.argsort(-drops)[:MAX_CLIFFS]:
-            if drops[cliff] > CLIFF:
-                capped = self.attempt({"rank": int(cliff) + 1, **lower}, near=start)
-                if start.error < capped.error < 1.02 * start.error:  # perhaps one short
-                    self.attempt({"rank": int(cliff) + 2, **lower}, near=start)
+        caps = [int(cliff) + 1 for cliff in np.argsort(-drops)[:MAX_CLIFFS] if drops[cliff] > CLIFF]
+        for cap in caps:
+            capped = self.attempt({"rank": cap, **lower}, near=start)
+            is_perhaps_one_short = start.error < capped.error < 1.02 * start.error
+            if is_perhaps_one_short and cap + 1 not in caps:
+                self.attempt({"rank": cap + 1, **lower}, near=start)
         if self.best is not start:
             self.along(self.level, shrink=2.5)
 
@@ -120,12 +124,14 @@ class CompletionStrategy(Strategy):
 
     def widen_pattern(self) -> None:
         size, largest = self.best.position["pattern"], self.space.pattern_sizes[-1]
-        # More features share one strength, so it grows with them.
-        if (
-            0 < size < largest
-            and self.attempt(self._pattern(largest, (largest / size) ** 0.25)) is self.best
-        ):
-            self.along(self.level, shrink=0.4)
+        if 0 < size < largest:
+            # More features share one strength, so it grows with them. They let no more noise
+            # through, so the level takes back the rise of the edge.
+            changes, space = self._pattern(largest, (largest / size) ** 0.25), self.space
+            if "lam" in self.auto:
+                here = self.best.position
+                changes["lam"] = here["lam"] * space.edge(here) / space.edge(here | changes)
+            self.attempt(changes)
 
     def fall_back_if_no_better(self) -> None:
         """Take the offsets alone, if the best beats them by no more than luck would."""

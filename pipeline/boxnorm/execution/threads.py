@@ -43,6 +43,8 @@ class Threads(Executor):
             after(block)
             return result
 
+        if len(blocks) == 1:
+            return on_block(blocks[0])
         runs = split_evenly(blocks, self.slots)
         return add_up(self.local(lambda run: add_up(map(on_block, run)), runs))
 
@@ -66,7 +68,7 @@ class Threads(Executor):
 def evaluate(call: Call, block: int) -> Any:
     """The call's result in one block."""
     function, args = call
-    return function(*(shard_of(arg, block) for arg in args))
+    return function(*[shard_of(arg, block) for arg in args])
 
 
 def shard_of(arg: Any, block: int) -> Any:

@@ -157,8 +157,7 @@ class CovarianceOptimizer(Optimizer[Estimate]):
     def certify(self, inspection: Inspection[Estimate], tol: float) -> None:
         """There is no certificate."""
 
-    def can_grow(self, point: Estimate) -> bool:
-        """A search's trial takes steps for as long as this holds."""
+    def needs_prox_step(self, point: Estimate, grew: bool) -> bool:
         return point.regularizer is not self.regularizer or point.move > TRIAL_TOL
 
     def prox_step(self, inspection: Inspection[Estimate], alone: bool) -> Estimate:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 
 LINE = 64  # bytes
+PIECE = 1 << 17  # entries that fit in the second-level cache
 
 
 def padded(width: int, dtype: DTypeLike) -> int:
@@ -26,8 +27,11 @@ def empty(height: int, width: int, dtype: DTypeLike) -> Array:
     width = padded(width, dtype)
     size = height * width * np.dtype(dtype).itemsize
     memory = np.empty(size + LINE, np.uint8)
-    start = -memory.__array_interface__["data"][0] % LINE
-    return memory[start : start + size].view(dtype).reshape(height, width)
+    return np.ndarray((height, width), dtype, memory, offset=-address(memory) % LINE)
+
+
+def address(x: Array) -> int:
+    return x.__array_interface__["data"][0]
 
 
 def zeros(height: int, width: int, dtype: DTypeLike) -> Array:
@@ -39,18 +43,19 @@ def zeros(height: int, width: int, dtype: DTypeLike) -> Array:
 
 def join(*parts: Array, dtype: DTypeLike | None = None) -> Array:
     """A new factor that holds the parts side by side."""
-    edges = np.cumsum([0, *(part.shape[1] for part in parts)])
-    out = empty(len(parts[0]), edges[-1], dtype or parts[0].dtype)
-    for part, start, stop in zip(parts, edges, edges[1:], strict=False):
-        out[:, start:stop] = part
-    out[:, edges[-1] :] = 0
+    width = sum(part.shape[1] for part in parts)
+    out, start = empty(len(parts[0]), width, dtype or parts[0].dtype), 0
+    for part in parts:
+        out[:, start : start + part.shape[1]] = part
+        start += part.shape[1]
+    out[:, width:] = 0
     return out
 
 
 def is_factor(x: Any) -> bool:
     if not (isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind == "f" and x.flags.carray):
         return False
-    return x.shape[1] == padded(x.shape[1], x.dtype) and not x.__array_interface__["data"][0] % LINE
+    return x.shape[1] == padded(x.shape[1], x.dtype) and not address(x) % LINE
 
 
 def laid_out(matrix: Array) -> Array:
@@ -67,6 +72,15 @@ def product(factor: Array, mix: Array) -> Array:
 def inner(x: Array, y: Array) -> NDArray[np.float64]:
     """x' @ y, ready to be summed over blocks in double precision."""
     return (x.T @ y).astype(np.float64)
+
+
+def weighted_gram(x: Array, roots: Array) -> NDArray[np.float64]:
+    """x' @ diag(roots^2) @ x, a piece at a time, so that the weighted copy stays in cache."""
+    gram, height = np.zeros((x.shape[1], x.shape[1])), PIECE // max(x.shape[1], 1)
+    for start in range(0, len(x), height):
+        half = x[start : start + height] * roots[start : start + height, None]
+        gram += half.T @ half
+    return gram
 
 
 def scaled(factor: Array, per_row: Array) -> Array:

@@ -7,7 +7,7 @@ from boxnorm.multitask.solving.training import TaskTraining
 from boxnorm.norms import Penalty
 from boxnorm.search.choice import Choice
 from boxnorm.search.line_search import WORTHWHILE, Axis
-from boxnorm.search.space import PRECISION, Position, ProblemScales, Space
+from boxnorm.search.space import Position, ProblemScales, Space, precision_for
 from boxnorm.search.strategy import MEAN_RIDGE, Strategy
 
 INTERCEPT_RIDGE = Axis("intercept_ridge", step=4.0, low=1e-15, high=1e15, starts_flat=True)
@@ -55,10 +55,6 @@ class TaskSpace(Space[TaskChoice]):
 class TaskStrategy(Strategy):
     axes = (*Strategy.axes, INTERCEPT_RIDGE)
 
-    def tune(self) -> None:
-        self.worthwhile = self.space.scales.precision
-        super().tune()
-
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         """With few examples, the mean task goes from fitting them all to none within a step."""
         assert isinstance(self.space, TaskSpace)
@@ -100,7 +96,7 @@ def scales_of(training: TaskTraining) -> TaskScales:
         edge=noise * (unit * per_task) ** 0.5 * (tasks**0.5 + size**0.5),
         singular_value=noise / stiffness * (tasks / (variance * size)) ** 0.5,
         bias_ridge=stiffness * per_example,
-        precision=ROUGH_PRECISION if has_few else PRECISION,
+        precision=max(precision_for(training.n_observed), ROUGH_PRECISION if has_few else 0.0),
         has_few_examples=has_few,
         noise=noise,
         intercept_ridge=ridge * unit,

@@ -98,7 +98,7 @@ class RegressionOptimizer:
     def certify(self, inspection: Inspection[DensePoint], tol: float) -> float:
         return inspection.gap
 
-    def can_grow(self, point: DensePoint) -> bool:
+    def needs_prox_step(self, point: DensePoint, grew: bool) -> bool:
         return True
 
     def prox_step(self, inspection: Inspection[DensePoint], alone: bool) -> DensePoint:

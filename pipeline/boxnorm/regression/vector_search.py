@@ -22,7 +22,7 @@ from boxnorm.regression.optimizer import DensePoint, RegressionOptimizer
 from boxnorm.regression.problem import HeldOut, RegressionProblem
 from boxnorm.search.choice import Choice
 from boxnorm.search.fixed_level import FixedLevel
-from boxnorm.search.folds import ENOUGH, FEW
+from boxnorm.search.folds import FEW, MANY
 from boxnorm.search.line_search import Axis
 from boxnorm.search.space import Position, Space
 from boxnorm.search.strategy import Strategy
@@ -47,9 +47,9 @@ def is_searched_by_level(settings: MatrixSettings) -> bool:
 
 
 def with_five_folds(settings: MatrixSettings, count: int) -> MatrixSettings:
-    """Five tenths would cost as much as five fifths, and validate on half as many examples."""
+    """These trials cost little, and the choice of k needs every example to validate."""
     is_open = settings.cv == AUTO and settings.refit and settings.split_by is None
-    return replace(settings, cv=5) if is_open and FEW <= count < 5 * ENOUGH else settings
+    return replace(settings, cv=5) if is_open and FEW <= count < MANY else settings
 
 
 class VectorSpace(Space[Choice]):
@@ -167,7 +167,7 @@ class TrialOptimizer(RegressionOptimizer):
         w = coordinate_descent(*data, start, self.penalty.lam, self.lam, TOL, MAX_SWEEPS)
         return DensePoint.of(w, point.step)
 
-    def can_grow(self, point: DensePoint) -> bool:
+    def needs_prox_step(self, point: DensePoint, grew: bool) -> bool:
         return False
 
     def refine(self, point: DensePoint) -> DensePoint:

@@ -30,14 +30,11 @@ class FixedLevel(Trace):
         return float(self.lam / z.min() * KSupport(self.k).theta(z).min())
 
     def ridge(self, s: Vector) -> Vector:
-        low_rank, variance = (
-            s - self.lam * self.diffuse_variance,
-            np.full_like(s, self.diffuse_variance),
-        )
-        if (kept := low_rank > 0).any():
-            theta = KSupport(self.k).theta(z := low_rank[kept])
-            variance[kept] += theta * (z.min() / (self.lam * theta.min()))
-        return 1 / variance
+        variance = np.maximum(s / self.lam - self.diffuse_variance, 0.0)  # that of k = 1
+        if self.k > 1 and (kept := variance > 0).any():
+            theta = KSupport(self.k).theta(low_rank := variance[kept])
+            variance[kept] = theta * (low_rank.min() / theta.min())
+        return 1 / (variance + self.diffuse_variance)
 
     def prox(self, s: Vector, step: Step) -> Vector:
         x = np.maximum(

@@ -1,5 +1,6 @@
 """Drawing validation cells from the training cells."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from boxnorm.data.splits import VALIDATION, SumOverBlocks, hold_out, sum_here
 from boxnorm.settings import AUTO
 from boxnorm.settings.splits import IN_ORDER
 
-ENOUGH = 20_000  # validation cells; with fewer, the choice of settings is noticeably luck
-MAX_TENTHS = 5
-FEW = 100  # cells, below which every tenth validates in turn
+FEW, MANY = 100, 100_000  # cells
+# Up to so many cells, `cv="auto"` holds out this fraction, so many times in turn. A fold costs a
+# fit whatever its size, so few data validate on fifths.
+AUTO_FOLDS = ((FEW, 0.1, 10), (500, 0.2, 3), (25_000, 0.2, 2), (MANY, 0.2, 1), (inf, 0.1, 1))
 
 
 def split_for_validation(
@@ -37,8 +39,7 @@ def split_for_validation(
             for train, validation in (cv if isinstance(cv, list) else cv.split(pairs, cells.values))
         ]
     if cv == AUTO:
-        most = 10 if n_cells < FEW else MAX_TENTHS
-        fraction, count = 0.1, min(max(round(ENOUGH / (0.1 * n_cells)), 1), most)
+        fraction, count = next(folds[1:] for folds in AUTO_FOLDS if n_cells < folds[0])
         if by in IN_ORDER and count > 1:
             fraction, count = 0.2, 1
     elif isinstance(cv, int):

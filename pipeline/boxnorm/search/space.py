@@ -30,6 +30,15 @@ HIGHEST_LEVEL = 1e3
 PRECISION = 2e-4
 
 
+def precision_for(n_values: int) -> float:
+    """The share of a validation error that is too small to matter.
+
+    Neighbouring settings' predictions differ by about a tenth of the error, so chance alone moves
+    their errors apart by the share 0.1 / sqrt(n).
+    """
+    return max(PRECISION, 0.1 / n_values**0.5)
+
+
 @dataclass(frozen=True)
 class ProblemScales:
     """The rough sizes that take the units out of a problem."""

@@ -29,6 +29,8 @@ class Strategy(LineSearch):
     def __init__(self, trials: Trials, first: Trial, deadline: float) -> None:
         super().__init__(trials, first, deadline)
         self.space, self.auto = trials.space, trials.space.auto
+        self.worthwhile = max(self.worthwhile, self.space.scales.precision)
+        self.clear_gain = max(CLEAR_GAIN, 3 * self.space.scales.precision)
         self.level = self.level if self.space.has_level else PLAIN_LAM
 
     @classmethod
@@ -59,7 +61,7 @@ class Strategy(LineSearch):
         """A lower delta leaves smaller residuals, which call for a lower level."""
         self.along(self.level)
         for _ in range(MAX_PASSES):
-            if self.along(DELTA) < CLEAR_GAIN or self.along(self.level) < CLEAR_GAIN:
+            if self.along(DELTA) < self.clear_gain or self.along(self.level) < self.clear_gain:
                 return
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
@@ -78,6 +80,6 @@ class Strategy(LineSearch):
         for number in range(MAX_PASSES):
             before = self.best
             gains = {axis: self.along(axis, 0.7**number) for axis in axes}
-            if self.gain(before) < CLEAR_GAIN:
+            if self.gain(before) < self.clear_gain:
                 return
             axes = [axis for axis in axes if axis is self.level or gains[axis] > self.worthwhile]

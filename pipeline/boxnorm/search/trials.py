@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import zip_longest
+from math import inf
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +19,7 @@ from boxnorm.solver import approach
 from boxnorm.solver.optimizer import Optimizer, Point, Start
 
 MAX_ROUNDS = 25
+ROUNDS_TO_CATCH_UP = 6  # at the pace of the last one, which is quicker than the next will be
 THRESHOLDS = (*range(1, 25), 28, 32, 40, 48, 64)
 
 
@@ -39,7 +42,8 @@ class Trial:
     """The settings at one position, and the `validation` value of a `metric`. `rank` is the fit's.
 
     A search goes by the error and the first fold's `spectrum`, and starts its next trial from the
-    `points`, one for each fold. A saved model keeps none of the last three fields.
+    `points`, one for each fold, with the `fold_errors` to beat. A saved model keeps none of the
+    last four fields.
     """
 
     index: int
@@ -51,6 +55,7 @@ class Trial:
     position: Position = field(default_factory=dict)
     spectrum: list[float] = field(default_factory=list)
     points: list[Start] = field(default_factory=list, compare=False)
+    fold_errors: list[float] = field(default_factory=list, compare=False)
 
     @property
     def error(self) -> float:
@@ -103,30 +108,30 @@ class Trials:
     def _try(self, position: Position, near: Trial | None) -> Trial:
         began = perf_counter()
         choice, penalty = self.space.choice(position)
-        points, errors = self._fit(choice, penalty, near.points if near else None)
+        warm, to_beat = (near.points, near.fold_errors) if near else ([], [])
+        fits = self._fit(choice, penalty, warm, to_beat)
         if isinstance(penalty, FixedLevel):
-            choice = self.space.solved(choice, penalty, points)
+            choice = self.space.solved(choice, penalty, [point for point, _ in fits])
             if choice.a and not penalty.diffuse_variance:  # a given `a` acts only once lam is known
-                points, errors = self._fit(choice, choice.penalty(), points)
+                fits = self._fit(choice, choice.penalty(), [point for point, _ in fits], [])
+        points, by_fold = [point for point, _ in fits], [errors for _, errors in fits]
+        errors = dict(zip(self._thresholds(), add_up(by_fold), strict=True))
         threshold = min(errors, key=lambda rank: error_of(errors[rank]))
         rank = len(points[0].spectrum)
         best, seconds = errors[threshold], perf_counter() - began
         scores = min(rank, threshold or rank), best.criterion, seconds, best.metric
         choice, spectrum = replace(choice, threshold=threshold), points[0].spectrum.tolist()
-        return Trial(self.count, choice, *scores, position, spectrum, points)
+        lowest = [min(map(error_of, errors)) for errors in by_fold]
+        return Trial(self.count, choice, *scores, position, spectrum, points, lowest)
 
     def _fit(
-        self, choice: Choice, penalty: Penalty, warm: list[Start] | None
-    ) -> tuple[list[Start], dict[int | None, Sums]]:
-        """Each fold's point, and for each threshold the errors summed over the folds."""
-        thresholds = self._thresholds()
-        starts: Sequence[Start | None] = warm or [None for _ in self.folds]
-        fits = [
-            self._fit_fold(fold, choice, penalty, start, thresholds)
-            for fold, start in zip(self.folds, starts, strict=True)
+        self, choice: Choice, penalty: Penalty, warm: list[Start], to_beat: list[float]
+    ) -> list[tuple[Start, tuple[Sums, ...]]]:
+        """Each fold's point, and its errors at each threshold."""
+        return [
+            self._fit_fold(fold, choice, penalty, start, error)
+            for fold, start, error in zip_longest(self.folds, warm, to_beat)
         ]
-        summed = add_up(errors for _, errors in fits)
-        return [point for point, _ in fits], dict(zip(thresholds, summed, strict=True))
 
     def _fit_fold(
         self,
@@ -134,11 +139,12 @@ class Trials:
         choice: Choice,
         penalty: Penalty,
         warm: Start | None,
-        thresholds: list[int | None],
+        to_beat: float | None,
     ) -> tuple[Start, tuple[Sums, ...]]:
-        optimizer = fold.optimizer(choice, penalty)
+        optimizer, thresholds = fold.optimizer(choice, penalty), self._thresholds()
         ranks = [rank for rank in thresholds if rank is not None]
         history: list[tuple[Sums, ...]] = []
+        lowest = [to_beat or inf]
         precision = self.space.scales.precision
 
         def enough(point: Point) -> bool:
@@ -148,9 +154,8 @@ class Trials:
             if None in thresholds:
                 errors += fold.scorer.errors(point, [point.rank])
             history.append(errors)
-            best = [min(map(error_of, errors)) for errors in history[-2:]]
-            settled = len(best) == 2 and abs(best[1] - best[0]) <= precision * best[1]
-            return settled or len(history) >= fold.max_rounds
+            lowest.append(min(map(error_of, errors)))
+            return len(history) >= fold.max_rounds or is_decided(lowest, precision)
 
         point = approach(optimizer, warm, enough)
         if fold.model_errors is None:
@@ -171,6 +176,16 @@ class Trials:
             given = [*(rank for rank in THRESHOLDS if rank < self.space.scales.size), None]
         listed = given if isinstance(given, list) else [given]
         return [*sorted({rank for rank in listed if rank is not None}), *[None] * (None in listed)]
+
+
+def is_decided(errors: list[float], precision: float) -> bool:
+    """Whether a fit has settled, or will not get below the error that it has to beat.
+
+    That is the first of the `errors`. The others are the fit's, after each round.
+    """
+    gain, lag = errors[-2] - errors[-1], errors[-1] - errors[0]
+    is_hopeless = len(errors) > 2 and lag > ROUNDS_TO_CATCH_UP * max(gain, 0.0)
+    return is_hopeless or abs(gain) <= precision * errors[-1]
 
 
 def error_of(sums: Sums) -> float:

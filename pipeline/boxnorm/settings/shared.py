@@ -84,7 +84,7 @@ class FitSettings(Settings):
         AUTO,
         FRACTION | whole(2) | one_of(AUTO) | SPLITTER | SPLITS,
         "What validates a search: a fraction of the data, or a number of folds. "
-        "auto holds out a tenth, or up to five tenths in turn if the data are few.",
+        "auto holds out a tenth or, if the data are few, a fifth or several parts in turn.",
     )
     split_by: str | None = setting(
         None,

@@ -164,15 +164,15 @@ def verified(
 
 
 def approach(optimizer: Optimizer[P], warm: P | Outline | None, enough: Callable[[P], bool]) -> P:
-    """Descend until the caller has had `enough`, with no certificate: a search's trial.
-
-    Prox steps serve to change the rank, so they are left out while it sits at its cap.
-    """
-    descent = Descent(optimizer, warm)
+    """Descend until the caller has had `enough`, with no certificate: a search's trial."""
+    descent, grew = Descent(optimizer, warm), True
 
     def one_round() -> bool:
-        if optimizer.can_grow(descent.point):
+        nonlocal grew
+        if optimizer.needs_prox_step(descent.point, grew):
+            rank = descent.point.rank
             descent.prox_step(optimizer.inspect(descent.point), alone=False)
+            grew = descent.point.rank > rank or not rank
         descent.refine(2)
         return enough(descent.point)
 

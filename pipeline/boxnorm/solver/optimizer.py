@@ -85,8 +85,9 @@ class Optimizer(Protocol[P]):
         None if the problem is not convex. The inspection's `gap` is then the length of a step.
         """
 
-    def can_grow(self, point: P) -> bool:
-        """Whether the point's rank is below the cap."""
+    def needs_prox_step(self, point: P, grew: bool) -> bool:
+        """Whether a search's trial should take one. Where refinement does the descending, a prox
+        step only serves to raise the rank. `grew` is false once one has failed to."""
 
     def prox_step(self, inspection: Inspection[P], alone: bool) -> P:
         """One proximal gradient step. Unless it stands `alone`, refinement follows it."""

@@ -22,7 +22,7 @@ from boxnorm.solver.optimizer import Inspection, Outline
 MIN_EXTRA = 16  # directions beside V in which to look for new components
 POWER_STEPS = 5
 POWER_STEPS_TO_CAP = 3  # if one step can fill the cap, it need not find the weakest component
-CAREFUL_POWER_STEPS = 12
+ROUGH_POWER_STEPS, CAREFUL_POWER_STEPS = 2, 12
 RECOVERY_STEPS = 4
 CLOSE = 0.2  # a gap
 
@@ -30,13 +30,19 @@ CLOSE = 0.2  # a gap
 class CompletionOptimizer:
     """Minimises an `Objective`. Nothing of size rows x columns is ever formed.
 
-    `precise` makes the same objective in double precision.
+    `precise` makes the same objective in double precision. One that `is_rough` serves a search,
+    and looks less hard for weak components.
     """
 
     def __init__(
-        self, objective: Objective, rng: np.random.Generator, precise: Callable[[], Objective]
+        self,
+        objective: Objective,
+        rng: np.random.Generator,
+        precise: Callable[[], Objective],
+        is_rough: bool = False,
     ) -> None:
         self.objective, self.rng, self.precise = objective, rng, precise
+        self.is_rough = is_rough
         self.is_double = objective.dtype == np.float64
         self.relaxations: Iterator[float] = iter(())  # of the refinements after the last prox step
 
@@ -76,6 +82,9 @@ class CompletionOptimizer:
 
     def can_grow(self, point: Point) -> bool:
         return point.rank < self.objective.cap
+
+    def needs_prox_step(self, point: Point, grew: bool) -> bool:
+        return grew and self.can_grow(point)
 
     def prox_step(self, inspection: Inspection[Point], alone: bool) -> Point:
         view = inspection.gradient
@@ -153,6 +162,10 @@ class CompletionOptimizer:
     def _power_steps(self, point: Point, width: int) -> int:
         if not self.can_grow(point):  # one step from noise would miss that the cap binds
             return 1 if point.spare.size else POWER_STEPS_TO_CAP
+        if point.rank + width >= len(point.spare) == self.objective.training.n_cols:
+            return 0  # any start spans all the directions
+        if self.is_rough:
+            return ROUGH_POWER_STEPS
         return POWER_STEPS_TO_CAP if not point.rank and self.objective.cap <= width else POWER_STEPS
 
     def _extra_directions(self, gradient: Gradient, width: int, steps: int) -> Array:

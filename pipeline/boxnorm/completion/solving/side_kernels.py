@@ -57,11 +57,9 @@ class RowPrior:
         return np.vstack([self.rows.transposed_times(self.rows.ones, scaled), self.dense.T @ x])
 
     def moments(self, x: Array) -> Moments:
-        root = np.sqrt(self.weights)[:, None]
-        half = x * root
-        gram = factors.inner(half, half)
-        half *= root
-        return Moments(gram, self.features_adjoint(half))
+        has_features = self.pattern_scale is not None or self.dense.shape[1]
+        cross = self.features_adjoint(factors.scaled(x, self.weights)) if has_features else None
+        return Moments(factors.weighted_gram(x, np.sqrt(self.weights)), cross)
 
     def kernel_times(self, x: Array, raw: Array | None) -> Array:
         """These rows of K @ X, given these rows of X and raw = basis @ F' @ X."""
@@ -114,8 +112,9 @@ class Kernel:
         return np.sum(scaled * (self.overlap @ scaled), axis=0)
 
     def _multiply(self, x: Array, y: Array) -> Array:
-        pieces = self.executor.local_slots if x.size * y.shape[1] > PARALLEL_FROM else 1
-        out = np.empty((len(x), y.shape[1]), x.dtype)
+        out, pieces = np.empty((len(x), y.shape[1]), x.dtype), self.executor.local_slots
+        if x.size * y.shape[1] <= PARALLEL_FROM:
+            return np.matmul(x, y, out=out)
         spans = list(zip(np.array_split(x, pieces), np.array_split(out, pieces), strict=True))
         self.executor.local(lambda span: np.matmul(span[0], y, out=span[1]), spans)
         return out
@@ -133,11 +132,11 @@ class ColumnKernel(Kernel):
 
     @cached_property
     def _root(self) -> Array:
-        return np.sqrt(self.weights)[:, None]
+        return np.sqrt(self.weights)
 
     def moments(self, x: Array) -> Moments:
-        half = x * self._root
-        return Moments(factors.inner(half, half), half * self._root if self.size else None)
+        gram = factors.weighted_gram(x, self._root)
+        return Moments(gram, factors.scaled(x, self.weights) if self.size else None)
 
     def deviation(self, x: Array, coefficients: Matrix) -> Array:
         """X - F @ coefficients."""
@@ -146,15 +145,21 @@ class ColumnKernel(Kernel):
 
     def lift(self, x: Array, coefficients: Matrix) -> Array:
         """The shortest lifted vectors that L maps to X, given the coefficients from `regress`."""
-        return np.vstack(
-            [self.deviation(x, coefficients) * self._root, coefficients], dtype=x.dtype
-        )
+        return stacked(self.deviation(x, coefficients), self._root, coefficients)
 
     def expand(self, lifted: Array) -> Array:
         """L @ lifted."""
         own, coefficients = lifted[: len(self.weights)], lifted[len(self.weights) :]
-        return self.deviation(own / self._root, -coefficients)
+        return self.deviation(own / self._root[:, None], -coefficients)
 
     def adjoint(self, x: Array) -> Array:
         """L' @ X."""
-        return np.vstack([x / self._root, self.reduce(x, x.shape[1])], dtype=x.dtype)
+        return stacked(x, 1 / self._root, self.reduce(x, x.shape[1]))
+
+
+def stacked(x: Array, per_row: Array, below: Matrix) -> Array:
+    """[diag(per_row) @ x; below], in x's precision."""
+    out = np.empty((len(x) + len(below), x.shape[1]), x.dtype)
+    np.multiply(x, per_row[:, None], out=out[: len(x)])
+    out[len(x) :] = below
+    return out

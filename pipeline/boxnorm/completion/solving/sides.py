@@ -77,25 +77,24 @@ class Sides:
             counts = count_features(training.col_counts, self.log_means[1])
             self._col_basis = np.hstack([pattern.col_features, counts, col_features], dtype=dtype)
 
+        self._inverses: dict[tuple[Strengths, Strengths], list[tuple[Matrix, Matrix, Matrix]]] = {}
         weighed = self._row_basis
         if weighed.size:
             weighed = executor.total(weigh_features, self.priors, self._row_basis)
         half = self._col_basis * np.sqrt(self.col_weights, dtype=dtype)[:, None]
-        self._row_overlap, self._col_overlap = executor.local(
+        self._overlaps = executor.local(
             lambda pair: factors.inner(*pair), [(self._row_basis, weighed), (half, half)]
         )
 
     def kernels(self, rows: Strengths, cols: Strengths) -> tuple[Kernel, ColumnKernel]:
-        def scale(strengths: Strengths, size: int, n_features: int) -> Matrix:
-            shares = [size - n_features, n_features]
-            return np.repeat(np.sqrt([strengths.pattern, strengths.features]), shares)
-
         executor, dtype = self.training.executor, self.training.dtype
-        row_scale = scale(rows, len(self._row_overlap), self.n_features[0])
-        col_scale = scale(cols, len(self._col_overlap), self.n_features[1])
-        of_rows, of_cols = executor.local(
-            with_inverse, [(self._row_overlap, row_scale), (self._col_overlap, col_scale)]
-        )
+        inverses = self._inverses.pop((rows, cols), None)
+        if inverses is None:
+            sides = zip(self._overlaps, (rows, cols), self.n_features, strict=True)
+            inverses = executor.local(with_inverse, list(sides))
+        # A search goes back and forth between its best strengths and those that it tries.
+        self._inverses = dict(list(self._inverses.items())[-2:]) | {(rows, cols): inverses}
+        of_rows, of_cols = inverses
         return (
             Kernel(executor, self._row_basis, *of_rows),
             ColumnKernel(
@@ -104,8 +103,11 @@ class Sides:
         )
 
 
-def with_inverse(side: tuple[Matrix, Matrix]) -> tuple[Matrix, Matrix, Array]:
-    overlap, scale = side
+def with_inverse(side: tuple[Matrix, Strengths, int]) -> tuple[Matrix, Matrix, Matrix]:
+    """A kernel's overlap, scale and inverse. Of its features, so many last ones are the user's."""
+    overlap, strengths, n_given = side
+    shares = [len(overlap) - n_given, n_given]
+    scale = np.repeat(np.sqrt([strengths.pattern, strengths.features]), shares)
     return overlap, scale, np.linalg.inv(overlap * np.outer(scale, scale) + np.eye(len(scale)))
 
 

@@ -83,7 +83,7 @@ class EvidenceOptimizer:
     def certify(self, inspection: Inspection[EvidencePoint], tol: float) -> None:
         """There is no certificate."""
 
-    def can_grow(self, point: EvidencePoint) -> bool:
+    def needs_prox_step(self, point: EvidencePoint, grew: bool) -> bool:
         return False
 
     def extrapolate(

@@ -100,8 +100,8 @@ class MultitaskOptimizer:
     def certify(self, inspection: Inspection[TaskPoint], tol: float) -> float:
         return inspection.gap
 
-    def can_grow(self, point: TaskPoint) -> bool:
-        return point.rank < min(self.training.size, self.training.n_tasks)
+    def needs_prox_step(self, point: TaskPoint, grew: bool) -> bool:
+        return grew and point.rank < min(self.training.size, self.training.n_tasks)
 
     def prox_step(self, inspection: Inspection[TaskPoint], alone: bool) -> TaskPoint:
         point, gradient = inspection.point, inspection.gradient

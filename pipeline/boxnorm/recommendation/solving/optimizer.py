@@ -142,7 +142,7 @@ class ClickOptimizer:
     def certify(self, inspection: Inspection[Filter], tol: float) -> float:
         return inspection.gap
 
-    def can_grow(self, point: Filter) -> bool:
+    def needs_prox_step(self, point: Filter, grew: bool) -> bool:
         return False
 
     def prox_step(self, inspection: Inspection[Filter], alone: bool) -> Filter:
