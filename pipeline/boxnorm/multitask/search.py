@@ -84,6 +84,9 @@ def scales_of(training: TaskTraining) -> TaskScales:
             within = training.target_energy / (training.mass * free)
             between = max(training.spread**2 - within, 0.1 * within)
             noise, ridge = within**0.5, within / between
+    elif training.has_outlying_weights:  # the other examples then weigh far less than `unit`
+        ridge = min(training.weight_cap / 8 / unit, 1.0)
+        noise *= ridge**0.5
     variance = training.feature_energy / (size * training.mass)
     variance = variance if variance > 1e-24 else 1.0
     per_task = variance * training.mass / tasks

@@ -17,7 +17,7 @@ from boxnorm.linalg.moments import pooled
 from boxnorm.linalg.row_span import RowSpan
 from boxnorm.linalg.sparse_rows import row_squares
 from boxnorm.losses.tails import Tails
-from boxnorm.metrics.weights import weight_cap, weight_histogram, weight_unit
+from boxnorm.metrics.weights import has_weight_above, weight_cap, weight_histogram, weight_unit
 from boxnorm.multitask.solving.design import Classes, Design, Fill
 from boxnorm.multitask.solving.examples import Examples
 from boxnorm.settings.supervised import MultitaskSettings
@@ -79,6 +79,7 @@ class TaskTraining:
             raise NothingToTrainOn("no examples are left to train on")
         self.n_observed, self.n_seen_tasks = statistics.measurements, statistics.tasks
         self.weight_cap = weight_cap(statistics.weight_histogram)
+        self.has_outlying_weights = has_weight_above(statistics.weight_histogram, self.weight_cap)
         self.low, self.high = min(statistics.distinct), max(statistics.distinct)
         self.mass, mean, variance = pooled(statistics.moments)
         self.mean, self.spread = float(mean[0]), float(variance[0] ** 0.5)
