@@ -44,15 +44,12 @@ def main() -> bool:
         their_seconds, nets = timed(elastic_nets, *train)
     theirs = np.concatenate([net.predict(x[task == t]) for t, net in enumerate(nets)])
     error, their_error = (np.sqrt(np.mean((f - y) ** 2)) for f in (model.predict(x, task), theirs))
-    return all(
-        [
-            judge(
-                f"wide tasks take {seconds:.1f} s (at most ElasticNetCV's {their_seconds:.1f} s)",
-                seconds <= their_seconds,
-            ),
-            judge(f"their RMSE is {error:.3f} (below its {their_error:.3f})", error < their_error),
-        ]
+    claim = (
+        "On 20 tasks of 50 examples and 2,000 features, `ElasticNetCV` on each task takes "
+        f"{their_seconds:.1f} s, with an RMSE of {their_error:.3f}. boxnorm's defaults take "
+        f"{seconds:.1f} s, with {error:.3f}."
     )
+    return judge(claim, seconds <= their_seconds and error < their_error, "no slower, and lower")
 
 
 if __name__ == "__main__":

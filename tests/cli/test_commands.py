@@ -110,7 +110,7 @@ def test_predict_gives_ids_back_as_they_came(run):
         ("fit train.csv --out .", "is not a boxnorm model"),
         ("fit train.csv --scheduler tcp://127.0.0.1:x", "cannot reach"),
         ("fit damaged.zarr", "is damaged"),
-        ("fit .", "not a boxnorm store"),
+        ("fit .", "holds damaged.zarr beside its CSV files"),
         ("fit train.csv --kernel rbf", "for multitask data alone"),
         ("fit train.csv --task user", "both --task and --target"),
         ("fit train.csv --task user --target stars", "no column 'stars'"),

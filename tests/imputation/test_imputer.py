@@ -136,10 +136,10 @@ def test_signs_flags_and_the_ends_of_a_scale_are_bounds():
     noisy = factor + 0.2 * np.random.default_rng(1).normal(size=(300, 5))
     columns = noisy[:, :2], noisy[:, 2] + 9, 5 + (noisy[:, 3] > 0), np.clip(noisy[:, 4], -1, 1)
     Imputer().fit(holed(np.column_stack(columns))).save("model")
-    filled = load("model").transform([[x, x, np.nan, np.nan, np.nan] for x in (-30, 30)])
+    filled = load("model").transform([[x, x, np.nan, np.nan, np.nan] for x in (-10, 10)])
     assert filled[0, 2:].tolist() == [0, 5, -1]
     assert filled[1, 3:].tolist() == [6, 1]
-    assert filled[1, 2] > 25
+    assert filled[1, 2] > 17
 
 
 def test_the_report_rounds_the_mean_where_it_rounds_the_estimates():

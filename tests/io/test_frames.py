@@ -37,8 +37,9 @@ def test_completion(theirs):
     )
     assert model.objective_ == expected.objective_
     assert np.array_equal(model.predict(theirs(X[["item", "user"]])), expected.predict(X))
+    assert np.array_equal(model.predict(theirs(X.assign(more=1))), expected.predict(X))
     with pytest.raises(InputError, match="two columns"):
-        model.predict(theirs(X.assign(more=1)))
+        model.predict(theirs(X.assign(more=1).set_axis(list("abc"), axis=1)))
     with pytest.raises(InputError, match="position 1 is missing"):
         missing = pd.DataFrame({"user": ["001", None, *["002"] * 4], "item": 1})
         np.asarray(model.predict(theirs(missing)))

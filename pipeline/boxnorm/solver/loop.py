@@ -104,6 +104,8 @@ def solve(
         previous = last.objective if last else before
         converged = not has_risen and looks_converged(seen, previous, limits)
         gap = None
+        if spent and seen.capped and not converged:  # nothing is claimed, so nothing is verified
+            return finish(seen, None, spent)
         if converged or spent:
             seen, gap = verified(descent.optimizer, seen, limits.tol)
             if converged and (gap is None or gap <= limits.tol):

@@ -77,7 +77,7 @@ class TwoWayLayout:
     def ridge(self, side: int) -> float:
         """The ridge under which a side's offsets are their expected values."""
         variances = self.variances
-        return variances.noise / variances.offsets[side] if variances.offsets[side] else 0.0
+        return variances.noise / variances.offsets[side] if variances.offsets[side] else np.inf
 
     @property
     def mean_weight(self) -> float:
