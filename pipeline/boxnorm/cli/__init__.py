@@ -27,7 +27,8 @@ QUIET_MLFLOW = {
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours
         postpone_collection()
-    args = build_parser().parse_args(arguments)
+        arguments = sys.argv[1:]
+    args = build_parser(next(iter(arguments), None)).parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # ids leave as they came, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8")
     notes = Notes(uses_flags="recipe" not in args)

@@ -6,25 +6,15 @@ it runs, so that `--help` and Tab completion do without NumPy.
 
 import os
 from argparse import Action, ArgumentParser
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NoReturn
 
-from boxnorm.cli import (
-    complete,
-    demo,
-    explain,
-    fit,
-    impute,
-    jobs,
-    predict,
-    publish,
-    recommend,
-    stores,
-    study,
-    sweeps,
-    update,
-)
 from boxnorm.cli.flags import Handler
 from boxnorm.version import __version__
+
+WITH_A_MODEL = "predict", "study", "complete", "recommend", "explain", "update", "publish"
+MODULES = "demo", "stores", "fit", *WITH_A_MODEL, "impute", "sweeps", "jobs"
 
 
 class Parser(ArgumentParser):
@@ -49,7 +39,15 @@ class ShellCode(Action):
         parser.exit()
 
 
-def build_parser() -> Parser:
+def modules_for(asked: str | None) -> list[ModuleType]:
+    """A command with a module of its own name starts sooner without the others."""
+    if asked in MODULES and hasattr(own := import_module(f"boxnorm.cli.{asked}"), f"run_{asked}"):
+        return [own]
+    return [import_module(f"boxnorm.cli.{name}") for name in MODULES]
+
+
+def build_parser(asked: str | None = None) -> Parser:
+    """Of all the commands, or at least of the one that is `asked` for."""
     parser = Parser(
         prog="boxnorm",
         description="Matrix completion and multitask learning with the k-support and box norms.",
@@ -72,8 +70,7 @@ def build_parser() -> Parser:
         sub.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
         return sub
 
-    with_a_model = predict, study, complete, recommend, explain, update, publish
-    for module in (demo, stores, fit, *with_a_model, impute, sweeps, jobs):
+    for module in modules_for(asked):
         module.declare(command)
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking what Tab should offer
         from argcomplete import autocomplete
