@@ -24,9 +24,8 @@ from jobs.speed.wide_tasks import wide_tasks
 SEEDS = range(100, 103)
 SMALL = (300, 1_500, 15_000)
 ERROR_MARGIN = 1.003
-# For the 1M x 1M case: the true rank, and the best of a wider grid on its test cells.
-FIXED = {"norm": "trace", "rank": 5, "pattern": 0, "weighting": 0.0, "bias_ridge": 3.0}
-FIXED_LAMS = (1.5, 2.5)
+# For the 1M x 1M case: the true rank, and the best of 15 settings by test RMSE at a tenth the size.
+FIXED = {"norm": "trace", "lam": 1.7, "rank": 5, "pattern": 0, "weighting": 0.35, "bias_ridge": 3.0}
 
 
 def drawn(pairs: np.ndarray, values: np.ndarray, count: int, seed: int) -> Split:
@@ -100,7 +99,7 @@ def defaults_on(splits: Callable[..., Iterator[Split]], *args: int) -> list[Run]
 
 def defaults_and_fixed() -> list[Run]:
     split = million_square()
-    return [completed(split), *(completed(split, lam=lam, **FIXED) for lam in FIXED_LAMS)]
+    return [completed(split), completed(split, **FIXED)]
 
 
 # By name: what is fitted, the most that it may take of 0.2.0's time, and the fits.
@@ -150,8 +149,8 @@ def main(*names: str) -> bool:
         verdicts.append(judge(claim, ratio <= share and errors <= ERROR_MARGIN, target))
     if "million" in names or not names:
         yardstick = seconds_before.get("ml-1m") or runs("0.2.0", "ml-1m")[:, 0].mean()
-        (seconds, error), *fixed = runs("today", "million")
-        ratio, errors = seconds / yardstick, error / min(error for _, error in fixed)
+        (seconds, error), (_, fixed_error) = runs("today", "million")
+        ratio, errors = seconds / yardstick, error / fixed_error
         claim = f"A default fit of 5M cells in 1M x 1M takes {seconds:.0f} s, which is {ratio:.1f}"
         claim += f" times 0.2.0's of MovieLens 1M, at {errors:.3f} times the best fixed fit's RMSE."
         verdicts.append(judge(claim, ratio <= 10 and errors <= 1.03, "10 times, and at most 1.03"))
