@@ -171,7 +171,7 @@ class MatrixCompletion(CompletionSettings, RegressorMixin, ListEstimator[Factore
         predictions, unknown = model.predict(rows, cols, self.n_jobs)
         if unknown > max(len(predictions) / 2, FEW_UNKNOWN):
             known = model.rows.ids.positions(cols), model.cols.ids.positions(rows)
-            if np.count_nonzero(np.minimum(*known) == UNKNOWN) < unknown / 2:
+            if np.count_nonzero(np.minimum(*known) == UNKNOWN) < unknown / 10:
                 log.warning(
                     f"{unknown:,} of {len(predictions):,} pairs have an unknown id, and far fewer "
                     "would with their two columns swapped; the row id comes first"

@@ -156,7 +156,8 @@ def expected_choice_losses(
     coefficients means[t] + roots[t] @ draws. Task t has the sets from `first_set[t]` on."""
     (n_tasks, size), n_draws = means.shape, draws.shape[1]
     loss, residuals, hessians = 0.0, np.zeros((n_tasks, size)), np.zeros((n_tasks, size, size))
-    w, p = np.empty((size, n_draws)), np.empty((np.diff(sets).max() if len(y) else 0, n_draws))
+    longest = (sets[1:] - sets[:-1]).max() if len(y) else 0  # np.diff takes seconds to compile
+    w, p = np.empty((size, n_draws)), np.empty((longest, n_draws))
     top, total, mixed = np.empty(n_draws), np.empty(n_draws), np.empty(size)
     for t in range(n_tasks):
         for k in range(size):
