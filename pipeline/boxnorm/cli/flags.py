@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from boxnorm.errors import InputError
 from boxnorm.settings import Settings
-from boxnorm.settings.fields import Kind, number, whole
+from boxnorm.settings.fields import Kind, T, number, whole
 from boxnorm.settings.steps import PredictSettings, field_of
 from boxnorm.settings.unused import ignored
 
@@ -130,7 +130,7 @@ def add_out(parser: ArgumentParser) -> None:
     add_flags(parser, PredictSettings, "out")
 
 
-def add_flag(group: Group, field: Field[Any], if_absent: object, **more: Any) -> None:
+def add_flag(group: Group, field: Field[object], if_absent: object, **more: Any) -> None:
     default, doc = field.default, field.metadata["doc"]
     how: dict[str, Any] = {"metavar": field.metadata["flag"], **more}
     if isinstance(default, bool) or field.metadata["kind"].is_switch:
@@ -161,8 +161,8 @@ def settings_from(args: Namespace, settings: type[S]) -> S:
     return settings.parse({name: getattr(args, name) for name in names(settings) if name in args})
 
 
-def checked(kind: Kind) -> Callable[[str], Any]:
-    def convert(text: str) -> Any:
+def checked(kind: Kind[T]) -> Callable[[str], T]:
+    def convert(text: str) -> T:
         try:
             return kind.check("it", text)
         except InputError as error:

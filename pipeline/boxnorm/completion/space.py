@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from boxnorm.completion.solving.offsets import TwoWayLayout
 from boxnorm.completion.solving.point import Point
@@ -40,7 +40,7 @@ class CompletionChoice(Choice):
     precenter: str = "none"
     scale: str = "none"
 
-    def described(self, rank: int) -> dict[str, Any]:
+    def described(self, rank: int) -> dict[str, object]:
         """In a report `rank` is the model's, so the setting becomes `rank_cap`."""
         return super().described(rank) | {"rank_cap": self.rank}
 

@@ -19,7 +19,7 @@ from boxnorm.fitting.listeners import Listener, Progress
 from boxnorm.fitting.persistence import check_updates_held, save_fit
 from boxnorm.fitting.problem import Inputs
 from boxnorm.fitting.registry import entry_for
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import Fit, Model
 from boxnorm.io.options import check_options
 from boxnorm.io.side_features import Features, Tables, tables_of
 from boxnorm.io.sources import listed, read_sources
@@ -33,7 +33,7 @@ from boxnorm.tracking.runs import Recorder, Run
 
 log = logging.getLogger("boxnorm")
 
-Check = Callable[[Fit[Any]], None]
+Check = Callable[[Fit[Model]], None]
 
 
 class SingleFit:
@@ -106,10 +106,10 @@ class Saver(Listener):
     out: str | None
     replaces: str | None
     run: Run | None = None
-    earlier: Fit[Any] | None = None
+    earlier: Fit[Model] | None = None
     check: Check | None = None
 
-    def on_finish(self, fit: Fit[Any]) -> None:
+    def on_finish(self, fit: Fit[Model]) -> None:
         if self.check:
             self.check(fit)
         if self.run:

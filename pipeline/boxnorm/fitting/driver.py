@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from time import perf_counter
-from typing import Any, cast
+from typing import cast
 
 from boxnorm.data.blocks import Dataset, block_count, with_fewer_blocks
 from boxnorm.data.cells import Cells
@@ -19,8 +19,8 @@ from boxnorm.fitting.listeners import Listener, Printer, Progress, reporting_end
 from boxnorm.fitting.one_task import Receiver, Sender, suits_one_task
 from boxnorm.fitting.outliers import are_isolated, far_out, warn_of
 from boxnorm.fitting.problem import Context, Inputs
-from boxnorm.fitting.registry import AnyProblem, MakeProblem, entry_for
-from boxnorm.fitting.result import Fit, Model, Summary
+from boxnorm.fitting.registry import AnyOptimizer, AnyProblem, MakeProblem, entry_for
+from boxnorm.fitting.result import AnyFit, Fit, Model, Summary
 from boxnorm.fitting.splitter import Splitter
 from boxnorm.metrics.pointwise import Errors
 from boxnorm.search.choice import Choice
@@ -28,7 +28,7 @@ from boxnorm.search.sampled import carried_over
 from boxnorm.search.trials import Trial, Trials
 from boxnorm.settings import FitSettings
 from boxnorm.solver import Limits, Round, Solution, solve
-from boxnorm.solver.optimizer import Optimizer, Point, Start
+from boxnorm.solver.optimizer import Point, Start
 
 log = logging.getLogger("boxnorm")
 
@@ -51,7 +51,7 @@ class Plan:
     validation: float | None = None
     warning: str = ""
     validation_mae: float = 0.0  # on all the validation values as they are
-    optimizer: Optimizer[Any] | None = None
+    optimizer: AnyOptimizer | None = None
     objective: float | None = None
 
     def take_start(self) -> Start | None:
@@ -71,14 +71,14 @@ def fit_model(
     progress: Progress | None = None,
     problem: MakeProblem | None = None,
     warm_start: WarmStart | None = None,
-) -> Fit[Any]:
+) -> AnyFit:
     """From the start, or from the `progress` of an earlier attempt. The settings say which problem
     it is, unless one is given."""
     driver = Driver(settings, inputs, listeners, progress)
     return reporting_end(partial(driver.run, problem, warm_start), listeners)
 
 
-def whole_fit(asked: tuple[FitSettings, Inputs, Progress], threads: int, send: Send) -> Fit[Any]:
+def whole_fit(asked: tuple[FitSettings, Inputs, Progress], threads: int, send: Send) -> Fit[Model]:
     """The one task of a small fit."""
     settings, inputs, progress = asked
     sender = Sender(lambda record: send(record, "latest" if isinstance(record, Progress) else None))
@@ -108,7 +108,7 @@ class Driver:
         self.listeners = [*listeners, Printer()] if settings.verbose else listeners
         self.seed, self.keeps_progress = self.progress.seed, True
 
-    def run(self, make: MakeProblem | None = None, warm_start: WarmStart | None = None) -> Fit[Any]:
+    def run(self, make: MakeProblem | None = None, warm_start: WarmStart | None = None) -> AnyFit:
         settings, data = self.settings, self.inputs.data
         with open_executor(settings.client, settings.n_jobs, stores_of(data)) as executor:
             if not (make or warm_start) and suits_one_task(executor, settings, data):
@@ -120,7 +120,7 @@ class Driver:
         executor: Executor,
         make: MakeProblem | None = None,
         warm_start: WarmStart | None = None,
-    ) -> Fit[Any]:
+    ) -> Fit[Model]:
         settings, inputs, data = self.settings, self.inputs, self.inputs.data
         make = make or entry_for(settings.problem).problem
         assert make is not None
@@ -132,7 +132,7 @@ class Driver:
         self.splitter = Splitter(context)
         return self._fit(partial(make, context), data, warm_start)
 
-    def _run_as_one_task(self, executor: Executor) -> Fit[Any]:
+    def _run_as_one_task(self, executor: Executor) -> Fit[Model]:
         """If its worker is lost, perhaps for want of memory, the rest is spread over the others."""
         receiver = Receiver(self.listeners, self.progress)
         settings = replace(self.settings, client=None, verbose=False)
@@ -144,7 +144,7 @@ class Driver:
 
     def _fit(
         self, make: Callable[[Dataset], AnyProblem], data: Dataset, warm_start: WarmStart | None
-    ) -> Fit[Any]:
+    ) -> Fit[Model]:
         if not warm_start:
             check_split(self.splitter.by, data)
         problem, test = self.splitter.test(make, data)
@@ -258,7 +258,7 @@ class Driver:
 
     def _solve(
         self, plan: Plan, test: Cells | Dataset | None
-    ) -> tuple[Model, Solution[Any], Summary]:
+    ) -> tuple[Model, Solution[Point], Summary]:
         """The model, the solution that it comes from, and its test errors."""
         problem, choice, settings = plan.problem, plan.choice, self.settings
         optimizer = plan.optimizer or problem.optimizer(choice)

@@ -21,12 +21,12 @@ from boxnorm.execution.dask.kept import kept
 from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.outliers import far_out
 from boxnorm.fitting.persistence import save_fit
-from boxnorm.fitting.result import Fit, M
+from boxnorm.fitting.result import Fit, M, Model
 from boxnorm.fitting.saved import SavedModel
 
 # Each is asked for a listener to every fit, with the estimator's name and the fit that is updated,
 # if any. `autolog` puts one here.
-observers: dict[str, Callable[[str, Fit[Any] | None], Listener]] = {}
+observers: dict[str, Callable[[str, Fit[Model] | None], Listener]] = {}
 
 SENT_UP_TO = 2_000_000  # numbers in a model and its cells. Workers open a larger one by its path.
 

@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from boxnorm.fitting.result import Fit, M
+from boxnorm.fitting.result import Fit, M, Model
 from boxnorm.search.choice import Choice
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
@@ -35,7 +34,7 @@ class Listener:
     def on_start(self) -> None:
         """The cells have been loaded, and have proved good."""
 
-    def on_finish(self, fit: Fit[Any]) -> None:
+    def on_finish(self, fit: Fit[Model]) -> None:
         pass
 
     def on_failure(self, error: BaseException) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
@@ -15,7 +15,7 @@ from boxnorm.data.upsert import Amended, Updated, amended, count_absent
 from boxnorm.errors import StorageError
 from boxnorm.execution.base import identity
 from boxnorm.fitting.registry import entry_for
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import AnyFit, Fit, Model
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 from boxnorm.storage.archive import (
@@ -46,7 +46,7 @@ class Outdated(StorageError):
 
 
 def save_fit(
-    fit: Fit[Any],
+    fit: Fit[Model],
     path: str | os.PathLike[str],
     overwrite: bool = False,
     replaces: str | None = None,
@@ -141,7 +141,7 @@ def read_one_version(path: Place, read: Callable[[Archive], T]) -> T:
                 raise
 
 
-def load_fit(path: str | os.PathLike[str], lasting: bool = False) -> Fit[Any]:
+def load_fit(path: str | os.PathLike[str], lasting: bool = False) -> AnyFit:
     """A `lasting` fit reads its folder now, so that an update of the folder cannot disturb it.
 
     Any other reads only what its predictions need.
@@ -149,7 +149,7 @@ def load_fit(path: str | os.PathLike[str], lasting: bool = False) -> Fit[Any]:
     return read_one_version(path, partial(read_fit, lasting=lasting))
 
 
-def read_fit(archive: Archive, lasting: bool) -> Fit[Any]:
+def read_fit(archive: Archive, lasting: bool) -> AnyFit:
     facts, own = archive.facts, partial(own_cells, archive)
     if "summary" not in facts:
         raise StorageError(

@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.fitting.problem import Context, Problem
-from boxnorm.fitting.result import Fit, Model
+from boxnorm.fitting.result import AnyFit, Model
 from boxnorm.search.choice import Choice
 from boxnorm.settings.recipe import Data
+from boxnorm.solver.optimizer import Optimizer
 
 if TYPE_CHECKING:
     from boxnorm.fitting.serving import Predictor
 
+# Each problem has its own types of point, choice, model and settings, and one registry holds them
+# all, so the types are erased here. A problem is handed back only what it has made.
 AnyProblem = Problem[Any, Any, Any]
-MakeProblem = Callable[[Context[Any], Dataset], AnyProblem]
+AnyOptimizer = Optimizer[Any]
+AnySettings = Any
+MakeProblem = Callable[[Context[AnySettings], Dataset], AnyProblem]
 
 # Each module has an `ENTRY`, and is imported when that is first needed.
 MODULES = {
@@ -40,11 +45,11 @@ class Entry:
     problem: MakeProblem | None  # None if it takes more than the data, so that callers make it
     choice: type[Choice]
     model: type[Model]
-    lift: Callable[[Fit[Any]], Fit[Any]] = lambda fit: fit
+    lift: Callable[[AnyFit], AnyFit] = lambda fit: fit
     predictor: str | None = None
     lists: str | None = None
     update: str | None = None
-    unused: Callable[[Any, Data], dict[str, str]] = lambda settings, data: {}
+    unused: Callable[[AnySettings, Data], dict[str, str]] = lambda settings, data: {}
 
 
 def entry_for(name: str) -> Entry:

@@ -11,6 +11,7 @@ from boxnorm.metrics.pointwise import TestErrors
 from boxnorm.metrics.ranking import TestRanking
 from boxnorm.search.choice import Choice
 from boxnorm.search.trials import Trial
+from boxnorm.settings.fields import Values
 from boxnorm.solver import Round, StopReason
 from boxnorm.storage.archive import Archive, ArchiveWriter
 
@@ -93,7 +94,7 @@ class Model(Protocol):
         """The draft of its folder, if workers have written part of the model there."""
         return None
 
-    def portrait(self) -> dict[str, Any] | None:
+    def portrait(self) -> dict[str, object] | None:
         """Coefficients for a report's heat map, if it has any to show."""
         return None
 
@@ -103,10 +104,11 @@ class Model(Protocol):
 
 
 M = TypeVar("M", bound=Model)
+M_co = TypeVar("M_co", bound=Model, covariant=True)
 
 
 @dataclass
-class Fit(Generic[M]):
+class Fit(Generic[M_co]):
     """A model, with how it was chosen and how far it was solved.
 
     `cells` opens the training cells.
@@ -114,8 +116,8 @@ class Fit(Generic[M]):
     the seal of the model that was then there. `earlier_seals` are those of the fits it updates.
     """
 
-    model: M
-    settings: dict[str, Any]
+    model: M_co
+    settings: Values
     choice: Choice
     facts: Summary
     cells: Callable[[], Dataset]
@@ -133,7 +135,7 @@ class Fit(Generic[M]):
         """
         return self.facts.get("lineage", [])
 
-    def as_update_of(self, earlier: "Fit[M]") -> Self:
+    def as_update_of(self, earlier: "Fit[Model]") -> Self:
         own = [key for key in self.lineage if key not in earlier.lineage] or [""]
         return replace(
             self,
@@ -143,7 +145,7 @@ class Fit(Generic[M]):
             earlier_seals=frozenset(earlier.seals.values()),
         )
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Values:
         facts = {name: value for name, value in self.facts.items() if name != "lineage"}
         return self.choice.described(self.model.rank) | facts
 
@@ -159,5 +161,9 @@ class Fit(Generic[M]):
         )
         return f"stopped ({reason}) with a gap of {gap:.2g}, above tol={tol:g}; {advice}"
 
-    def search_results(self) -> list[dict[str, Any]]:
+    def search_results(self) -> list[dict[str, object]]:
         return [trial.choice.described(trial.rank) | trial.result for trial in self.trials]
+
+
+# What is fitted or loaded. Its settings decide the class of its model, which only the caller knows.
+AnyFit = Fit[Any]

@@ -2,12 +2,12 @@
 
 import platform
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from boxnorm.errors import StorageError
 from boxnorm.execution.dask.kept import kept
 from boxnorm.fitting.persistence import load_fit, read_fit, seal_at
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import AnyFit, Fit, Model
 from boxnorm.storage.archive import earlier_versions
 from boxnorm.storage.filesystem import located
 
@@ -20,7 +20,7 @@ class SavedModel:
     seal: str
 
     @classmethod
-    def of(cls, fit: Fit[Any]) -> Self | None:
+    def of(cls, fit: Fit[Model]) -> Self | None:
         """Where this very fit was last saved or loaded from, if anywhere."""
         own = [cls(*saved) for saved in fit.seals.items() if saved[1] not in fit.earlier_seals]
         return own[-1] if own else None
@@ -29,11 +29,11 @@ class SavedModel:
     def is_there(self) -> bool:
         return seal_at(self.place) == self.seal
 
-    def open(self) -> Fit[Any]:
+    def open(self) -> AnyFit:
         """Each process reads it once."""
         return kept(self, self._load)
 
-    def _load(self) -> Fit[Any]:
+    def _load(self) -> AnyFit:
         if seal_at(self.place) is None:
             raise StorageError(
                 f"{platform.node()} cannot see the model {self.place}; use a shared path or a URL"

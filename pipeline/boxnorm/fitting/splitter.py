@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
@@ -101,7 +100,7 @@ class Splitter:
 def model_errors(
     problem: AnyProblem,
     scorer: Scorer[Model],
-    optimizer: Optimizer[Any],
+    optimizer: Optimizer[Point],
     point: Point,
     choice: Choice,
 ) -> Errors:

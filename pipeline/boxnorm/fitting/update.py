@@ -14,7 +14,7 @@ from boxnorm.fitting.driver import Plan, fit_model
 from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.problem import Inputs, S
 from boxnorm.fitting.registry import AnyProblem, entry_for
-from boxnorm.fitting.result import Fit, M, Summary
+from boxnorm.fitting.result import Fit, M, Model, Summary
 from boxnorm.io.side_features import Features, Tables
 
 log = logging.getLogger("boxnorm")
@@ -121,7 +121,7 @@ class Update(ABC, Generic[S, M]):
         return kept.updated(given) if given and kept else given or kept
 
 
-def update_for(fit: Fit[Any]) -> type[Update[Any, Any]]:
+def update_for(fit: Fit[Model]) -> type[Update[Any, Any]]:
     if not (path := entry_for(fit.model.problem).update):
         raise InputError(
             f"this is a {fit.model.problem} model, and an update needs one fitted to cells; "

@@ -1,7 +1,7 @@
 """The settings that an imputer's search may choose, and the order in which it tries them."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class TableChoice(Choice):
     shrinkage: float
     nonlinear: bool  # whether the features include splines
 
-    def described(self, rank: int) -> dict[str, Any]:
+    def described(self, rank: int) -> dict[str, object]:
         """In a report `rank` is the model's, so the setting becomes `rank_cap`."""
         return super().described(rank) | {"rank_cap": self.rank}
 

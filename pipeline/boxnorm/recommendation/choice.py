@@ -1,7 +1,7 @@
 """One value for every setting of a fit to clicks."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from boxnorm.search.choice import Choice
 
@@ -31,5 +31,5 @@ class ClickChoice(Choice):
     def normalization(self) -> Normalization:
         return Normalization(*(getattr(self, name) for name in Normalization._fields))
 
-    def described(self, rank: int) -> dict[str, Any]:
+    def described(self, rank: int) -> dict[str, object]:
         return super().described(rank) | {"rank_cap": self.rank}

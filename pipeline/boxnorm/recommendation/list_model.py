@@ -12,7 +12,7 @@ from boxnorm.data.cells import Cells, numbers
 from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.errors import InputError
 from boxnorm.fitting.registry import entry_for
-from boxnorm.fitting.result import Fit, M, Summary
+from boxnorm.fitting.result import Fit, M, Model, Summary
 from boxnorm.linalg.factors import Array
 from boxnorm.recommendation.histories import Histories
 from boxnorm.recommendation.lists import Ranker, Request, Similarity, TopLists
@@ -66,7 +66,7 @@ class ListModel(ABC, Generic[M]):
         return TopLists(self.ranker(request, new), ids, request, self.n_jobs)
 
 
-def list_model_of(fit: Fit[Any], n_jobs: int | None) -> ListModel[Any]:
+def list_model_of(fit: Fit[Model], n_jobs: int | None) -> ListModel[Any]:
     if not (path := entry_for(fit.model.problem).lists):
         raise InputError(
             f"this is a {fit.model.problem} model, and top lists need one of clicks or ratings"

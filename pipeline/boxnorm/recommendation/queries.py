@@ -10,7 +10,16 @@ import pandas as pd
 from boxnorm.data.ids import as_labels
 from boxnorm.errors import InputError
 from boxnorm.recommendation.lists import Request
-from boxnorm.settings.fields import SWITCH, TEXT, Kind, number, refuse_unknown, satisfying, whole
+from boxnorm.settings.fields import (
+    SWITCH,
+    TEXT,
+    Kind,
+    Values,
+    number,
+    refuse_unknown,
+    satisfying,
+    whole,
+)
 from boxnorm.settings.unused import ignored
 
 
@@ -41,7 +50,7 @@ def as_events(history: Any) -> tuple[list[str], list[float]]:
 IDS = Kind("an id or a list of ids, each of them text or a number", as_ids)
 RATINGS = Kind('an object from column id to value, such as {"10": 4.5}', as_values)
 EVENTS = Kind("a list of column ids, or an object from column id to count", as_events)
-OBJECT = satisfying("an object", lambda value: isinstance(value, Mapping))
+OBJECT: Kind[Mapping[str, Any]] = satisfying("an object", lambda value: isinstance(value, Mapping))
 
 SUBJECTS = ("row", "history", "similar")
 OF_ANY_LIST = {"n": whole(1), "candidates": IDS, "exclude": IDS}
@@ -86,7 +95,7 @@ class ListQuery:
         subject, value = "row" if subjects[0] == row else subjects[0], given.pop(subjects[0])
         if subject == "similar" and (idle := given.keys() - OF_ANY_LIST.keys()):
             raise ignored(repr(min(idle)), "'similar' lists columns for no row")
-        options = {name: OPTIONS[name].check(name, value) for name, value in given.items()}
+        options: Values = {name: OPTIONS[name].check(name, value) for name, value in given.items()}
         return cls(subject, value, Request(**options))
 
 

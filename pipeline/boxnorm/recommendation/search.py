@@ -136,7 +136,7 @@ def box_with(choice: ClickChoice, x: Array, variance: float | None) -> ClickChoi
 
 
 def neighbors_for(settings: ClickSettings, n_cells: int) -> int | None:
-    if settings.neighbors != AUTO:
+    if not isinstance(settings.neighbors, str):
         return settings.neighbors
     return None if n_cells <= ALL_UP_TO else USUAL
 

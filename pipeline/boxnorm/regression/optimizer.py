@@ -103,9 +103,11 @@ class RegressionOptimizer:
 
     def prox_step(self, inspection: Inspection[DensePoint], alone: bool) -> DensePoint:
         point, w = inspection.point, inspection.point.w
+        pull = inspection.gradient
+        assert isinstance(pull, np.ndarray)
 
         def attempt(step: float) -> tuple[DensePoint, float]:
-            moved = DensePoint.of(w + step * inspection.gradient, step)
+            moved = DensePoint.of(w + step * pull, step)
             moved = replace(moved, sizes=self.penalty.prox(moved.sizes, step))
             length = float(np.sum((move := moved.w - w) ** 2))
             return moved, float(np.sum(self.design.forward(move) ** 2)) / length if length else 0.0

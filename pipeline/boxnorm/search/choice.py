@@ -1,7 +1,7 @@
 """One value for every setting that a search may choose."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from boxnorm.norms import NORMS, Penalty
 
@@ -25,7 +25,7 @@ class Choice:
         values = {"lam": self.lam, "k": self.k, "a": self.a, "gamma": self.gamma}
         return {name: value for name, value in values.items() if value is not None}
 
-    def described(self, rank: int) -> dict[str, Any]:
+    def described(self, rank: int) -> dict[str, object]:
         """By name, beside the rank of the model that it gave."""
         return asdict(self) | {"rank": rank}
 

@@ -1,7 +1,6 @@
 """Drawing validation cells from the training cells."""
 
 from math import inf
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from boxnorm.data.blocks import Dataset
 from boxnorm.data.cells import Cells
 from boxnorm.data.splits import VALIDATION, SumOverBlocks, hold_out, sum_here
 from boxnorm.settings import AUTO
+from boxnorm.settings.shared import CrossValidation
 from boxnorm.settings.splits import IN_ORDER
 
 FEW, MANY = 100, 100_000  # cells
@@ -18,7 +18,7 @@ AUTO_FOLDS = ((FEW, 0.1, 10), (500, 0.2, 3), (25_000, 0.2, 2), (MANY, 0.2, 1), (
 
 
 def split_for_validation(
-    cv: Any,
+    cv: CrossValidation,
     data: Dataset,
     n_cells: int,
     seed: int,

@@ -6,7 +6,6 @@ the position stands for do not: they grow with the number of rows.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from boxnorm.norms import Penalty
 from boxnorm.search.choice import C
@@ -31,7 +30,7 @@ def sample_share(settings: FitSettings, n_cells: int, n_cols: int) -> float | No
 
 
 def carried_over(
-    best: Trial, space: Space[C], optimizer: Callable[[C, Penalty], Optimizer[Any]], growth: float
+    best: Trial, space: Space[C], optimizer: Callable[[C, Penalty], Optimizer[Point]], growth: float
 ) -> tuple[C, Start]:
     """The settings for data with `growth` times the rows, and a point to start from."""
     outline = best.points[0].outline()

@@ -21,9 +21,11 @@ from boxnorm.norms import NORMS, Penalty
 from boxnorm.norms.theta import Vector
 from boxnorm.search.choice import C
 from boxnorm.search.fixed_level import FixedLevel
-from boxnorm.settings import AUTO, FitSettings
+from boxnorm.settings import AUTO, CompletionSettings, FitSettings
+from boxnorm.settings.supervised import ChoiceSettings
 from boxnorm.solver.optimizer import Start
 
+# By a setting's name, a number, a word or None. Which it is depends on the name.
 Position = dict[str, Any]
 
 HIGHEST_LEVEL = 1e3
@@ -151,7 +153,13 @@ class Space(Generic[C]):
         return excess[excess > 1e-6 * self.scales.singular_value]
 
 
-def following_lam(settings: Any, applies: bool, otherwise: float) -> Position:
+# Of any problem. A space is handed back only the choices that it has made.
+AnySpace = Space[Any]
+
+
+def following_lam(
+    settings: CompletionSettings | ChoiceSettings, applies: bool, otherwise: float
+) -> Position:
     """A `bias_ridge` of None is searched if lam is."""
     if settings.bias_ridge is not None and applies:
         return {}

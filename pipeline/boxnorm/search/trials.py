@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import zip_longest
 from math import inf
 from time import perf_counter
-from typing import Any
 
 from boxnorm.execution.base import add_up
 from boxnorm.metrics.pointwise import Errors
@@ -13,8 +12,9 @@ from boxnorm.metrics.scorer import Sums, Validator, as_error
 from boxnorm.norms import Penalty
 from boxnorm.search.choice import Choice
 from boxnorm.search.fixed_level import FixedLevel
-from boxnorm.search.space import Position, Space
+from boxnorm.search.space import AnySpace, Position
 from boxnorm.settings import AUTO
+from boxnorm.settings.fields import Values, options
 from boxnorm.solver import approach
 from boxnorm.solver.optimizer import Optimizer, Point, Start
 
@@ -31,9 +31,9 @@ class Fold:
     result is that of `model_errors`, which builds the model that would predict them.
     """
 
-    optimizer: Callable[[Any, Penalty], Optimizer[Any]]
-    scorer: Validator[Any]
-    model_errors: Callable[[Optimizer[Any], Any, Any], Errors] | None = None
+    optimizer: Callable[[Choice, Penalty], Optimizer[Point]]
+    scorer: Validator[Point]
+    model_errors: Callable[[Optimizer[Point], Point, Choice], Errors] | None = None
     max_rounds: int = MAX_ROUNDS
 
 
@@ -66,13 +66,13 @@ class Trial:
     def result(self) -> dict[str, float]:
         return {f"validation_{self.metric}": self.validation, "seconds": self.seconds}
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> dict[str, object]:
         return {"index": self.index, "rank": self.rank, "choice": asdict(self.choice)} | self.result
 
     @classmethod
-    def restored(cls, stored: dict[str, Any], choice: type[Choice]) -> "Trial":
+    def restored(cls, stored: Values, choice: type[Choice]) -> "Trial":
         metric = "ndcg" if "validation_ndcg" in stored else "rmse"
-        own: dict[str, Any] = stored | {"choice": choice(**stored["choice"]), "metric": metric}
+        own: Values = stored | {"choice": choice(**stored["choice"]), "metric": metric}
         return cls(validation=own.pop(f"validation_{metric}"), **own)
 
     def __str__(self) -> str:
@@ -87,7 +87,7 @@ class Trials:
 
     def __init__(
         self,
-        space: Space[Any],
+        space: AnySpace,
         folds: list[Fold],
         on_trial: Callable[[Trial], None],
         earlier: Sequence[Trial] = (),
@@ -174,7 +174,7 @@ class Trials:
         given = self.space.settings.threshold
         if given == AUTO:
             given = [*(rank for rank in THRESHOLDS if rank < self.space.scales.size), None]
-        listed = given if isinstance(given, list) else [given]
+        listed = options(given)
         return [*sorted({rank for rank in listed if rank is not None}), *[None] * (None in listed)]
 
 

@@ -1,7 +1,6 @@
 """The settings of a completion fit."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
@@ -9,6 +8,8 @@ from boxnorm.settings.fields import (
     NONE,
     POSITIVE,
     SWITCH,
+    Kind,
+    Searchable,
     number,
     one_of,
     satisfying,
@@ -19,10 +20,10 @@ from boxnorm.settings.fields import (
 from boxnorm.settings.robust import RobustSettings
 
 UP_TO_ONE = satisfying("a number from 0 to 1", lambda x: x <= 1, number(0).parse)
-LEFT_OUT = satisfying("left out", lambda x: x is None)
+LEFT_OUT: Kind[None] = satisfying("left out", lambda x: x is None)
 
 
-def strength(of: str) -> Any:
+def strength(of: str) -> Searchable[float]:
     return setting(AUTO, searchable(number(0)), f"The weight of {of} in their kernel.")
 
 
@@ -30,7 +31,7 @@ def strength(of: str) -> Any:
 class CompletionSettings(RobustSettings):
     problem = "completion"
 
-    rank: Any = setting(
+    rank: Searchable[int | None] = setting(
         AUTO,
         searchable(whole(0) | NONE),
         "A cap on the rank while solving. With none, the optimum is certified.",
@@ -40,7 +41,7 @@ class CompletionSettings(RobustSettings):
         one_of("none", "mean", "biases"),
         "none; mean, subtracted first; or biases, a fitted mean with row and column offsets.",
     )
-    bias_ridge: Any = setting(
+    bias_ridge: Searchable[float] | None = setting(
         None,
         searchable(POSITIVE) | NONE,
         "The ridge on the offsets. None follows lam: auto if lam is, else 5 times the mean weight.",
@@ -57,18 +58,18 @@ class CompletionSettings(RobustSettings):
         "Whose values to divide by their own spread before solving: none, rows or cols. auto "
         "tries a side whose spreads differ widely. Left out, it is auto if lam is, else none.",
     )
-    weighting: Any = setting(
+    weighting: Searchable[float] = setting(
         0.5, searchable(UP_TO_ONE), "Penalise each row and column by its count to this power."
     )
-    pattern: Any = setting(
+    pattern: Searchable[int] = setting(
         AUTO,
         searchable(whole(0)),
         "How many features per side to draw from which cells were observed. 0 turns them off.",
     )
-    row_pattern_strength: Any = strength("the rows' pattern features")
-    col_pattern_strength: Any = strength("the columns' pattern features")
-    row_feature_strength: Any = strength("the rows' side features")
-    col_feature_strength: Any = strength("the columns' side features")
+    row_pattern_strength: Searchable[float] = strength("the rows' pattern features")
+    col_pattern_strength: Searchable[float] = strength("the columns' pattern features")
+    row_feature_strength: Searchable[float] = strength("the rows' side features")
+    col_feature_strength: Searchable[float] = strength("the columns' side features")
     clip: bool | str = setting(
         AUTO,
         SWITCH | one_of(AUTO),

@@ -1,6 +1,6 @@
 """The settings of an imputer, and of reading its table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -13,6 +13,7 @@ from boxnorm.settings.fields import (
     SWITCH,
     TEXT,
     Kind,
+    Searchable,
     Settings,
     listing,
     one_of,
@@ -44,8 +45,10 @@ class CovarianceSettings(FitSettings):
 
     problem = "imputer"
 
-    rank: Any = borrowed(CompletionSettings, "rank", "A cap on the rank of the completion.")
-    shrinkage: Any = setting(
+    rank: Searchable[int | None] = borrowed(
+        CompletionSettings, "rank", "A cap on the rank of the completion."
+    )
+    shrinkage: Searchable[float] = setting(
         AUTO,
         searchable(SHARE),
         "The share of the columns' covariance that comes from the completion, and not from the "
@@ -67,7 +70,7 @@ class ImputeSettings(Settings):
         f"The column of times, as numbers or dates, or {INDEX} for rows in order at even steps.",
         flag="NAME",
     )
-    series: Any = setting(
+    series: Iterable[str | int] | None = setting(
         AUTO,
         one_of(AUTO) | NONE | listing(COLUMN),
         "With times, the columns that tell several series apart in one long table.",
@@ -78,7 +81,7 @@ class ImputeSettings(Settings):
         one_of(AUTO) | NONE | whole(2),
         "With times, the number of steps after which the values repeat, such as 24 for hours.",
     )
-    categories: Any = setting(
+    categories: Iterable[str | int] | None = setting(
         None,
         NONE | listing(COLUMN),
         "Columns to take as categories, though they hold numbers or look like ids or text.",
@@ -94,15 +97,15 @@ class ImputeSettings(Settings):
         "held-out cells, and keeps a column's sign if it never changes.",
     )
     norm: str = borrowed(CovarianceSettings, "norm")
-    lam: Any = borrowed(
+    lam: Searchable[float] = borrowed(
         CovarianceSettings, "lam", "The penalty's weight, on columns in standard units."
     )
-    k: Any = borrowed(CovarianceSettings, "k")
-    a: Any = borrowed(CovarianceSettings, "a")
-    rank: Any = borrowed(CovarianceSettings, "rank")
-    shrinkage: Any = borrowed(CovarianceSettings, "shrinkage")
+    k: Searchable[float] = borrowed(CovarianceSettings, "k")
+    a: Searchable[float] = borrowed(CovarianceSettings, "a")
+    rank: Searchable[int | None] = borrowed(CovarianceSettings, "rank")
+    shrinkage: Searchable[float] = borrowed(CovarianceSettings, "shrinkage")
     nonlinear: bool | str = borrowed(CovarianceSettings, "nonlinear")
-    cv: Any = setting(
+    cv: float | str = setting(
         AUTO,
         FRACTION | whole(2) | one_of(AUTO),
         "The known cells to hold out: a fraction, or a number of folds. auto takes five or ten "

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
@@ -39,7 +38,7 @@ def column(holds: str) -> str | None:
     return setting(None, kind, f"The column of {holds}, by name or by number from 1.", "COLUMN")
 
 
-def implicit_setting(flag: str | None) -> Any:
+def implicit_setting(flag: str | None) -> bool | None:
     doc = (
         "The data are clicks or other events, and any values count them. Left out, a table with "
         "no values, or with one value throughout, is taken for clicks."

@@ -37,7 +37,7 @@ class SweepSettings(Settings):
     )
 
 
-def side_features(side: str) -> Any:
+def side_features(side: str) -> str | None:
     doc = f"Side features: a {side} id, then numbers, categories or tags|like|these."
     return setting(None, TEXT | NONE, doc, "FILE")
 

@@ -1,10 +1,9 @@
 """The choice between the squared loss and Huber's, for completion and multitask learning."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from boxnorm.errors import InputError
-from boxnorm.settings.fields import AUTO, POSITIVE, one_of, searchable, setting
+from boxnorm.settings.fields import AUTO, POSITIVE, Searchable, one_of, searchable, setting
 from boxnorm.settings.shared import FitSettings
 
 
@@ -16,7 +15,7 @@ class RobustSettings(FitSettings):
         "squared, or huber, which limits the pull of far-out values. If lam is auto too, auto "
         "tries huber where some values lie far out.",
     )
-    delta: Any = setting(
+    delta: Searchable[float] = setting(
         AUTO,
         searchable(POSITIVE),
         "Huber's loss: the error from which it grows linearly. auto also leaves out gross values.",

@@ -1,7 +1,8 @@
 """The settings that every fit has: its norm, its solver, its search, and where it runs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
@@ -10,8 +11,11 @@ from boxnorm.settings.fields import (
     NONE,
     POSITIVE,
     SWITCH,
+    Given,
     Kind,
+    Searchable,
     Settings,
+    Values,
     number,
     one_of,
     options,
@@ -23,33 +27,49 @@ from boxnorm.settings.fields import (
 )
 from boxnorm.settings.splits import HELD_OUT
 
+if TYPE_CHECKING:
+    from boxnorm.norms.names import Named
+
+CvSplit = tuple[Given, Given]  # the positions of the training cells, and of the validation cells
+
 USUAL_NORMS = ("box", "k-support", "trace", "elastic-net", "frobenius")
 UNSET = {"k": AUTO, "a": AUTO, "b": 1.0, "gamma": AUTO}
 
-SPLITTER = satisfying("a scikit-learn splitter", lambda x: hasattr(x, "get_n_splits"))
-SPLITS = satisfying(
+
+class CvSplitter(Protocol):
+    """As in scikit-learn."""
+
+    def split(self, X: Given, y: Given, /) -> Iterable[CvSplit]: ...
+
+
+CrossValidation = float | str | CvSplitter | list[CvSplit]
+
+SPLITTER: Kind[CvSplitter] = satisfying(
+    "a scikit-learn splitter", lambda x: hasattr(x, "get_n_splits")
+)
+SPLITS: Kind[list[CvSplit]] = satisfying(
     "its list of splits", lambda x: isinstance(x, list) and all(len(s) == 2 for s in x)
 )
-CLIENT = satisfying(
+CLIENT: Kind[object] = satisfying(
     "a Dask client or address", lambda x: isinstance(x, str) or hasattr(x, "submit")
 )
 
 
-def norms() -> dict[str, Any]:
+def norms() -> "dict[str, Named]":
     from boxnorm.norms import NORMS  # with NumPy, which `--help` does without
 
     return NORMS
 
 
-def norm_name(for_matrices: bool) -> Kind:
-    def parse(name: Any) -> str:
+def norm_name(for_matrices: bool) -> Kind[str]:
+    def parse(name: Given) -> str:
         known = [n for n, norm in norms().items() if norm.for_matrices or not for_matrices]
         return str(one_of(*known).check("norm", name))
 
     return Kind("a norm's name", parse, USUAL_NORMS)
 
 
-def shape(kind: Kind, doc: str) -> Any:
+def shape(kind: Kind[float], doc: str) -> Searchable[float]:
     """A setting that only some norms have. None is as good as leaving it out."""
     either = searchable(kind)
     return setting(
@@ -66,12 +86,18 @@ class FitSettings(Settings):
         norm_name(for_matrices=True),
         f"The penalty on singular values: {', '.join(USUAL_NORMS)}.",
     )
-    lam: Any = setting(AUTO, searchable(POSITIVE), "The penalty's weight.")
-    k: Any = shape(number(1), "Box and k-support: from 1, the trace norm, up towards Frobenius.")
-    a: Any = shape(number(0), "Box: the lower bound on its weights. 0 gives the k-support norm.")
+    lam: Searchable[float] = setting(AUTO, searchable(POSITIVE), "The penalty's weight.")
+    k: Searchable[float] = shape(
+        number(1), "Box and k-support: from 1, the trace norm, up towards Frobenius."
+    )
+    a: Searchable[float] = shape(
+        number(0), "Box: the lower bound on its weights. 0 gives the k-support norm."
+    )
     b: float = setting(1.0, POSITIVE, "Box: the upper bound on its weights.")
-    gamma: Any = shape(number(0), "Elastic net: the weight of the squared Frobenius term.")
-    threshold: Any = setting(
+    gamma: Searchable[float] = shape(
+        number(0), "Elastic net: the weight of the squared Frobenius term."
+    )
+    threshold: Searchable[int | None] = setting(
         None, searchable(whole(1) | NONE), "Keep this many leading components after solving."
     )
     tol: float = setting(1e-3, POSITIVE, "Stop at this relative duality gap.")
@@ -80,7 +106,7 @@ class FitSettings(Settings):
     )
     max_iter: int = setting(1000, whole(1), "The most rounds, of one prox step each.")
     max_time: float | None = setting(None, POSITIVE | NONE, "The most seconds, search included.")
-    cv: Any = setting(
+    cv: CrossValidation = setting(
         AUTO,
         FRACTION | whole(2) | one_of(AUTO) | SPLITTER | SPLITS,
         "What validates a search: a fraction of the data, or a number of folds. "
@@ -119,7 +145,7 @@ class FitSettings(Settings):
             if a >= self.b:
                 raise InputError(f"the box norm needs a < b; got a={a:g} and b={self.b:g}")
 
-    def recorded(self) -> dict[str, Any]:
+    def recorded(self) -> Values:
         """What was asked for, as JSON can hold it. A splitter cannot be stored."""
         values = {field.name: getattr(self, field.name) for field in self.declared()}
         return values | ({} if isinstance(self.cv, int | float | str) else {"cv": AUTO})

@@ -41,23 +41,23 @@ def id_list(value: object) -> list[str]:
 IDS = Kind("an id or a list of ids", id_list)
 
 
-def path(doc: str, flag: str = "FILE") -> Any:
+def path(doc: str, flag: str = "FILE") -> str | None:
     return setting(None, TEXT | NONE, doc, flag)
 
 
-def model_path() -> Any:
+def model_path() -> str | None:
     return path("A folder from `fit --out`.", "MODEL")
 
 
-def table_path() -> Any:
+def table_path() -> str | None:
     return path("Write the table to this .csv, .parquet or .xlsx file, here or at a URL.")
 
 
-def labels_path() -> Any:
+def labels_path() -> str | None:
     return path("A table of column ids and their titles, to show beside the ids.")
 
 
-def field_of(settings: type[Settings], name: str) -> Field[Any]:
+def field_of(settings: type[Settings], name: str) -> Field[object]:
     return next(field for field in settings.declared() if field.name == name)
 
 
@@ -88,7 +88,7 @@ class StepSettings(Layout):
     outputs: ClassVar[tuple[str, ...]] = ("out",)
 
     @classmethod
-    def declared(cls) -> list[Field[Any]]:
+    def declared(cls) -> list[Field[object]]:
         """An option for reading that it declares again is a setting of its own."""
         lacking = LAYOUT - {*cls.reading, *cls.__annotations__}
         return [field for field in super().declared() if field.name not in lacking]
@@ -143,10 +143,10 @@ class UpdateSettings(StepSettings):
     test: str | None = same_as(SingleFitSettings, "test")
     row_features: str | None = same_as(Data, "row_features")
     col_features: str | None = same_as(Data, "col_features")
-    tol: Any = unchanged("tol")
-    max_iter: Any = unchanged("max_iter")
-    max_time: Any = unchanged("max_time")
-    n_jobs: Any = unchanged("n_jobs")
+    tol: float | None = unchanged("tol")
+    max_iter: int | None = unchanged("max_iter")
+    max_time: float | None = unchanged("max_time")
+    n_jobs: int | None = unchanged("n_jobs")
 
     def check_together(self) -> None:
         super().check_together()

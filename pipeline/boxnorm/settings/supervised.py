@@ -1,7 +1,6 @@
 """The settings of fits to examples that have features: many tasks, one matrix, or one vector."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from boxnorm.errors import InputError
 from boxnorm.settings.fields import (
@@ -9,6 +8,7 @@ from boxnorm.settings.fields import (
     NONE,
     POSITIVE,
     SWITCH,
+    Searchable,
     number,
     one_of,
     searchable,
@@ -56,7 +56,7 @@ class ChoiceSettings(ScaledSettings):
     center: bool = setting(
         True, SWITCH, "Penalise each task's difference from a shared, mean task."
     )
-    bias_ridge: Any = setting(
+    bias_ridge: Searchable[float] | None = setting(
         None,
         searchable(number(0)) | NONE,
         "The ridge on the mean task. None follows lam: auto if lam is, else 0.",
@@ -85,7 +85,7 @@ class ChoiceSettings(ScaledSettings):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MultitaskSettings(ChoiceSettings, MatrixSettings):
-    intercept_ridge: Any = setting(
+    intercept_ridge: Searchable[float] | None = setting(
         None,
         searchable(number(0)) | NONE,
         "Multitask: the ridge that shrinks the tasks' intercepts towards a common one. "

@@ -8,6 +8,8 @@ from boxnorm.linalg.factors import Array
 
 MAX_TRIES = 40
 
+Findings = Any  # each optimizer has its own type of them, which the loop only hands back to it
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -66,7 +68,7 @@ class Inspection(Generic[P]):
     gap: float
     rank: int
     capped: bool
-    gradient: Any
+    gradient: Findings
     recompute: Callable[[], float] | None = None
 
 

@@ -1,9 +1,7 @@
 """Tracking for estimators."""
 
-from typing import Any
-
 from boxnorm.fitting.estimator import observers
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import Fit, Model
 from boxnorm.tracking.outbox import FitTracker
 from boxnorm.tracking.tracker import BY_ID, Tracking, chosen_uri, import_mlflow
 
@@ -15,7 +13,7 @@ def autolog(disable: bool = False, experiment: str | None = None) -> None:
     `mlflow.db` in the current folder. Inside `mlflow.start_run` they become its children.
     """
 
-    def start(estimator: str, earlier: Fit[Any] | None) -> FitTracker:
+    def start(estimator: str, earlier: Fit[Model] | None) -> FitTracker:
         mlflow = import_mlflow()
         uri, parent = chosen_uri(), mlflow.active_run()
         # `mlflow.set_experiment` leaves its choice in the environment.

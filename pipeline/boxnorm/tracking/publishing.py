@@ -15,7 +15,7 @@ import pandas as pd
 from boxnorm.errors import InputError, StorageError, TrackingError
 from boxnorm.fitting.persistence import load_fit
 from boxnorm.fitting.registry import predictor_for
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import Fit, Model
 from boxnorm.fitting.serving import Predictor
 from boxnorm.io.options import check_options
 from boxnorm.recommendation.labels import LabelFile
@@ -71,7 +71,7 @@ def publish(
 
 
 def publish_saved(
-    fit: Fit[Any],
+    fit: Fit[Model],
     settings: PublishSettings,
     experiment: str | None = None,
     uri: str | None = None,
@@ -86,7 +86,7 @@ def publish_saved(
 
 
 def publish_fit(
-    fit: Fit[Any],
+    fit: Fit[Model],
     settings: PublishSettings,
     labels: Any,
     experiment: str | None,
@@ -143,7 +143,7 @@ def is_written_by(key: str, folder: str) -> bool:
 
 
 @contextmanager
-def run_to_join(tracker: Tracker, fit: Fit[Any], given: str | None, own: Run) -> Iterator[str]:
+def run_to_join(tracker: Tracker, fit: Fit[Model], given: str | None, own: Run) -> Iterator[str]:
     """The id of the `given` run; or of the one that made the model, if this experiment has it; or
     else of the model's `own`, which is made for it."""
     source = None if given or not any(fit.lineage[-1:]) else tracker.find(fit.lineage[-1])

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from boxnorm.errors import Stopped, without_secrets
 from boxnorm.fitting.listeners import Listener
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import Fit, Model
 from boxnorm.search.trials import Trial
 from boxnorm.solver import Round
 from boxnorm.version import __version__
@@ -57,19 +57,19 @@ class Run:
     def describe(self, values: Mapping[str, Any]) -> None:
         self.params |= {name: str(value) for name, value in values.items()}
 
-    def describe_fit(self, fit: Fit[Any]) -> None:
+    def describe_fit(self, fit: Fit[Model]) -> None:
         """Its settings and final figures. A metric that has a curve already is left as it is."""
         summary = fit.summary()
         self.measure({n: v for n, v in figures_of(fit).items() if n not in self.metrics})
         facts = {n: v for n, v in summary.items() if n == "rank" or not METRICS.fullmatch(n)}
         self.describe(fit.settings | facts | {"version": __version__})
 
-    def link_to(self, earlier: Fit[Any]) -> None:
+    def link_to(self, earlier: Fit[Model]) -> None:
         """For an update: name the run of the model that it starts from, and keep its figures."""
         self.name_source(earlier)
         self.measure({f"source/{name}": value for name, value in figures_of(earlier).items()})
 
-    def name_source(self, fit: Fit[Any]) -> None:
+    def name_source(self, fit: Fit[Model]) -> None:
         """The latest run that went into the fit, if any. A `Tracker` adds MLflow's id for it."""
         if keys := list(filter(None, fit.lineage)):
             self.tags[SOURCE_KEY] = keys[-1]
@@ -87,7 +87,7 @@ class Run:
         )
 
 
-def figures_of(fit: Fit[Any]) -> dict[str, float]:
+def figures_of(fit: Fit[Model]) -> dict[str, float]:
     summary = fit.summary().items()
     return {name: x for name, x in summary if METRICS.fullmatch(name) and x is not None}
 
@@ -142,7 +142,7 @@ class Recorder(Listener):
         run.end()
         self.post(run)
 
-    def replay(self, fit: Fit[Any]) -> None:
+    def replay(self, fit: Fit[Model]) -> None:
         """Fill in the run of a fit that has ended already."""
         for trial in fit.trials:
             self.on_trial(trial)

@@ -16,7 +16,7 @@ from boxnorm.execution import open_workers
 from boxnorm.execution.dask.kept import kept
 from boxnorm.fitting.persistence import load_fit
 from boxnorm.fitting.registry import predictor_for
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import Fit, Model
 from boxnorm.fitting.saved import SavedModel
 from boxnorm.fitting.serving import Answers, Query
 from boxnorm.io.model_inputs import read_id_list, read_like, read_pairs_like
@@ -48,7 +48,7 @@ class Scoring(ABC):
         self.out = settings.out
         if self.out:
             check_target(self.out, *settings.places(settings.inputs))
-        self.fit: Fit[Any] = load_fit(settings.model, lasting)
+        self.fit: Fit[Model] = load_fit(settings.model, lasting)
         saved = SavedModel.of(self.fit)
         assert saved
         self.saved = saved

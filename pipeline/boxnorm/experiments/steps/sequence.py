@@ -23,7 +23,7 @@ from boxnorm.experiments.steps.updating import AlreadyApplied, update_model
 from boxnorm.fitting.ingesting import ingest_data
 from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.persistence import load_fit, seal_at
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import Fit, Model
 from boxnorm.io.sources import listed, outermost
 from boxnorm.io.table_parts import draft_of
 from boxnorm.io.writers import check_target
@@ -155,7 +155,7 @@ class Steps:
             return step
         return replace(step, file=None) if step.row_features or step.col_features else None
 
-    def _gate(self, fit: Fit[Any]) -> None:
+    def _gate(self, fit: Fit[Model]) -> None:
         """Test a new model before it is saved. The one that it would replace is the baseline."""
         if "test" not in self.recipe.steps:
             self.attempt.confirm()
@@ -175,7 +175,7 @@ class Steps:
         (seal,) = fit.seals.values()
         return self._judged(fit, step, "is not used") | {"model": step.model, "seal": seal}
 
-    def _judged(self, fit: Fit[Any], step: ModelTestSettings, consequence: str) -> Result:
+    def _judged(self, fit: Fit[Model], step: ModelTestSettings, consequence: str) -> Result:
         result = judge(fit, step)
         if result["failure"]:
             self._describe("test", result)
@@ -236,7 +236,7 @@ class Steps:
             Recorder(run, self.attempt.post).replay(fit)
         return fit.summary() | self._made(run, out)
 
-    def _unchanged(self, fit: Fit[Any]) -> Fit[Any]:
+    def _unchanged(self, fit: Fit[Model]) -> Fit[Model]:
         """Only the model that this job has made or tested is published, or gives its answers."""
         results = (self.done.get(name, {}) for name in self.recipe.step_names)
         own = {result["model"]: result["seal"] for result in results if "seal" in result}

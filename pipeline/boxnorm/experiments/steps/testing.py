@@ -11,7 +11,7 @@ from boxnorm.execution import open_executor
 from boxnorm.experiments.tables import ERROR_NAMES
 from boxnorm.fitting.persistence import load_fit
 from boxnorm.fitting.registry import entry_for
-from boxnorm.fitting.result import Fit, Summary
+from boxnorm.fitting.result import Fit, Model, Summary
 from boxnorm.io.diagnostics import check_new_ids
 from boxnorm.io.model_inputs import read_like
 from boxnorm.io.options import check_options
@@ -24,7 +24,7 @@ from boxnorm.settings.steps import ModelTestSettings
 TOP = 10  # the length of the lists, unless it is given
 
 
-def judge(fit: Fit[Any], settings: ModelTestSettings) -> dict[str, Any]:
+def judge(fit: Fit[Model], settings: ModelTestSettings) -> dict[str, Any]:
     """The `figures` of the fit and those of any `baseline`; the name of the `error` that decides;
     and the `failure` in words, or None if the model passes."""
     if not entry_for(fit.model.problem).lists:
@@ -62,7 +62,7 @@ def judge(fit: Fit[Any], settings: ModelTestSettings) -> dict[str, Any]:
     }
 
 
-def figures_of(fit: Fit[Any], cells: Cells, top: int | None) -> dict[str, Any]:
+def figures_of(fit: Fit[Model], cells: Cells, top: int | None) -> dict[str, Any]:
     """Named as in a fit's summary."""
     model, figures = fit.model, Summary()
     with open_executor() as executor:

@@ -9,7 +9,7 @@ from boxnorm.experiments.reading import Connect
 from boxnorm.experiments.single_fit import Check, Saver
 from boxnorm.fitting.listeners import Listener
 from boxnorm.fitting.persistence import Outdated, check_updates_held, load_fit, seal_at
-from boxnorm.fitting.result import Fit
+from boxnorm.fitting.result import Fit, Model
 from boxnorm.fitting.update import update_for
 from boxnorm.io.diagnostics import check_new_ids
 from boxnorm.io.model_inputs import read_like
@@ -91,7 +91,7 @@ def update_once(
     return fit.summary() | only_described(earlier, fit) | {"run_id": None, "model": out}
 
 
-def only_described(earlier: Fit[Any], fit: Fit[Any]) -> dict[str, int]:
+def only_described(earlier: Fit[Model], fit: Fit[Model]) -> dict[str, int]:
     """How many of the updated model's ids are new to it, and come from side features alone."""
     before, after = (list_model_of(one, None).ids for one in (earlier, fit))
     cells = fit.cells()

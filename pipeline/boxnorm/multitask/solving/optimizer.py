@@ -105,6 +105,7 @@ class MultitaskOptimizer:
 
     def prox_step(self, inspection: Inspection[TaskPoint], alone: bool) -> TaskPoint:
         point, gradient = inspection.point, inspection.gradient
+        assert isinstance(gradient, Gradient)
 
         def attempt(step: float) -> tuple[TaskPoint, float]:
             values, axes = axes_after_step(point, gradient.sums, step)
