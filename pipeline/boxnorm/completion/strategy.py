@@ -10,11 +10,12 @@ from boxnorm.completion.space import (
     RANKS,
     CompletionSpace,
 )
+from boxnorm.search.cliffs import ranks_at_cliffs
 from boxnorm.search.line_search import Axis
 from boxnorm.search.space import HIGHEST_LEVEL, Position
 from boxnorm.search.strategy import CLEAR_GAIN, DELTA, SHAPES, Strategy
 
-CLIFF, MAX_CLIFFS = 1.3, 3  # the least ratio of a singular value to the next, and how many to try
+MAX_CLIFFS = 3
 BIAS_RIDGE = Axis("bias_ridge", step=2.5, low=1e-3, high=1e6)
 
 
@@ -100,13 +101,11 @@ class CompletionStrategy(Strategy):
         if not len(spectrum):
             return
         beyond = spectrum[-1] if len(spectrum) == self.best.position["rank"] else 0.0
-        heights = np.append(spectrum, beyond) + 0.15 * spectrum[:2].min()
-        drops = heights[:-1] / heights[1:]
         start, lower = self.best, {}
         if "lam" in self.auto:
             lower = {"lam": start.position["lam"] / 2}
         # A first component often towers over real ones, so the steepest cliff may not be the one.
-        caps = [int(cliff) + 1 for cliff in np.argsort(-drops)[:MAX_CLIFFS] if drops[cliff] > CLIFF]
+        caps = ranks_at_cliffs(spectrum, MAX_CLIFFS, beyond)
         for cap in caps:
             capped = self.attempt({"rank": cap, **lower}, near=start)
             is_perhaps_one_short = start.error < capped.error < 1.02 * start.error

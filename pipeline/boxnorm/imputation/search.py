@@ -11,6 +11,7 @@ from boxnorm.imputation.optimizer import MAX_DENSE, Regularizer, noise_edge, usu
 from boxnorm.norms import Penalty
 from boxnorm.norms.theta import Vector
 from boxnorm.search.choice import Choice
+from boxnorm.search.cliffs import ranks_at_cliffs
 from boxnorm.search.fixed_level import FixedLevel
 from boxnorm.search.line_search import Axis
 from boxnorm.search.space import HIGHEST_LEVEL, Position, ProblemScales, Space
@@ -21,7 +22,7 @@ from boxnorm.solver.optimizer import Start
 
 SHRINKAGE = Axis("shrinkage", step=3.0, low=1e-8, high=1.0)
 RANKS = (32, 64, 128, 256)  # the caps to try where the covariance stays factored
-CLIFF = 1.3  # the least ratio of a singular value to the next at which to try a cap
+MAX_CLIFFS = 2
 HEAVY = 0.2  # the shrinkage from which the completion's finer settings matter
 
 
@@ -101,10 +102,8 @@ class TableStrategy(Strategy):
             return 0.0
         if len(spectrum) == start.position["rank"] and len(spectrum) in RANKS[:-1]:
             self.attempt({"rank": 2 * len(spectrum)}, margin=CLEAR_GAIN)
-        heights = np.append(spectrum, 0.0) + 0.15 * spectrum[:2].min()
-        drops = heights[:-1] / heights[1:]
         lower = {"lam": start.position["lam"] / 2} if "lam" in self.auto else {}
-        for cliff in np.argsort(-drops)[:2].tolist():
-            if drops[cliff] > CLIFF and cliff + 1 != start.position["rank"]:
-                self.attempt({"rank": cliff + 1, **lower}, near=start, margin=CLEAR_GAIN)
+        for cap in ranks_at_cliffs(spectrum, MAX_CLIFFS):
+            if cap != start.position["rank"]:
+                self.attempt({"rank": cap, **lower}, near=start, margin=CLEAR_GAIN)
         return self.gain(start)
