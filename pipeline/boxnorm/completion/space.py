@@ -11,7 +11,7 @@ from boxnorm.completion.solving.standardization import SIDES, dominant_sides, un
 from boxnorm.losses.tails import Tails
 from boxnorm.norms import Penalty
 from boxnorm.norms.theta import Vector
-from boxnorm.search.choice import Choice
+from boxnorm.search.choice import CappedChoice
 from boxnorm.search.fixed_level import FixedLevel
 from boxnorm.search.space import Position, ProblemScales, Space, following_lam, precision_for
 from boxnorm.settings import AUTO, CompletionSettings
@@ -28,9 +28,8 @@ SURELY_OFFSETS = 1e3  # times the variance that they leave
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompletionChoice(Choice):
+class CompletionChoice(CappedChoice):
     bias_ridge: float
-    rank: int | None
     weighting: float
     pattern: int
     row_pattern_strength: float
@@ -39,10 +38,6 @@ class CompletionChoice(Choice):
     col_feature_strength: float
     precenter: str = "none"
     scale: str = "none"
-
-    def described(self, rank: int) -> dict[str, object]:
-        """In a report `rank` is the model's, so the setting becomes `rank_cap`."""
-        return super().described(rank) | {"rank_cap": self.rank}
 
     def strengths(self) -> tuple[Strengths, Strengths]:
         return (
@@ -73,7 +68,6 @@ class CompletionSpace(Space[CompletionChoice]):
         tails: Tails | None,
     ) -> None:
         training, (precenter, scale) = layout.training, standardizing
-        self.n_user_cols = len(training.data.col_ids)
         n_rows, n_cols, cells = training.n_rows, training.n_cols, training.n_cells
         n_ids, noise, weight = n_rows + n_cols, training.spread, training.units.weight
         if settings.lam == AUTO:

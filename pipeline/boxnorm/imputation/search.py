@@ -10,7 +10,7 @@ from boxnorm.errors import InputError
 from boxnorm.imputation.optimizer import MAX_DENSE, Regularizer, noise_edge, usual_shrinkage
 from boxnorm.norms import Penalty
 from boxnorm.norms.theta import Vector
-from boxnorm.search.choice import Choice
+from boxnorm.search.choice import CappedChoice
 from boxnorm.search.cliffs import ranks_at_cliffs
 from boxnorm.search.fixed_level import FixedLevel
 from boxnorm.search.line_search import Axis
@@ -27,14 +27,9 @@ HEAVY = 0.2  # the shrinkage from which the completion's finer settings matter
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableChoice(Choice):
-    rank: int | None
+class TableChoice(CappedChoice):
     shrinkage: float
     nonlinear: bool  # whether the features include splines
-
-    def described(self, rank: int) -> dict[str, object]:
-        """In a report `rank` is the model's, so the setting becomes `rank_cap`."""
-        return super().described(rank) | {"rank_cap": self.rank}
 
     def regularizer(self, penalty: Penalty | None = None) -> Regularizer:
         return Regularizer(penalty or self.penalty(), self.rank, self.shrinkage)

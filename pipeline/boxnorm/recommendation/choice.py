@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from boxnorm.search.choice import Choice
+from boxnorm.search.choice import CappedChoice
 
 
 class Normalization(NamedTuple):
@@ -17,8 +17,7 @@ class Normalization(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClickChoice(Choice):
-    rank: int | None
+class ClickChoice(CappedChoice):
     neighbors: int | None
     row_weighting: float
     col_weighting: float
@@ -30,6 +29,3 @@ class ClickChoice(Choice):
     @property
     def normalization(self) -> Normalization:
         return Normalization(*(getattr(self, name) for name in Normalization._fields))
-
-    def described(self, rank: int) -> dict[str, object]:
-        return super().described(rank) | {"rank_cap": self.rank}

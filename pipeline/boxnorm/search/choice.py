@@ -34,4 +34,15 @@ class Choice:
         return norm.make(self.lam, *(getattr(self, name) for name in norm.shape))
 
 
+@dataclass(frozen=True, kw_only=True)
+class CappedChoice(Choice):
+    """Of a problem that has the setting `rank`."""
+
+    rank: int | None
+
+    def described(self, rank: int) -> dict[str, object]:
+        """In a report `rank` is the model's, so the setting becomes `rank_cap`."""
+        return super().described(rank) | {"rank_cap": self.rank}
+
+
 C = TypeVar("C", bound=Choice)
