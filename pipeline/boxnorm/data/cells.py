@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,9 @@ from boxnorm.data.choice_sets import ChoiceSets
 from boxnorm.data.ids import IdMap
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Floats = NDArray[np.float64]
 Features: TypeAlias = Floats | csr_array  # a row for each example
@@ -246,9 +249,16 @@ def as_seconds(times: Any) -> Any:
     if pd.api.types.is_numeric_dtype(column):
         return column
     try:
-        dates = pd.to_datetime(column, format="ISO8601", utc=True)
+        return iso_seconds(column)
     except (TypeError, ValueError):
         raise InputError("times must hold numbers, or dates such as 2024-05-31") from None
+
+
+def iso_seconds(column: "pd.Series", errors: Literal["raise", "coerce"] = "raise") -> "pd.Series":
+    """Dates, or ISO dates as text, as seconds since 1970. With "coerce", anything else is NaN."""
+    import pandas as pd
+
+    dates = pd.to_datetime(column, format="ISO8601", utc=True, errors=errors)
     return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from boxnorm.data.cells import LARGEST, Floats
+from boxnorm.data.cells import LARGEST, Floats, iso_seconds
 from boxnorm.errors import InputError
 from boxnorm.io.columns import is_empty
 from boxnorm.io.table_reader import RawTable, TableReader
@@ -91,15 +91,13 @@ def stored_numbers(table: RawTable, column: int) -> Floats:
 
 def parse_times(table: RawTable, column: int) -> Floats:
     """Dates such as 2024-05-31, with or without a time of day, as seconds since 1970."""
-    import pandas as pd
-
     texts = table[column]
-    times = pd.to_datetime(texts.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+    times = iso_seconds(texts.to_pandas(), errors="coerce")
     if times.isna().any():
         position = int(times.isna().argmax())
         problem = "is neither a number nor a date such as 2024-05-31"
         raise table.error(position, f"{texts[position].as_py()[:40]!r} {problem}", column)
-    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+    return times.to_numpy()
 
 
 class NumberParser:
