@@ -19,8 +19,8 @@ log = logging.getLogger("boxnorm")
 
 def refuse_training_cells(training: Dataset, test: Cells, executor: Executor) -> None:
     """A few test measurements may repeat training ones by chance. Most of them may not."""
-    test = test.observed().under(training.row_ids, training.col_ids)
-    known = training.holding(test.take((test.rows != UNKNOWN) & (test.cols != UNKNOWN)))
+    test = test.observed()
+    known = training.holding(test.known_to(training.row_ids, training.col_ids))
     pieces = executor.scatter(training.blocks), executor.scatter(known.blocks)
     shared = executor.total(count_shared, *pieces, training.shape[1])
     text = f"{shared:,} of the {len(test):,} test values are training cells with the same value"

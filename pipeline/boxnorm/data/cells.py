@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, issparse, vstack
 
 from boxnorm.data import frames
 from boxnorm.data.choice_sets import ChoiceSets
-from boxnorm.data.ids import IdMap
+from boxnorm.data.ids import UNKNOWN, IdMap
 from boxnorm.data.schema import Schema
 from boxnorm.errors import InputError
 
@@ -166,6 +166,19 @@ class Cells:
         rows = row_ids.positions(self.row_ids.text)[self.rows]
         cols = col_ids.positions(self.col_ids.text)[self.cols]
         return replace(self, row_ids=row_ids, col_ids=col_ids, rows=rows, cols=cols)
+
+    def known_to(self, row_ids: IdMap, col_ids: IdMap) -> "Cells":
+        """Under other id maps, the measurements whose row and column are both in them."""
+        cells = self.under(row_ids, col_ids)
+        return cells.take((cells.rows != UNKNOWN) & (cells.cols != UNKNOWN))
+
+    def labels(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each measurement's row id, and its column id."""
+        return self.row_ids.labels[self.rows], self.col_ids.labels[self.cols]
+
+    def places(self) -> NDArray[np.int64]:
+        """Each measurement's cell, as its position in the matrix when that is read row by row."""
+        return self.rows.astype(np.int64) * len(self.col_ids) + self.cols
 
     def columns(self) -> dict[str, Any]:
         names = ("rows", "cols", "values", "weights", "times", "features")

@@ -298,8 +298,7 @@ def training_mask(cells: Cells, split: Split, seed: int, fold: int) -> NDArray[n
         groups = np.zeros_like(cells.rows) if split.by == "time" else cells.rows
         return come_first(groups, cells.times)
     # With all the cells at hand, lots are a shuffle and not hashes, which makes the counts exact.
-    places = cells.rows.astype(np.int64) * len(cells.col_ids) + cells.cols
-    distinct, cell = np.unique(places, return_inverse=True)
+    distinct, cell = np.unique(cells.places(), return_inverse=True)
     shuffle = np.arange if split.by == "position" else np.random.default_rng(seed).permutation
     lots = shuffle(len(distinct))
     if split.by == "folds":

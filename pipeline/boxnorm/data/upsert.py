@@ -116,8 +116,7 @@ def count_absent(wanted: Cells, data: Cells | Dataset) -> int:
     if wanted.schema != data.schema:
         return len(wanted)
     data = data if isinstance(data, Dataset) else Dataset.from_cells(data)
-    known = wanted.under(data.row_ids, data.col_ids)
-    known = known.take((known.rows != UNKNOWN) & (known.cols != UNKNOWN))
+    known = wanted.known_to(data.row_ids, data.col_ids)
     found = 0
     for block, source in zip(data.holding(known).blocks, data.blocks, strict=True):
         if len((own := block.load()).cols):

@@ -44,8 +44,7 @@ def simple_model_errors(
 
 def as_one_task(cells: Cells) -> Cells:
     """Its model predicts any task, since an unknown one gets the mean task."""
-    places = cells.rows.astype(np.int64) * len(cells.col_ids) + cells.cols
-    distinct, cols = np.unique(places, return_inverse=True)
+    distinct, cols = np.unique(cells.places(), return_inverse=True)
     return replace(
         cells,
         row_ids=IdMap(np.arange(1)),

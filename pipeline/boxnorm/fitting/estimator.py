@@ -48,8 +48,7 @@ class Estimator(BaseEstimator, Generic[M]):
         with open_executor() as executor:
             usual = self._fit.facts.get("usual_values", (-np.inf, np.inf))
             cells = far_out(executor, self._fit.cells(), usual)
-        ids = cells.row_ids.labels[cells.rows], cells.col_ids.labels[cells.cols]
-        return pd.DataFrame(dict(zip(names, ids, strict=True)) | {"value": cells.values})
+        return pd.DataFrame(dict(zip(names, cells.labels(), strict=True)) | {"value": cells.values})
 
     def __getstate__(self) -> dict[str, Any]:
         """A connection to a cluster cannot travel. As with `save`, the copy has no client."""

@@ -59,12 +59,11 @@ def without_gross(cells: Cells, given: dict[str, Any], facts: Summary) -> Cells:
 
 def warn_of(cells: Cells, n_left_out: int) -> None:
     first = cells.take(np.arange(min(len(cells), SHOWN)))
-    ids = first.row_ids.labels[first.rows], first.col_ids.labels[first.cols]
     places = (
         f"{value:g} in task {row}, example {col + 1}"
         if cells.schema
         else f"{value:g} at ({row}, {col})"
-        for row, col, value in zip(*ids, first.values, strict=True)
+        for row, col, value in zip(*first.labels(), first.values, strict=True)
     )
     more = ", ..." if len(cells) > SHOWN else ""
     log.warning(

@@ -145,7 +145,7 @@ ChoiceModel.document()
 
 
 def check_sets_are_whole(cells: Cells, splits: list[Any]) -> None:
-    sets = cells.rows.astype(np.int64) * len(cells.col_ids) + cells.cols
+    sets = cells.places()
     for part in (part for split in splits for part in split):
         if np.isin(sets, sets[part]).sum() > len(part):
             raise InputError("cv cuts through a choice set; give a fraction or a number of folds")

@@ -6,7 +6,6 @@ import numpy as np
 
 from boxnorm.data.blocks import Block, BlockSource, Dataset
 from boxnorm.data.cells import Cells
-from boxnorm.data.ids import UNKNOWN
 from boxnorm.data.upsert import with_cells
 from boxnorm.errors import InputError
 from boxnorm.execution import open_executor
@@ -37,15 +36,14 @@ class ClickUpdate(Update[ClickSettings, ClickModel]):
         data = self.cells
         if data.has_times:
             check_times(data, more.observed())
-        known = more.under(data.row_ids, data.col_ids)
-        inside = data.holding(known.take((known.rows != UNKNOWN) & (known.cols != UNKNOWN)))
+        inside = data.holding(more.known_to(data.row_ids, data.col_ids))
         blocks = [
             in_cells_of(source, wanted.load(), data.shape[1])
             for source, wanted in zip(data.blocks, inside.blocks, strict=True)
         ]
         earlier = replace(data, blocks=blocks).cells()
         if len(earlier):
-            ids = data.row_ids.labels[earlier.rows], data.col_ids.labels[earlier.cols]
+            ids = earlier.labels()
             earlier = Cells.from_ids(*ids, earlier.values, earlier.weights).timed(earlier.times)
             more = Cells.concatenated([more, earlier])
         return with_cells(data, more, thread_count(self.settings.n_jobs))
