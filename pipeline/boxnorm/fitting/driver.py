@@ -86,6 +86,11 @@ def whole_fit(asked: tuple[FitSettings, Inputs, Progress], threads: int, send: S
         return Driver(settings, inputs, [sender], progress).run_on(executor)
 
 
+def seed_from(random_state: int | None) -> int:
+    """A fresh one for None, which the fit records so that it can be repeated."""
+    return secrets.randbits(31) if random_state is None else random_state
+
+
 def stores_of(data: Cells | Dataset) -> list[str]:
     """What workers have to see, to read these data for themselves."""
     if not isinstance(data, Dataset):
@@ -103,7 +108,7 @@ class Driver:
         listeners: Sequence[Listener] = (),
         progress: Progress | None = None,
     ) -> None:
-        seed = secrets.randbits(31) if settings.random_state is None else settings.random_state
+        seed = seed_from(settings.random_state)
         self.settings, self.inputs, self.progress = settings, inputs, progress or Progress(seed)
         self.listeners = [*listeners, Printer()] if settings.verbose else listeners
         self.seed, self.keeps_progress = self.progress.seed, True

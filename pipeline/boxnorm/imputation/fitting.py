@@ -1,6 +1,5 @@
 """From a table to a fitted imputer, by way of the driver."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,7 @@ import numpy as np
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import IdMap
 from boxnorm.data.splits import VALIDATION
-from boxnorm.fitting.driver import Driver
+from boxnorm.fitting.driver import Driver, seed_from
 from boxnorm.fitting.listeners import Listener, reporting_end
 from boxnorm.fitting.problem import Inputs
 from boxnorm.fitting.registry import Entry
@@ -30,7 +29,7 @@ CRAWL = 10 * TOL  # EM may still move this much after those steps, and no fill w
 def fit_imputer(
     settings: ImputeSettings, table: Table, listeners: Sequence[Listener] = ()
 ) -> Fit[TableModel]:
-    seed = secrets.randbits(31) if settings.random_state is None else settings.random_state
+    seed = seed_from(settings.random_state)
     # A stream of its own, since a test may have drawn the holes from the same seed.
     sample = Sample.of(table, settings, np.random.default_rng([seed, VALIDATION]))
     i, j = (index.astype(np.int32) for index in np.nonzero(~np.isnan(sample.cells)))
