@@ -10,9 +10,10 @@ import pytest
 from boxnorm import InputError, MatrixCompletion, MultitaskRegressor, load, local_cluster
 from boxnorm.cli import main
 from boxnorm.data.blocks import Dataset
+from boxnorm.data.cell_splits import split_cells
 from boxnorm.data.cells import Cells
 from boxnorm.data.quantiles import kth_smallest_in_memory
-from boxnorm.data.splits import TEST, hold_out, split_cells
+from boxnorm.data.splits import TEST, hold_out
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.problem import Inputs
 from boxnorm.io.ingest import ingest_sources

@@ -5,8 +5,9 @@ import pytest
 
 from boxnorm import InputError
 from boxnorm.data.blocks import Dataset
+from boxnorm.data.cell_splits import split_cells
 from boxnorm.data.cells import Cells
-from boxnorm.data.splits import TEST, VALIDATION, hold_out, split_cells
+from boxnorm.data.splits import TEST, VALIDATION, hold_out
 from boxnorm.settings.recipe import Split
 from samples import planted
 

@@ -20,7 +20,7 @@ from boxnorm import (
     MultitaskRegressor,
     load,
 )
-from boxnorm.data.splits import split_cells
+from boxnorm.data.cell_splits import split_cells
 from boxnorm.datasets.simulated import clusters
 from boxnorm.settings.recipe import Split
 from samples import related_tasks, rmse

@@ -12,7 +12,7 @@ Rows and columns are the user's. No split depends on the order of the data or on
 repeats of a cell stay together, except by `time` and `latest`, where equal times do. A choice set
 stays whole.
 
-`hold_out` splits blocks where they lie. `split_cells` splits a sweep's cells in memory.
+`hold_out` splits blocks where they lie. `data.cell_splits` splits a sweep's cells in memory.
 """
 
 import hashlib
@@ -23,16 +23,14 @@ from functools import partial, reduce
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from boxnorm.compiling import jit
 from boxnorm.data.blocks import Block, BlockSource, Dataset
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import sorted_unique
+from boxnorm.data.lots import lots_between, scramble, uniform
 from boxnorm.data.quantiles import Bins, Histogram, Integers, kth_smallest, kth_smallest_in_memory
 from boxnorm.errors import InputError
-from boxnorm.settings.recipe import Split
 from boxnorm.settings.splits import BY_ID, BY_TIME, IN_ORDER
 
 R = TypeVar("R")
@@ -274,40 +272,6 @@ def training_counts(by: str, train: float, sizes: Integers) -> Integers:
     return np.maximum(rounded(train * sizes), 1).astype(np.int64)
 
 
-def split_cells(cells: Cells, split: Split, seed: int, fold: int) -> tuple[Cells, Cells]:
-    """(training, test) for a sweep: those of `hold_out`, unless cells are drawn at random."""
-    cells = cells.observed()
-    check_split(split.by, cells)
-    trains = training_mask(cells, split, seed, fold)
-    if trains.all() or not trains.any():
-        raise InputError(f"this split leaves no cells to {'test' if trains.any() else 'train'} on")
-    return cells.take(trains), cells.take(~trains)
-
-
-def training_mask(cells: Cells, split: Split, seed: int, fold: int) -> NDArray[np.bool_]:
-    def come_first(groups: Integers, keys: Floats) -> NDArray[np.bool_]:
-        quotas = partial(training_counts, split.by, split.train)
-        return keys <= kth_smallest_in_memory(groups, keys, int(groups.max()) + 1, quotas)[groups]
-
-    if split.by in BY_ID:
-        ids = cells.rows if split.by == "new-rows" else cells.cols
-        part = Part(seed, TEST, 0.0, 1 - split.train, True, split.by)
-        return ~part.held_ids(sorted_unique(ids), int(ids.max()) + 1)[ids]
-    if split.by in BY_TIME:
-        assert cells.times is not None
-        groups = np.zeros_like(cells.rows) if split.by == "time" else cells.rows
-        return come_first(groups, cells.times)
-    # With all the cells at hand, lots are a shuffle and not hashes, which makes the counts exact.
-    distinct, cell = np.unique(cells.places(), return_inverse=True)
-    shuffle = np.arange if split.by == "position" else np.random.default_rng(seed).permutation
-    lots = shuffle(len(distinct))
-    if split.by == "folds":
-        return (lots % split.folds != fold)[cell]
-    if split.by == "cell":
-        return (lots < round(split.train * len(lots)))[cell]
-    return come_first(distinct // len(cells.col_ids), lots.astype(np.float64))[cell]
-
-
 @dataclass(frozen=True)
 class ByIds:
     """A block's cells whose row and column are both marked or, unless `inside`, all the others."""
@@ -334,34 +298,3 @@ def split_by_ids(
         return replace(data, blocks=blocks, origin=None)
 
     return part(True), part(False)
-
-
-@register_jitable
-def uniform(bits: Any) -> Any:
-    return (bits >> np.uint64(11)) * 2.0**-53
-
-
-@register_jitable
-def scramble(x: Any) -> Any:
-    """SplitMix64's finaliser: every bit of the result depends on every bit of x, a uint64."""
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
-
-
-@jit()
-def lots_between(
-    row_keys: NDArray[np.uint64],
-    indptr: NDArray[np.int64],
-    cols: NDArray[np.uint32],
-    low: float,
-    high: float,
-    inside: bool,
-) -> NDArray[np.bool_]:
-    mask = np.empty(len(cols), np.bool_)
-    for row, key in enumerate(row_keys):
-        own, out = cols[indptr[row] : indptr[row + 1]], mask[indptr[row] : indptr[row + 1]]
-        for t in range(len(own)):
-            lot = uniform(scramble(key + np.uint64(own[t])))
-            out[t] = ((lot >= low) & (lot < high)) == inside
-    return mask

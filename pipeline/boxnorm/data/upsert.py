@@ -23,7 +23,7 @@ from boxnorm.data.blocks import (
 )
 from boxnorm.data.cells import Cells, Floats
 from boxnorm.data.ids import UNKNOWN, IdMap
-from boxnorm.data.splits import scramble
+from boxnorm.data.lots import scramble
 
 WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from boxnorm.data.cell_splits import split_cells
 from boxnorm.data.cells import Cells
-from boxnorm.data.splits import split_cells
 from boxnorm.experiments.baselines import simple_model_errors
 from boxnorm.experiments.recipes import ModelSpec
 from boxnorm.fitting.driver import fit_model

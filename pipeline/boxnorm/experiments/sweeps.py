@@ -13,8 +13,9 @@ from itertools import product
 from typing import Any
 
 from boxnorm.data.blocks import Dataset
+from boxnorm.data.cell_splits import split_cells
 from boxnorm.data.cells import Cells
-from boxnorm.data.splits import check_split, split_cells
+from boxnorm.data.splits import check_split
 from boxnorm.datasets.simulated import SIMULATIONS
 from boxnorm.errors import InputError
 from boxnorm.execution import open_executor

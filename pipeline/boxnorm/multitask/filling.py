@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from boxnorm.data.blocks import BlockSource, Dataset
 from boxnorm.data.cells import Cells, Features, Floats
-from boxnorm.data.splits import scramble
+from boxnorm.data.lots import scramble
 from boxnorm.errors import InputError
 from boxnorm.execution import Executor
 from boxnorm.fitting.problem import Inputs

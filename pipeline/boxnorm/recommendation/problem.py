@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boxnorm.data.blocks import Dataset
+from boxnorm.data.cell_splits import split_cells
 from boxnorm.data.cells import Cells
 from boxnorm.data.ids import IdMap
 from boxnorm.data.sampling import sample_rows
-from boxnorm.data.splits import split_cells
 from boxnorm.errors import InputError
 from boxnorm.execution.base import identity
 from boxnorm.fitting.problem import Context, Problem

@@ -26,8 +26,8 @@ from boxnorm.data.blocks import (
 )
 from boxnorm.data.cells import Cells
 from boxnorm.data.csr import csr_order
+from boxnorm.data.lots import scramble
 from boxnorm.data.parallel import Workers
-from boxnorm.data.splits import scramble
 from boxnorm.errors import InputError, StorageError
 from boxnorm.io.arrays.matrix import Index, Known, Matrix, TileReader, Tiles
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from boxnorm.data.blocks import BlockSource, Dataset, stacked, weights_of
+from boxnorm.data.lots import scramble
 from boxnorm.data.schema import MAX_CLASSES, MAX_FEATURES
-from boxnorm.data.splits import scramble
 from boxnorm.errors import InputError, NothingToTrainOn
 from boxnorm.execution import Executor, Summed
 from boxnorm.linalg.factors import Array
