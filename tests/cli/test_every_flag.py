@@ -24,7 +24,8 @@ from array_samples import write_array
 from boxnorm.cli import main
 from boxnorm.cli.flags import names
 from boxnorm.cli.parser import build_parser
-from boxnorm.experiments.recipes import GROUPS, RUN_BY_THE_SWEEP
+from boxnorm.experiments.recipe_models import RUN_BY_THE_SWEEP
+from boxnorm.experiments.recipes import GROUPS
 from boxnorm.settings import PROBLEMS
 from boxnorm.storage.store import open_store
 from choice_samples import choices

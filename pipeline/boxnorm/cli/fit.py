@@ -58,7 +58,8 @@ def declare(command: Command) -> None:
 def run_fit(args: Namespace, notes: Notes) -> None:
     from boxnorm.cli.foreground import new_job, run_here
     from boxnorm.experiments.reading import choose_problem
-    from boxnorm.experiments.recipes import ModelSpec, Recipe, refuse_foreign, unused_in
+    from boxnorm.experiments.recipe_models import ModelSpec, refuse_foreign, unused_in
+    from boxnorm.experiments.recipes import Recipe
     from boxnorm.io.unpacking import unpacking_once
 
     data, fit = settings_from(args, Data), settings_from(args, SingleFitSettings)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from boxnorm.data.cell_splits import split_cells
 from boxnorm.data.cells import Cells
 from boxnorm.experiments.baselines import simple_model_errors
-from boxnorm.experiments.recipes import ModelSpec
+from boxnorm.experiments.recipe_models import ModelSpec
 from boxnorm.fitting.driver import fit_model
 from boxnorm.fitting.problem import Inputs
 from boxnorm.io.side_features import Features

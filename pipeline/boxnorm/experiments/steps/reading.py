@@ -70,3 +70,9 @@ def inside(place: str) -> Iterator[None]:
         yield
     except (InputError, TOMLDecodeError) as error:
         raise InputError(f"{place}: {error}") from None
+
+
+def as_table(name: str, value: Any) -> TomlTable:
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table, written [{name}]")
+    return value
