@@ -109,9 +109,12 @@ def test_likely_slips_are_pointed_out(run):
 @pytest.mark.slow
 def test_the_report_plots_a_study(run, mlflow_client):
     TABLE.to_csv("study.csv", index=False)
-    run("fit", "study.csv", *COLUMNS, "--json")
-    assert run("report")[0] == 0
+    fit = "fit", "study.csv", *COLUMNS, "--json"
+    wanted = json.loads(run(*fit, "--holdout", 0.2)[1])["run_id"]
+    run(*fit, "--norm", "trace", "--lam", 1)
+    assert run("report", wanted)[0] == 0
     page = Path("report.html").read_text()
+    assert "a holdout of 20% by choice set" in page and "trace" not in page
     assert "Part-worths of" in page and "Importances of" in page
 
 

@@ -210,6 +210,16 @@ def test_a_blank_line_is_none():
     assert blank.shares(market).share.to_numpy() == pytest.approx(by_hand)
 
 
+def test_a_blank_profile_is_the_none_that_the_study_had():
+    table = STUDY[STUDY.person < 30]
+    is_none = ~table.duplicated(["person", "question"])
+    model = fitted(table.assign(**table[NAMES].mask(is_none, 0.0, axis=0)))
+    market = pd.DataFrame([[1.0, 0.5, -1.0], [np.nan] * 3], columns=NAMES)
+    assert model.shares(market).equals(model.shares(market.fillna(0)))
+    with pytest.raises(InputError, match='did not offer "none"'):
+        fitted(table).shares(market)
+
+
 @pytest.mark.slow
 def test_the_camera_study(real_data):
     """bayesm's hierarchical Bayes has a hit rate of 0.706 and a log loss of 0.764."""

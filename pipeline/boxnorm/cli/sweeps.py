@@ -41,7 +41,7 @@ def declare(command: Command) -> None:
         "sweeps",
         nargs="*",
         metavar="SWEEP",
-        help="A name or run id (default: all, and single fits).",
+        help="A sweep's name, or the run id of a sweep or a fit (default: all the latest).",
     )
     report.add_argument(
         "--out",

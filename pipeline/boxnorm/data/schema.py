@@ -31,7 +31,8 @@ class Schema:
     in the order of y's columns, if it had several. The columns of a bare array are not `named`.
 
     Choices have the name of a `choice_set` column. If some of their lines are blank, they
-    `have_none`: one more feature marks those lines, whose other features are 0.
+    `have_none`: one more feature marks those lines, whose other features are 0. If instead the
+    attributes are all numbers, and some lines all 0, then `none_is_zero`.
     """
 
     columns: Sequence[Sequence[Any]]
@@ -42,15 +43,17 @@ class Schema:
     named: bool = True
     choice_set: str | None = None
     have_none: bool = False
+    none_is_zero: bool = False
 
     @classmethod
     def of(cls, columns: Mapping[str, Any], **rest: Any) -> "Schema":
         """From arrays of numbers and lists of text."""
-        described, have_none = [], False
+        described, have_none, none_is_zero = [], False, False
         if rest.get("choice_set") and (blank := none_lines(columns)).any():
             # Lines of zeros alone need no mark: the other lines' coding gives their utility.
             have_none = any(not is_numbers(c) or np.isnan(c[blank]).any() for c in columns.values())
             columns = without(columns, blank) if have_none else columns
+            none_is_zero = not have_none
         for name, column in columns.items():
             levels = None
             if not isinstance(column, np.ndarray):
@@ -64,7 +67,7 @@ class Schema:
             elif len(column) and np.isnan(column).all():
                 raise InputError(f"the column {name!r} has no values; leave it out")
             described.append([name, levels])
-        return cls(described, have_none=have_none, **rest)
+        return cls(described, have_none=have_none, none_is_zero=none_is_zero, **rest)
 
     @property
     def names(self) -> list[str]:
@@ -84,11 +87,14 @@ class Schema:
             if levels is None and (not is_numbers(columns[name]) or np.isinf(columns[name]).any()):
                 raise InputError(f"the column {name!r} must hold numbers, with no infinity")
         columns = {name: columns[name] for name, _ in self.columns}
-        if not self.have_none:
+        if not (self.have_none or self.none_is_zero):
+            if self.choice_set:
+                refuse_none(columns)
             return self._encoded(columns)
-        blank = none_lines(columns)
+        blank, others = none_lines(columns), len(self.names) - self.have_none
         features = np.zeros((len(blank), len(self.names)))
-        features[~blank, :-1], features[blank, -1] = self._encoded(without(columns, blank)), 1
+        features[~blank, :others] = self._encoded(without(columns, blank))
+        features[blank, others:] = 1
         return features
 
     def _encoded(self, columns: Mapping[str, Any]) -> NDArray[np.float64]:
@@ -115,6 +121,13 @@ def none_lines(columns: Mapping[str, Any]) -> NDArray[np.bool_]:
         return [entry in blanks for entry in column]
 
     return np.all([is_blank(column) for column in columns.values()], axis=0)
+
+
+def refuse_none(columns: Mapping[str, Any]) -> None:
+    """For a study that did not offer it. Filling such a line's numbers would invent a product."""
+    missing = [np.isnan(column) for column in columns.values() if is_numbers(column)]
+    if len(columns) > 1 and missing and (none_lines(columns) & np.all(missing, axis=0)).any():
+        raise InputError('a line has no attributes, but the study did not offer "none"')
 
 
 def without(columns: Mapping[str, Any], lines: NDArray[np.bool_]) -> dict[str, Any]:

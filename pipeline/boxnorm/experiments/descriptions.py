@@ -81,5 +81,6 @@ def describe_test(fit: Run) -> str | None:
     unit = words_of(fit)["unit"]
     parts = [fit.tags.get("test"), counted(count, "cell" if unit == "event" else unit)]
     if "holdout_kept" in fit.params and (by := fit.params.get("split_by")) in HELD_OUT:
-        parts[0] = f"{parts[0] or 'a holdout'} by {by}"
+        is_of_sets = by == "cell" and fit.params.get("loss") == "choice"
+        parts[0] = f"{parts[0] or 'a holdout'} by {'choice set' if is_of_sets else by}"
     return "; ".join(filter(None, parts))

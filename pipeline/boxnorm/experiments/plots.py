@@ -232,6 +232,7 @@ def evidence(curves: list[Curve]) -> Plot | None:
     curves = [curve for curve in curves if not curve.line.has_gap]
     figure = by_step(curves, "objective", "Learning the covariance", "round", "objective")
     caption = "A bound on minus the log evidence. This fit is not convex, so nothing is certified."
+    caption += " If a holdout later joins the training data, the bound jumps up."
     return Plot(figure, caption) if figure else None
 
 

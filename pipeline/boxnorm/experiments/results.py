@@ -110,20 +110,25 @@ class Study:
 
 
 def find_studies(tracker: Tracker, names: list[str]) -> list[Study]:
-    """The named sweeps, by name or run id. With none named: each name's latest, and single fits."""
-    parents = tracker.runs(kind="sweep")
+    """The named sweeps and single fits. With none named: each sweep's latest, and the last fits.
+
+    A sweep goes by its name or its run id, and a fit by its run id.
+    """
+    parents, fits = tracker.runs(kind="sweep"), finished(tracker.runs(kind="fit"))
     latest = {run.name: run for run in reversed(parents)}
     known = latest | {str(run.id): run for run in parents}
+    fits = [run for run in fits if run.id in names] if names else fits[:MAX_FITS]
     for name in names:
-        if name not in known:
-            raise InputError(f"there is no sweep {name!r}; tracked: {', '.join(latest) or 'none'}")
-    chosen = [known[name] for name in names or latest]
+        if name not in known and all(run.id != name for run in fits):
+            raise InputError(
+                f"there is no sweep {name!r}, nor a fit with that run id; "
+                f"tracked sweeps: {', '.join(latest) or 'none'}"
+            )
+    chosen = [known[name] for name in names or latest if name in known]
     studies = [sweep_study(parent, finished(tracker.runs(parent.id))) for parent in chosen]
-    if not names:
-        fits = finished(tracker.runs(kind="fit"))[:MAX_FITS]
-        for kind, error in SINGLE_FITS.items():
-            if own := [run for run in fits if kind_of(run) == kind]:
-                studies.append(single_fits(f"single fits {kind}".strip(), own, error))
+    for kind, error in SINGLE_FITS.items():
+        if own := [run for run in fits if kind_of(run) == kind]:
+            studies.append(single_fits(f"single fits {kind}".strip(), own, error))
     return [study for study in studies if study.lines]
 
 

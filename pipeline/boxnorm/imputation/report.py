@@ -10,7 +10,7 @@ USEFUL = 0.95  # of the error of the column's mean, or of its commonest level
 SAME = 1e-3  # errors this close may look alike in the report's four digits
 HEADINGS = ("column", "kind", "holes", "held out", "error", "baseline", "")
 LEGEND = (
-    "error: the RMSE, or the share of wrong levels, to expect in the holes; "
+    "error: the RMSE to expect in the holes or, with %, the share of wrong levels; "
     "baseline: that of the mean, or of the commonest level"
 )
 

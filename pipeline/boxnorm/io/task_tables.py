@@ -167,7 +167,7 @@ def read_features(table: RawTable, schema: Schema, layout: Layout) -> Floats:
         columns[name] = (
             table[n].to_pylist() if levels else parse_numbers(table, [n], layout.decimal)[0]
         )
-    is_none = none_lines(columns) if schema.have_none else False
+    is_none = none_lines(columns) if schema.choice_set else False
     for name in (name for name, levels in schema.columns if not levels):
         # The word may be a level, as in a warranty of 1, 2 or none.
         texts = table[find_column(table.reader, name)]

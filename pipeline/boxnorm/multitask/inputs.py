@@ -73,7 +73,7 @@ class TaskInputs:
                 return self._sparse(X)
             X = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False)
             names = (name for name, _ in schema.columns)
-            return schema.encode(dict(zip(names, X.T, strict=True))) if schema.have_none else X
+            return schema.encode(dict(zip(names, X.T, strict=True))) if schema.choice_set else X
         if not isinstance(X, pd.DataFrame):
             raise InputError("X must be a DataFrame, since the model has categories")
         return schema.encode(columns_of(X))

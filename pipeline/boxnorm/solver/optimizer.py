@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from boxnorm.linalg.factors import Array
 
 MAX_TRIES = 40
-
-Findings = Any  # each optimizer has its own type of them, which the loop only hands back to it
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Inspection(Generic[P]):
     gap: float
     rank: int
     capped: bool
-    gradient: Findings
+    gradient: object
     recompute: Callable[[], float] | None = None
 
 

@@ -78,6 +78,7 @@ class CompletionOptimizer:
         return None if self.is_double else type(self)(self.precise(), self.rng, self.precise)
 
     def certify(self, inspection: Inspection[Point], tol: float) -> float:
+        assert isinstance(inspection.gradient, GradientView)
         return inspection.gradient.certified_gap(tol, self.rng)
 
     def can_grow(self, point: Point) -> bool:
@@ -88,6 +89,7 @@ class CompletionOptimizer:
 
     def prox_step(self, inspection: Inspection[Point], alone: bool) -> Point:
         view = inspection.gradient
+        assert isinstance(view, GradientView)
         if not alone:
             self.relaxations = iter(CLOSE_RELAXATIONS if inspection.gap < CLOSE else ())
             return prox_step(view)
