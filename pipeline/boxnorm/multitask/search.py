@@ -9,10 +9,12 @@ from boxnorm.search.choice import Choice
 from boxnorm.search.line_search import WORTHWHILE, Axis
 from boxnorm.search.space import Position, ProblemScales, Space, precision_for
 from boxnorm.search.strategy import MEAN_RIDGE, Strategy
+from boxnorm.search.trials import Trial
 
 INTERCEPT_RIDGE = Axis("intercept_ridge", step=4.0, low=1e-15, high=1e15, starts_flat=True)
 MOSTLY_EXPLAINED = 0.1  # the share of the variance that is left
 ROUGH_PRECISION = 1e-3  # with few examples for the features, far below a validation's own error
+LEAST_CHANCE_ERROR = 1e-3  # an RMSE of probabilities
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,7 @@ class TaskScales(ProblemScales):
         1.0  # a mixed model's, if that were all noise: its variance over theirs
     )
     has_few_examples: bool = False
+    least_error: float = 0.0
 
 
 class TaskSpace(Space[TaskChoice]):
@@ -54,6 +57,11 @@ class TaskSpace(Space[TaskChoice]):
 
 class TaskStrategy(Strategy):
     axes = (*Strategy.axes, INTERCEPT_RIDGE)
+
+    def cost(self, trial: Trial) -> float:
+        """Where classes are separable, the error falls for as long as the coefficients grow."""
+        assert isinstance(self.space, TaskSpace)
+        return max(trial.error, self.space.scales.least_error)
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         """With few examples, the mean task goes from fitting them all to none within a step."""
@@ -99,8 +107,9 @@ def scales_of(training: TaskTraining) -> TaskScales:
         edge=noise * (unit * per_task) ** 0.5 * (tasks**0.5 + size**0.5),
         singular_value=noise / stiffness * (tasks / (variance * size)) ** 0.5,
         bias_ridge=stiffness * per_example,
-        precision=max(precision_for(training.n_observed), ROUGH_PRECISION if has_few else 0.0),
+        precision=max(precision_for(training.mass / unit), ROUGH_PRECISION if has_few else 0.0),
         has_few_examples=has_few,
+        least_error=0.0 if training.loss.is_quadratic else LEAST_CHANCE_ERROR,
         noise=noise,
         intercept_ridge=ridge * unit,
     )

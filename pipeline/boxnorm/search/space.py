@@ -32,7 +32,7 @@ HIGHEST_LEVEL = 1e3
 PRECISION = 2e-4
 
 
-def precision_for(n_values: int) -> float:
+def precision_for(n_values: float) -> float:
     """The share of a validation error that is too small to matter.
 
     Neighbouring settings' predictions differ by about a tenth of the error, so chance alone moves
