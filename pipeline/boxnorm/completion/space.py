@@ -95,8 +95,8 @@ class CompletionSpace(Space[CompletionChoice]):
         precision = max(precision_for(cells), COSTLY_PRECISION * min(n_ids / MANY_IDS, 1.0))
         scales = n_cols, weight, edge, noise * (n_rows * n_cols) ** 0.5, weight, precision
         super().__init__(settings, CompletionChoice, ProblemScales(*scales), settled, tails)
-        self.is_sparse = cells < FEW_CELLS_PER_ID * n_ids
-        if "rank" in self.auto and self.is_sparse:
+        self.cells_per_id = cells / n_ids
+        if "rank" in self.auto and self.cells_per_id < FEW_CELLS_PER_ID:
             self.start["rank"] = RANKS[0]
 
         # The diffuse part softens each weight c to 1 / (1 / c + a / lam). So the least a caps
@@ -107,7 +107,7 @@ class CompletionSpace(Space[CompletionChoice]):
         # The dense products with the features should cost no more than the passes do, unless
         # they cost next to nothing.
         affordable = 4 * cells // n_cols
-        first = min(PATTERN_SIZES[0], n_cols, max(affordable, 1_000_000 // n_cols, 16))
+        first = min(PATTERN_SIZES[0], n_cols, max(affordable, 1_000_000 // n_ids, 16))
         second = min(PATTERN_SIZES[1], n_cols, affordable)
         self.pattern_sizes = [first, second] if second >= 1.5 * first else [first]
 

@@ -72,6 +72,12 @@ class CompletionStrategy(Strategy):
 
     def along(self, axis: Axis, shrink: float = 1.0) -> float:
         idle = axis.name in PATTERN_STRENGTHS and not self.best.position["pattern"]
+        if axis.name == "k" and self.best.position["k"] == 1 and "lam" in self.auto:
+            # Up to k = sum(s) / max(s), the solution is that of k = 1.
+            spectrum = self.best.spectrum
+            idle = len(spectrum) < 2
+            if not idle and (same := sum(spectrum) / spectrum[0]) > axis.step:
+                axis = replace(axis, step=1.5 * same, starts_flat=False)
         if axis.name == "a":
             axis = replace(axis, low=self.space.least_a)
         return 0.0 if idle else super().along(axis, shrink)
@@ -86,10 +92,11 @@ class CompletionStrategy(Strategy):
                 return
             if only_if_flat and spectrum[-1] < 0.4 * spectrum[1]:
                 return
+            higher = RANKS[RANKS.index(cap) + 1]
             # New components start small, and a trial ends before they have shown what they gain.
-            # So where the cells can support them, a tie goes to the higher cap.
-            margin = 0.0 if only_if_flat or self.space.is_sparse else -self.worthwhile
-            self.attempt({"rank": RANKS[RANKS.index(cap) + 1]}, margin=margin)
+            # So at the end, if the cells can support them, a tie goes to the higher cap.
+            lead = self.worthwhile if higher <= 5 * self.space.cells_per_id else 0.0
+            self.attempt({"rank": higher}, margin=self.worthwhile if only_if_flat else -lead)
             if self.gain(before) > 5 * CLEAR_GAIN:
                 self.along(self.level)
             if self.gain(before) < CLEAR_GAIN:
@@ -118,7 +125,9 @@ class CompletionStrategy(Strategy):
         """It slows every later fit, so it has to help clearly."""
         for weakening in (1, 5):
             changes = self._pattern(self.space.pattern_sizes[0], 1 / weakening)
-            if self.attempt(changes, margin=CLEAR_GAIN / 2) is self.best or len(changes) == 1:
+            trial = self.attempt(changes, margin=CLEAR_GAIN / 2)
+            is_harmful = trial.error > self.best.error * (1 + 2 * self.clear_gain)
+            if trial is self.best or is_harmful or len(changes) == 1:
                 return
 
     def widen_pattern(self) -> None:
