@@ -101,10 +101,12 @@ def plot(results: Results) -> Figure:
             front = [run for i, run in enumerate(runs) if all(run[1] < y for _, y in runs[:i])]
             axes.plot(*zip(*front, strict=True), "o-", label=solver, color=COLOURS.get(solver))
         axes.set(xscale="log", yscale="linear" if "RMSE" in error else "log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        low, high = axes.get_xlim()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high > 30 * low else (1, 2, 5)))
         axes.xaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
         axes.grid(alpha=0.3)
-        axes.legend()
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
