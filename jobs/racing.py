@@ -246,11 +246,15 @@ def race(
             keep_curve(f"{data}, {THREADS[threads]}", "test RMSE", name, runs)
 
     print(f"{peer.name}: {mark}\nboxnorm: {reached}")
-    ratio = mark.seconds / reached.seconds
+    ratio, is_matched = mark.seconds / reached.seconds, reached.rmse <= mark.rmse
     claim = (
         f"{data}, {THREADS[threads]}: {peer.name} takes {mark.seconds:.3g} s to a test RMSE of "
         f"{mark.rmse:.4f}. boxnorm takes {reached.seconds:.3g} s to {reached.rmse:.4f}, "
-        f"and is {ratio:.1f} times as fast."
     )
-    met = reached.rmse <= mark.rmse and ratio >= peer.least_ratio
+    claim += (
+        f"and is {ratio:.1f} times as fast."
+        if is_matched
+        else "and does not get there at the settings that were chosen."
+    )
+    met = is_matched and ratio >= peer.least_ratio
     return judge(claim, met, f"at least {peer.least_ratio} times, at no higher an RMSE")

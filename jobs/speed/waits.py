@@ -108,7 +108,7 @@ CASES: dict[str, tuple[str, float, Callable[[], list[Run]]]] = {
     **{f"{n}": (f"{n:,} cells", 1 / 10, partial(defaults_on, small, n)) for n in SMALL},
     **{
         f"row-of-{n}": (
-            f"40,000 cells in {n:,} rows, half of them in one",
+            f"40,000 cells in {n:,} rows, half of them in one row,",
             1 / 20,
             partial(defaults_on, one_long_row, n),
         )

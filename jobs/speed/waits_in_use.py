@@ -50,7 +50,7 @@ def shell(folder: str) -> list[bool]:
             for _ in range(1 + RUNS)
         ]
         then, now = map(median, zip(*turns[1:], strict=True))
-        claim = f"`boxnorm {name}` for one row takes {now:.2f} s, {now / then:.2f} of 0.2.0's time"
+        claim = f"`boxnorm {name}` for one row takes {now:.2f} s, {now / then:.2f} of 0.2.0's time."
         verdicts.append(judge(claim, now <= then / 2, "at most half"))
     return verdicts
 
@@ -70,18 +70,18 @@ def large(folder: str) -> list[bool]:
     share, excess = now["update"] / now["cold"], now["rmse"] / now["cold_rmse"] - 1
     report(
         f"The first list of a 1M x 1M model that was never saved takes {now['first']:.1f} s, "
-        "since it fits a model of clicks"
+        "since it fits a model of clicks."
     )
     return [
         judge(
             f"`recommend_new` of one rating on a 1M x 1M model takes {now['list']:.3f} s, "
-            f"{now['list'] / then['list']:.2f} of 0.2.0's time",
+            f"{now['list'] / then['list']:.2f} of 0.2.0's time.",
             now["list"] <= then["list"] / 3,
             "at most a third",
         ),
         judge(
             f"`partial_fit` of one cell on that model, whose rank cap binds, takes "
-            f"{now['update']:.1f} s, {share:.2f} of a cold fit, at a test RMSE {excess:+.2%} off",
+            f"{now['update']:.1f} s, {share:.2f} of a cold fit, at a test RMSE {excess:+.2%} off.",
             share <= 1 / 5 and excess <= 0.003,
             "at most a fifth, and 0.3% higher",
         ),
@@ -121,7 +121,7 @@ def demo(folder: str) -> list[bool]:
         return command(["demo"], environment | {"NUMBA_CACHE_DIR": str(own / "loops")}, str(own))
 
     then, now = (seconds(*release) for release in environments().items())
-    claim = f"A first `boxnorm demo` takes {now:.0f} s, {now / then:.2f} of 0.2.0's time"
+    claim = f"A first `boxnorm demo` takes {now:.0f} s, {now / then:.2f} of 0.2.0's time."
     return [judge(claim, now <= then / 2, "at most half")]
 
 
