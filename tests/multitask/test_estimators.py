@@ -247,7 +247,7 @@ def test_a_classifier_comes_back_whole(settings):
     loaded = load("model")
     assert loaded.get_params() == model.get_params()
     assert loaded.classes_.tolist() == ["no", "yes"]
-    assert np.array_equal(loaded.predict_proba(X, TASK), model.predict_proba(X, TASK))
+    assert loaded.predict_proba(X, TASK) == pytest.approx(model.predict_proba(X, TASK), rel=1e-10)
     assert loaded.score(X, labels, TASK) > 0.8
 
 

@@ -10,6 +10,7 @@ from boxnorm.search.space import Position
 from boxnorm.search.trials import Trial, Trials
 
 WORTHWHILE = 2e-4  # the least share of the error that is worth another trial
+ROUNDING = 1e-5  # a share by which single precision alone may move an error
 STEEP = 0.03  # share of the error per factor of e
 
 
@@ -65,7 +66,7 @@ class LineSearch:
             raise OutOfTime
         near = near or self.best
         trial = self.trials.run(near.position | changes, near)
-        if self.cost(trial) < self.cost(self.best) * (1 - margin):
+        if self.cost(trial) < self.cost(self.best) * (1 - margin - ROUNDING):
             self.best = trial
         return trial
 
