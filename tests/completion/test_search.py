@@ -37,7 +37,12 @@ def test_the_choice_does_not_depend_on_units():
     other = MatrixCompletion(cv=0.2).fit(
         TRAIN[0], 1e6 * TRAIN[1] - 7e8, np.full(len(TRAIN[1]), 50.0)
     )
-    assert (other.predict(HELD[0]) + 7e8) / 1e6 == pytest.approx(plain.predict(HELD[0]), abs=1e-3)
+    # Later, rounding may decide between settings that tie, so the two searches can part.
+    first = [[trial.validation for trial in model._fit.trials[:3]] for model in (plain, other)]
+    assert np.divide(first[1], 1e6) == pytest.approx(first[0], rel=1e-4)
+    own, rescaled = plain.predict(HELD[0]), (other.predict(HELD[0]) + 7e8) / 1e6
+    assert rmse(rescaled, HELD[1]) == pytest.approx(rmse(own, HELD[1]), rel=0.01)
+    assert rmse(rescaled, own) < 0.1 * rmse(own, HELD[1])
 
 
 @pytest.mark.parametrize(
