@@ -132,3 +132,12 @@ def test_accuracy_with_defaults(name, target, real_data):
         error(MatrixCompletion().fit(train[:, :2], train[:, 2]), (test[:, :2], test[:, 2]))
         <= target
     )
+
+
+def test_a_first_component_does_not_cap_the_rank_before_the_pattern_is_tried(real_data):
+    """On half of ML-100k a cap of 1 narrowly wins at first, and would end at an RMSE of 0.92."""
+    table = np.loadtxt(real_data / "ml-100k/u.data", int)
+    train, test = np.split(table[np.random.default_rng(0).permutation(len(table))], 2)
+    model = MatrixCompletion().fit(train[:, :2], train[:, 2])
+    assert model.rank_ > 5
+    assert rmse(model.predict(test[:, :2]), test[:, 2]) < 0.905

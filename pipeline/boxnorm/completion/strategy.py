@@ -14,8 +14,10 @@ from boxnorm.search.cliffs import ranks_at_cliffs
 from boxnorm.search.line_search import Axis
 from boxnorm.search.space import HIGHEST_LEVEL, Position
 from boxnorm.search.strategy import CLEAR_GAIN, DELTA, SHAPES, Strategy
+from boxnorm.search.trials import Trial
 
 MAX_CLIFFS = 3
+CAP_GAIN = 0.01  # a low cap has to gain this share, since it bars what features would later reveal
 BIAS_RIDGE = Axis("bias_ridge", step=2.5, low=1e-3, high=1e6)
 
 
@@ -113,11 +115,16 @@ class CompletionStrategy(Strategy):
             lower = {"lam": start.position["lam"] / 2}
         # A first component often towers over real ones, so the steepest cliff may not be the one.
         caps = ranks_at_cliffs(spectrum, MAX_CLIFFS, beyond)
+
+        def capped_at(cap: int) -> Trial:
+            margin = CAP_GAIN if self.best is start else 0.0
+            return self.attempt({"rank": cap, **lower}, start, margin)
+
         for cap in caps:
-            capped = self.attempt({"rank": cap, **lower}, near=start)
-            is_perhaps_one_short = start.error < capped.error < 1.02 * start.error
+            error = capped_at(cap).error
+            is_perhaps_one_short = start.error * (1 - CAP_GAIN) < error < 1.02 * start.error
             if is_perhaps_one_short and cap + 1 not in caps:
-                self.attempt({"rank": cap + 1, **lower}, near=start)
+                capped_at(cap + 1)
         if self.best is not start:
             self.along(self.level, shrink=2.5)
 
