@@ -189,6 +189,7 @@ def test_workers_read_and_write_the_chunks(run, client, monkeypatch):
     with monkeypatch.context() as patch:  # and writes none
         patch.setattr("boxnorm.execution.dask.arrays.Callback", None)
         assert run("complete", "model", "--out", "full.zarr", *there)[0] == 0
-    xr.testing.assert_identical(
-        xr.open_zarr("full.zarr").rain.compute(), model.complete().compute()
-    )
+    written, expected = xr.open_zarr("full.zarr").rain.compute(), model.complete().compute()
+    # A product's last digit can depend on its shape and on the threads of BLAS.
+    assert written.values == pytest.approx(expected.values, abs=1e-9)
+    xr.testing.assert_identical(written.copy(data=expected.values), expected)
