@@ -90,7 +90,7 @@ def read_examples(paths: Sequence[Place], layout: Layout, schema: Schema | None)
 def warn_of_positions(cells: Cells, schema: Schema) -> None:
     """Point out a feature that only numbers the lines of each choice set."""
     assert cells.features is not None
-    sets = np.unique(cells.rows * np.int64(len(cells.col_ids)) + cells.cols, return_inverse=True)[1]
+    sets = np.unique(cells.places(), return_inverse=True)[1]
     offsets = cells.features - numbered(sets)[:, None]
     if len(cells) and (found := (offsets == offsets[0]).all(axis=0)).any():
         name = schema.names[found.argmax()]

@@ -21,7 +21,7 @@ def without_empty_parts(files: list[Place]) -> list[Place]:
         sizes = {file: located(file).stat().st_size for file in files}
     largest = max(files, key=sizes.__getitem__)
     small = [file for file in files if sizes[file] <= LONGEST_HEADER and file != largest]
-    heads = {file: first_lines(file) for file in [*small, largest]} if small else {}
+    heads = {file: first_two_lines(file) for file in [*small, largest]} if small else {}
     headers = [
         head[:1] for head in heads.values() if head[1:] and not any(map(is_numeral, head[0]))
     ]
@@ -31,7 +31,7 @@ def without_empty_parts(files: list[Place]) -> list[Place]:
     return [file for file in files if file not in empty]
 
 
-def first_lines(file: Place) -> list[list[str]]:
+def first_two_lines(file: Place) -> list[list[str]]:
     """The fields of up to two. A file that cannot be read has none here, and fails in its turn."""
     with suppress(InputError), open_reader(file, least_width=1) as reader:
         return [list(line.fields) for line in reader.head[:2]]

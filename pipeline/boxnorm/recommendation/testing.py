@@ -44,8 +44,7 @@ class Relevant:
 
     @classmethod
     def of(cls, test: Cells, col_ids: IdMap) -> Self:
-        width = len(test.col_ids)
-        rows, cols = np.divmod(sorted_unique(test.rows.astype(np.int64) * width + test.cols), width)
+        rows, cols = np.divmod(sorted_unique(test.places()), len(test.col_ids))
         rows, lines, counts = np.unique(rows, return_inverse=True, return_counts=True)
         cols = cols if test.col_ids is col_ids else col_ids.positions(test.col_ids.text)[cols]
         known = cols != UNKNOWN
